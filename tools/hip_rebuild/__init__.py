@@ -1,0 +1,1 @@
+"""Builds Triton's CUDA and HIP driver helpers for Windows CPython, from any host."""

@@ -1,0 +1,5 @@
+import sys
+
+from hip_rebuild.cli import main
+
+sys.exit(main())

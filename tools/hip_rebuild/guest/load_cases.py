@@ -1,0 +1,152 @@
+"""Calls through a helper in the real Triton, against the stand-in driver in c/.
+
+A helper binds to its driver once, so each case gets a process of its own.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+stock_triton = importlib.import_module("stock_triton")
+
+AWKWARD = "Zoë's GPU 驱动"
+CASE_TIMEOUT = 120
+
+
+def expect(what: str, got: object, wanted: object) -> None:
+    if got != wanted:
+        raise AssertionError(f"{what}: got {got!r}, wanted {wanted!r}")
+
+
+def error_of(action: Callable[[], object], kind: type[Exception]) -> Any:
+    try:
+        action()
+    except kind as error:
+        return error
+    raise AssertionError(f"no {kind.__name__} was raised")
+
+
+class Bench:
+    """One case's helper, and its copies of the stand-in under the current folder."""
+
+    def __init__(self, order: dict[str, str]) -> None:
+        self.backend = order["backend"]
+        self.helper = Path(order["helper"])
+        self.standin = Path(order["standin"])
+        self.driver = stock_triton.driver_of(self.backend)
+
+    def copy_standin(self, folder: str) -> Path:
+        shutil.copytree(self.standin.parent, folder, dirs_exist_ok=True)
+        return Path(folder, self.standin.name).absolute()
+
+    def start(self) -> Any:
+        return stock_triton.adopt(self.backend, self.helper)[0]
+
+    def call_through(self, standin: Path) -> None:
+        """Query a device, load a kernel, provoke an error and launch: all must reach `standin`."""
+        utils = self.start()
+        device = utils.get_device_properties(0)
+        expect("device", (device["multiprocessor_count"], device["warpSize"]), (42, 32))
+        expect("kernel", utils.load_binary("kernel", b"image", 0, 0)[:3], (0x1000, 0x2000, 24))
+        error = error_of(lambda: utils.load_binary("absent", b"image", 0, 0), RuntimeError)
+        expect("the driver's words are in the error", "stand-in error" in str(error), True)
+        # Before 3.7 the launcher is not in the helper: Triton compiles one for each kernel.
+        if hasattr(utils, "launch"):
+            self.launch(utils)
+            seen = (ctypes.c_char * 256).in_dll(ctypes.CDLL(str(standin)), "standin_launch").value.decode()
+            expect("launch", seen, "0x2000 grid=5,6,7 threads=128 shared=512 (0x123456789a, -3, 1099511627776, 1.50)")
+
+    def launch(self, utils: Any) -> None:
+        """Go through Triton's own launcher, which knows the calling convention of its release."""
+        importlib.import_module("triton").runtime.driver.set_active(SimpleNamespace(utils=utils))
+        kernel = SimpleNamespace(signature={"out": "*fp32", "n": "i32", "size": "i64", "scale": "fp32"})
+        unused = ["launch_cooperative_grid", "launch_pdl"]
+        unused += [f"{kind}_scratch_{field}" for kind in ("global", "profile") for field in ("size", "align")]
+        metadata = SimpleNamespace(warp_size=32, **dict.fromkeys(unused, 0))
+        launcher = self.driver.HIPLauncher if self.backend == "hip" else self.driver.CudaLauncher
+        launcher(kernel, metadata)(5, 6, 7, 0, 0x2000, (4, 1, 512), None, None, None, 0x123456789A, -3, 2**40, 1.5)
+
+
+def hip_named(bench: Bench, folder: str, spell: Callable[[Path], str]) -> None:
+    standin = bench.copy_standin(folder)
+    os.environ["TRITON_LIBHIP_PATH"] = spell(standin)
+    bench.call_through(standin)
+
+
+def hip_already_loaded(bench: Bench) -> None:
+    loaded = bench.copy_standin("torch")
+    ctypes.CDLL(str(loaded))
+    os.environ["TRITON_LIBHIP_PATH"] = str(bench.copy_standin("other"))
+    bench.call_through(loaded)
+
+
+def hip_missing(bench: Bench) -> None:
+    # Triton refuses a TRITON_LIBHIP_PATH that does not exist, but passes on whatever rocm_sdk answers.
+    path = str(Path(AWKWARD, "amdhip64.dll").absolute())
+    bench.driver._get_hip_library_from_rocm_sdk = lambda: path
+    expect("the path in the error", error_of(bench.start, OSError).filename, path)
+
+
+def cuda_in(bench: Bench, folder: str, spell: Callable[[Path], str]) -> None:
+    standin = bench.copy_standin(folder)
+    # This folder is searched before System32, where a real driver would be.
+    ctypes.CDLL("kernel32").SetDllDirectoryW(spell(standin.parent))
+    bench.call_through(standin)
+
+
+def cuda_missing(bench: Bench) -> None:
+    utils = bench.start()
+    error_of(lambda: utils.get_device_properties(0), RuntimeError)
+
+
+CASES: dict[str, dict[str, Callable[[Bench], None]]] = {
+    "hip": {
+        "a path with spaces and non-ASCII letters": lambda bench: hip_named(bench, AWKWARD, str),
+        "a path with no backslash": lambda bench: hip_named(bench, "rocm", Path.as_posix),
+        "a bare file name": lambda bench: hip_named(bench, ".", lambda path: path.name),
+        "a runtime that is already loaded": hip_already_loaded,
+        "a path that does not exist": hip_missing,
+    },
+    "cuda": {
+        "a path with spaces and non-ASCII letters": lambda bench: cuda_in(bench, AWKWARD, str),
+        "a path with no backslash": lambda bench: cuda_in(bench, "driver", Path.as_posix),
+        "a driver that does not exist": cuda_missing,
+    },
+}
+
+
+def run_apart(order: dict[str, str], number: int, case: str) -> str | None:
+    """Why the case failed, or None."""
+    folder = Path(f"case-{number}").absolute()
+    folder.mkdir()
+    environment = {**os.environ, "TRITON_CACHE_DIR": str(folder / "cache")}
+    environment.pop("TRITON_LIBHIP_PATH", None)
+    command = [sys.executable, __file__, json.dumps({**order, "case": case})]
+    done = subprocess.run(command, cwd=folder, env=environment, input=b"", capture_output=True, timeout=CASE_TIMEOUT)
+    return f"exit code {done.returncode:#x}\n{done.stderr.decode(errors='replace')}" if done.returncode else None
+
+
+def main(order: dict[str, str]) -> dict[str, str | None]:
+    cases = dict(CASES[order["backend"]])
+    if "case" in order:
+        cases[order["case"]](Bench(order))
+        return {}
+    if Path(os.environ["SYSTEMROOT"], "System32", "nvcuda.dll").exists():
+        cases.pop("a driver that does not exist", None)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return dict(zip(cases, pool.map(lambda pair: run_apart(order, *pair), enumerate(cases)), strict=True))
+
+
+if __name__ == "__main__":
+    print("\n" + json.dumps(main(json.loads(sys.argv[1]))))

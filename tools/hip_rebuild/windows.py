@@ -1,0 +1,96 @@
+"""Running our guest scripts in a Windows CPython: directly on Windows, and under Wine elsewhere."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gpuforge import processes
+from gpuforge.errors import BuildError, MissingError
+
+NATIVE = sys.platform == "win32"
+_GUEST = Path(__file__).with_name("guest")
+_TIMEOUT_SECONDS = 600
+# No crash dialog, no offer to download Mono or Gecko, and no entries in the user's menus.
+# Wine's WMI is off because it aborts `platform.machine()`, which Triton calls.
+_DISABLED = "winedbg.exe,mscoree,mshtml,winemenubuilder.exe,wbemprox=d"
+
+
+def launcher() -> list[str]:
+    """What goes before a Windows program on a command line."""
+    if NATIVE:
+        return []
+    if wine := shutil.which("wine") or shutil.which("wine64"):
+        return [wine]
+    raise MissingError(
+        "running a Windows Python here needs Wine, which is not on PATH",
+        "install it (on Debian or Ubuntu: apt-get install wine wine64), or run this on Windows",
+    )
+
+
+def guest_path(path: Path) -> str:
+    """How a Windows program names `path`."""
+    return str(path.absolute()) if NATIVE else "Z:" + str(path.absolute()).replace("/", "\\")
+
+
+def host_path(path: str, environment: Mapping[str, str]) -> Path:
+    """The file that a Windows program knows as `path`."""
+    if NATIVE:
+        return Path(path)
+    done = processes.run([*launcher(), "winepath", "-u", path], step=f"locating {path}", env=environment)
+    return Path(done.stdout.rstrip("\r\n")).resolve()
+
+
+def prepared(environment: Mapping[str, str]) -> dict[str, str]:
+    """`environment`, ready for Windows programs."""
+    if NATIVE:
+        return dict(environment)
+    overrides = ";".join(filter(None, [_DISABLED, environment.get("WINEDLLOVERRIDES")]))
+    # Wine decodes file names by the locale.
+    ready = {"WINEDEBUG": "-all", **environment, "WINEDLLOVERRIDES": overrides, "LC_ALL": "C.UTF-8"}
+    # Wine's services outlive the program that starts them, and would hold its pipes open. So this one has none.
+    silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    with processes.started([*launcher(), "cmd", "/c", "exit"], env=ready, **silent) as starter:
+        starter.wait()
+    return ready
+
+
+@contextmanager
+def pristine(scratch: Path) -> Iterator[dict[str, str]]:
+    """An environment with none of the user's settings for Python or Triton, and a Wine of its own in `scratch`."""
+    unwanted = ("PYTHON", "TRITON_", "WINE", "DISPLAY", "WAYLAND_DISPLAY")
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
+    environment |= {"PYTHONNOUSERSITE": "1", "WINEPREFIX": str(scratch / "wine")}
+    try:
+        yield prepared(environment)
+    finally:
+        if not NATIVE and (server := shutil.which("wineserver")):
+            # Not `processes.run`, which starts nothing after an interrupt. Only this prefix's programs are ended.
+            for order in ("--kill", "--wait"):
+                subprocess.run([server, order], env=environment, capture_output=True, check=False)
+
+
+def ask(
+    python: Path,
+    script: str,
+    order: Mapping[str, str],
+    environment: Mapping[str, str],
+    step: str,
+    cwd: Path | None = None,
+) -> Any:
+    """Run a script of guest/ on `order`, and return its answer."""
+    command = [*launcher(), str(python), guest_path(_GUEST / script), json.dumps(order)]
+    done = processes.run(command, step=step, env=environment, cwd=cwd, timeout=_TIMEOUT_SECONDS)
+    try:
+        return json.loads(done.stdout.rstrip().rpartition("\n")[2])
+    except ValueError:
+        raise BuildError(
+            f"{step} gave no answer\n{done.stdout}{done.stderr}", f"check that {python} is Python"
+        ) from None
