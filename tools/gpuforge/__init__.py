@@ -1,0 +1,3 @@
+"""What the gpuforge tools share: errors, the cache, publishing, processes, pins, toolchains and receipts."""
+
+__version__ = "0.1.0"

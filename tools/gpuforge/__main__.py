@@ -1,0 +1,3 @@
+from gpuforge.doors.program import main
+
+main()

@@ -1,0 +1,105 @@
+"""The cache: work that is keyed on content, and done once.
+
+Each key has a slot, `slots/KIND/HASH/`. An entry is made inside its slot, in a folder with a new name, and counts only
+once the slot's seal names it. So it is never moved (environments hold their own path), a killed attempt is never
+mistaken for it, and a child that outlives such an attempt cannot write into the next one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from gpuforge import console, digests, leases, locks, places, publish, receipts, seals
+
+_SEAL = "seal.json"
+_THIS_RUN = os.urandom(8).hex()
+
+
+def entry(kind: str, key: object, make: Callable[[Path], object]) -> Path:
+    """The folder for `key`, which `make(folder)` fills if it is missing or damaged. Never write to it afterwards.
+
+    `kind` is one word that groups entries in the `cache` task. `key` is JSON-like data.
+    """
+    with _claimed(kind, key) as slot:
+        return _intact(slot) or _make(slot, make)
+
+
+def result(kind: str, key: object, make: Callable[[Path], object]) -> Path:
+    """An `entry` that holds what a tool built, which `verify --rebuild` must see built again."""
+    return entry(kind, [key, _THIS_RUN] if receipts.rebuilding() else key, make)
+
+
+def peek(kind: str, key: object) -> Path | None:
+    """The folder of an entry that has been made, for a dry run. Nothing is written, locked or checked."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return Path(_slot(kind, key), json.loads((_slot(kind, key) / _SEAL).read_bytes())["folder"])
+    return None
+
+
+@contextmanager
+def workspace(kind: str, key: object) -> Iterator[Path]:
+    """A folder that its user changes in place, such as a mirror. It is locked for the block, and has no seal."""
+    with _claimed(kind, key) as slot:
+        (slot / "work").mkdir(exist_ok=True)
+        yield slot / "work"
+
+
+def slots() -> Path:
+    return places.store() / "slots"
+
+
+def lock_file(slot: Path) -> Path:
+    return slot.with_suffix(".lock")
+
+
+def _slot(kind: str, key: object) -> Path:
+    return slots() / kind / digests.of_data([kind, key])[:24]
+
+
+@contextmanager
+def _claimed(kind: str, key: object) -> Iterator[Path]:
+    slot = _slot(kind, key)
+    leases.take(slot)
+    with locks.held(lock_file(slot), f"the cached {kind}"):
+        slot.mkdir(exist_ok=True)
+        os.utime(slot)  # pruning goes by the time of last use
+        yield slot
+
+
+def _intact(slot: Path) -> Path | None:
+    if not (slot / _SEAL).exists():
+        return None
+    try:
+        stored = json.loads((slot / _SEAL).read_bytes())
+        folder: Path = slot / stored["folder"]
+        restamped = seals.check(folder, stored["files"])
+    except (ValueError, KeyError, TypeError, AttributeError):
+        restamped = None
+    if restamped is None:
+        console.warn(f"the cache entry {slot} is damaged; making it again")
+        return None
+    if restamped:
+        _seal(folder, stored["files"] | restamped)
+    return folder
+
+
+def _make(slot: Path, make: Callable[[Path], object]) -> Path:
+    for leftover in slot.iterdir():
+        publish.discard(leftover)
+    folder = slot / os.urandom(4).hex()
+    folder.mkdir()
+    try:
+        make(folder)
+        _seal(folder, seals.make(folder))
+    except BaseException:
+        publish.discard(slot)
+        raise
+    return folder
+
+
+def _seal(folder: Path, files: seals.Seal) -> None:
+    publish.write(folder.parent / _SEAL, json.dumps({"folder": folder.name, "files": files}).encode(), durable=False)

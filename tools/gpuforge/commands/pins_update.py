@@ -1,0 +1,93 @@
+"""`pins-update`: resolve toolchains and locks again, and print what changed."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpuforge import console, pins, places, publish, requirements, text, toolchains
+from gpuforge.commands import resolving
+from gpuforge.errors import UsageError
+
+# For each package of a pin: its version or file, and its hashes.
+Contents = dict[str, tuple[str, str]]
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(prog="gpuforge pins-update", description="Refresh pins and lock files.")
+    result.add_argument("names", nargs="*", metavar="NAME", help="a toolchain or a lock (default: all of them)")
+    result.add_argument("--dry-run", action="store_true", help="print the difference, and write nothing")
+    result.add_argument("--json", action="store_true", help="print one JSON object")
+    return result
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.guard(lambda: _update(parser().parse_args(argv)))
+
+
+def _update(options: argparse.Namespace) -> None:
+    if places.INSTALLED and not options.dry_run:
+        raise UsageError("these pins belong to an installed gpuforge", "run this in a checkout, or add --dry-run")
+    known = sorted({*toolchains.names(), *requirements.names()})
+    if unknown := set(options.names) - set(known):
+        raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
+    files: dict[Path, bytes] = {}
+    changes: list[dict[str, str | None]] = []
+    for name in options.names or known:
+        with console.progress(f"resolving {name}"):
+            for names, refresh in ((toolchains.names(), _toolchain), (requirements.names(), _lock)):
+                if name in names:
+                    path, content, old, new = refresh(name)
+                    files[path] = content
+                    changes += _difference(path.relative_to(places.PINS).as_posix(), old, new)
+    if not options.dry_run:  # only now, so that a failure leaves every pin as it was
+        for path, content in files.items():
+            publish.write(path, content)
+    console.note(f"{len(changes)} change(s)")
+    lines = (
+        f"{each['pin']}: {each['package']} {each['old'] or '(new)'} -> {each['new'] or '(gone)'}" for each in changes
+    )
+    console.result(lines, {"changes": changes}, as_json=options.json)
+
+
+def _toolchain(name: str) -> tuple[Path, bytes, Contents, Contents]:
+    def contents(packages: dict[str, list[pins.Package]]) -> Contents:
+        return {
+            f"{platform}/{package['name']}": (package["file"], package["sha256"])
+            for platform, listed in packages.items()
+            for package in listed
+        }
+
+    pin = toolchains.load(name)
+    fresh = {platform: resolving.toolchain(pin, platform) for platform in pin["packages"]}
+    path = places.PINS / "toolchains" / f"{name}.json"
+    return path, text.to_json(pin | {"packages": fresh}), contents(pin["packages"]), contents(fresh)
+
+
+def _lock(name: str) -> tuple[Path, bytes, Contents, Contents]:
+    def contents(lines: Iterable[str]) -> Contents:
+        found: Contents = {}
+        for line in lines:
+            requirement, _, hashes = line.partition(" --hash=")
+            exact, separator, marker = requirement.partition(" ; ")
+            package, _, version = exact.partition("==")
+            found[package + separator + marker] = (version, hashes)
+        return found
+
+    path, fresh = requirements.path(name), resolving.lock(name)
+    old = requirements.lines(text.read_text(path)) if path.exists() else []
+    return path, fresh.encode(), contents(old), contents(requirements.lines(fresh))
+
+
+def _difference(pin: str, old: Contents, new: Contents) -> Iterable[dict[str, str | None]]:
+    for package in sorted(old.keys() | new.keys()):
+        if old.get(package) != new.get(package):
+            before, after = (side[package][0] if package in side else None for side in (old, new))
+            if before == after:
+                after = f"{after} with other hashes"
+            yield {"pin": pin, "package": package, "old": before, "new": after}
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

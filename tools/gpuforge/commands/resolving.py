@@ -1,0 +1,99 @@
+"""Turning what a pin asks for into exact files and hashes. Only `pins-update` does this; builds never resolve."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from gpuforge import digests, processes, pypi, requirements, text
+from gpuforge.errors import MissingError
+from gpuforge.pins import Package
+
+_OLDEST_PYTHON = "3.11"
+# The oldest systems that a pin must run on, whatever machine resolves it.
+_GLIBC_MINOR = 28
+_MACOS = 13
+_SYSTEM = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": f"2.{_GLIBC_MINOR}"},
+    "osx": {"__unix": "0", "__osx": f"{_MACOS}.0"},
+    "win": {"__win": "10"},
+}
+
+
+def lock(name: str) -> str:
+    """The text of a lock that is good on every platform. A line `# python: X.Y` in the .in file names the oldest."""
+    source = requirements.path(name).with_suffix(".in")
+    oldest = re.search(r"^# python: (\S+)", text.read_text(source), re.MULTILINE)
+    command = [sys.executable, "-I", "-m", "uv", "pip", "compile", source.name, "--universal", "--generate-hashes"]
+    command += ["--no-header", "--no-annotate", "--no-config", "--no-build", "--no-python-downloads"]
+    command += [f"--python={sys.executable}", f"--python-version={oldest[1] if oldest else _OLDEST_PYTHON}"]
+    done = processes.run(command, step=f"locking {name}", cwd=source.parent, env=_index_of_pip() | dict(os.environ))
+    return requirements.HEADER + done.stdout
+
+
+def toolchain(pin: dict[str, Any], platform: str) -> list[Package]:
+    found = _wheels(pin["requests"], platform) if pin["source"] == "pypi" else _conda_packages(pin, platform)
+    return sorted(found, key=lambda package: package["name"])
+
+
+def _index_of_pip() -> dict[str, str]:
+    """uv does not read pip's settings."""
+    listed = processes.run([sys.executable, "-I", "-m", "pip", "config", "list"], step="reading pip's settings")
+    indexes = dict(re.findall(r"^(global|:env:)\.index-url='(.*)'", listed.stdout, re.MULTILINE))
+    return {"UV_DEFAULT_INDEX": indexes.get(":env:") or indexes["global"]} if indexes else {}
+
+
+def _wheels(requests: list[str], platform: str) -> list[Package]:
+    from packaging.utils import parse_wheel_filename
+
+    system, machine = platform.split("-")
+    machine = "x86_64" if machine == "64" else machine
+    glibc = [*(f"_2_{minor}" for minor in range(_GLIBC_MINOR, 4, -1)), "2014"]
+    tags = {
+        "linux": [f"manylinux{version}_{machine}" for version in glibc],
+        "osx": [f"macosx_{_MACOS + 2}_0_{machine}"],
+        "win": ["win_amd64"],
+    }[system]
+    found: list[Package] = []
+    with tempfile.TemporaryDirectory() as folder:
+        pypi.download_matching(requests, [f"--platform={tag}" for tag in tags], Path(folder))
+        for wheel in Path(folder).iterdir():
+            name, version, _, _ = parse_wheel_filename(wheel.name)
+            found.append(Package(name=name, version=str(version), file=wheel.name, sha256=digests.of_content(wheel)))
+    return found
+
+
+def _conda_packages(pin: dict[str, Any], platform: Any) -> list[Package]:
+    import rattler
+
+    from gpuforge import conda
+
+    system = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in _SYSTEM[platform.split("-")[0]].items()
+    ]
+    solving = rattler.solve(
+        [conda.channel_url()], pin["requests"], platforms=[platform, "noarch"], virtual_packages=system
+    )
+    try:
+        records = asyncio.run(solving)
+    except Exception as error:  # rattler's errors share no base class
+        cause = f"cannot resolve {', '.join(pin['requests'])} for {platform}: {conda.describe(error)}"
+        raise MissingError(cause, "check the pin's requests, and the network") from None
+    requested = {re.split(r"[^\w.-]", request)[0] for request in pin["requests"]}
+    return [
+        Package(
+            name=record.name.normalized,
+            version=str(record.version),
+            file=record.file_name,
+            sha256=(record.sha256 or b"").hex(),
+            subdir=record.subdir,
+        )
+        for record in records
+        if pin.get("dependencies", True) or record.name.normalized in requested
+    ]

@@ -1,0 +1,27 @@
+"""The runner is the interpreter that invoke and nox run in. A user's own copy of either hands over to `.venv`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+
+from gpuforge import places
+
+_NEEDED = ("filelock", "invoke", "nox", "pip", "rattler", "yaml")
+
+
+def is_equipped() -> bool:
+    return places.INSTALLED or all(map(find_spec, _NEEDED))
+
+
+def command(module: str, arguments: Sequence[str]) -> list[str]:
+    """The command line that runs `module` in an interpreter that has gpuforge's dependencies."""
+    if is_equipped():
+        return [sys.executable, "-P", "-m", module, *arguments]
+    return [sys.executable, str(places.PROJECT / "run"), "--module", module, *arguments]
+
+
+def nox(sessions: Sequence[str], words: Sequence[str]) -> list[str]:
+    """The command line that runs these sessions."""
+    return command("nox", ["--noxfile", str(places.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words])

@@ -1,0 +1,28 @@
+"""Where gpuforge's own files are, in a checkout and in an installed wheel."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+# The folder that holds every tool's package: `tools/`, or site-packages.
+PACKAGES = Path(__file__).resolve().parent.parent
+_BUNDLE = PACKAGES / "gpuforge" / "bundle"
+INSTALLED = _BUNDLE.is_dir()
+# The folder that holds `tasks.py`, `noxfile.py` and `pins/`.
+PROJECT = _BUNDLE if INSTALLED else PACKAGES.parent
+PINS = PROJECT / "pins"
+
+
+def cache() -> Path:
+    """`$GPUFORGE_CACHE`, else gpuforge's folder in the user's cache directory."""
+    if chosen := os.environ.get("GPUFORGE_CACHE"):
+        return Path(os.path.abspath(os.path.expanduser(chosen)))
+    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
+    return Path(os.environ.get(variable) or Path.home() / ".cache") / "gpuforge"
+
+
+def store() -> Path:
+    """The part of the cache that has this release's layout. Its name is the layout's version."""
+    return cache() / "v1"

@@ -1,0 +1,85 @@
+"""One mechanism that turns `pins/toolchains/NAME.json` into a folder in the cache, when it is first needed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+from gpuforge import console, digests, pins, places
+from gpuforge.errors import MissingError, UsageError
+from gpuforge.pins import Package
+
+
+def host() -> str:
+    """This machine's platform, as conda names it."""
+    if sys.platform == "win32":
+        return "win-64"  # Windows on Arm runs these too
+    system = "osx" if sys.platform == "darwin" else sys.platform
+    machine = os.uname().machine
+    return f"{system}-{'64' if machine == 'x86_64' else machine}"
+
+
+def names() -> list[str]:
+    return sorted(path.stem for path in (places.PINS / "toolchains").glob("*.json"))
+
+
+def load(name: str) -> dict[str, Any]:
+    pin = pins.load(f"toolchains/{name}")
+    if pin.get("source") not in ("pypi", "conda-forge") or not isinstance(pin.get("packages"), dict):
+        raise UsageError(f'the pin of {name} needs a "source" and "packages"', "restore it from git")
+    return pin
+
+
+def packages(name: str) -> list[Package]:
+    """What the toolchain consists of on this machine."""
+    return _packages(name, load(name))
+
+
+def identity(name: str) -> str:
+    """A hash that changes when the toolchain does, for keys. Nothing is fetched."""
+    pin = load(name)
+    return digests.of_data([_packages(name, pin), pin.get("keep")])
+
+
+def ensure(name: str) -> Path:
+    """The toolchain's folder: its wheels unpacked together, or a conda prefix."""
+    from gpuforge import cache
+
+    key = [identity(name), places.cache()]  # a conda prefix holds its own path
+    return cache.entry("toolchains", key, lambda folder: _install(name, folder))
+
+
+def _platform(pin: dict[str, Any]) -> str:
+    return str(pin.get("target") or host())
+
+
+def _packages(name: str, pin: dict[str, Any]) -> list[Package]:
+    found: list[Package] | None = pin["packages"].get(_platform(pin))
+    if not found:
+        raise MissingError(
+            f"the toolchain {name} is not pinned for {_platform(pin)}",
+            f"add that platform to pins/toolchains/{name}.json, and run the task `pins-update {name}`",
+        )
+    return found
+
+
+def _install(name: str, folder: Path) -> None:
+    from gpuforge import archives, downloads
+
+    pin = load(name)
+    files = [downloads.fetch(package) for package in _packages(name, pin)]
+    keep = pin.get("keep", archives.EVERYTHING)
+    with console.progress(f"unpacking {name}"):
+        if pin["source"] == "pypi":
+            for wheel in files:
+                archives.extract(wheel, folder, keep)
+        else:
+            from gpuforge import conda
+
+            conda.install(files, _platform(pin), folder)
+            wanted = archives.matcher(keep)
+            for path in list(folder.rglob("*")):
+                if not path.is_dir() and not wanted(path.relative_to(folder).as_posix()):
+                    path.unlink()
