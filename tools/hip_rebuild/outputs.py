@@ -70,7 +70,7 @@ def summary(request: Request, path: Path, sha256: str) -> dict[str, object]:
     if request.recorded_sha256 not in (None, sha256):
         console.warn(
             f"this build differs from the recorded one, {request.recorded_sha256}, though its inputs are pinned.\n"
-            "If you changed a toolchain pin or gpuforge's C files, run `hip-rebuild record`; otherwise please report it."
+            "If you changed a pin or gpuforge's C files, run `hip-rebuild record`; otherwise please report it."
         )
     return {**identify(request, path), "sha256": sha256, "recorded_sha256": request.recorded_sha256}
 

@@ -49,7 +49,7 @@ class Request(NamedTuple):
     def arguments(self, folder: Path) -> list[str]:
         """The command line that builds this again, when it is run in `folder`."""
         words = ["--backend", self.backend.name, "--triton", self.release.version, "--python", self.python]
-        paths = {}
+        paths: dict[str, Path | None] = {}
         if self.manifest:  # a wheel that only a manifest pins may be in no registry
             paths |= {"--manifest": self.manifest.path, "--wheel": self.wheel_file}
         if self.toolset:

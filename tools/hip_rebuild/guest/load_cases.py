@@ -47,7 +47,8 @@ class Bench:
         self.driver = stock_triton.driver_of(self.backend)
 
     def copy_standin(self, folder: str) -> Path:
-        shutil.copytree(self.standin.parent, folder, dirs_exist_ok=True)
+        # The default, copy2, calls CopyFile2, which Wine 8 lacks.
+        shutil.copytree(self.standin.parent, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
         return Path(folder, self.standin.name).absolute()
 
     def start(self) -> Any:
@@ -78,16 +79,23 @@ class Bench:
         launcher(kernel, metadata)(5, 6, 7, 0, 0x2000, (4, 1, 512), None, None, None, 0x123456789A, -3, 2**40, 1.5)
 
 
-def hip_named(bench: Bench, folder: str, spell: Callable[[Path], str]) -> None:
-    standin = bench.copy_standin(folder)
-    os.environ["TRITON_LIBHIP_PATH"] = spell(standin)
+def hip_on_path(bench: Bench) -> None:
+    # Not TRITON_LIBHIP_PATH: Triton cannot decode its own variables unless they are ASCII.
+    standin = bench.copy_standin(AWKWARD)
+    os.environ["PATH"] = f"{standin.parent};{os.environ['PATH']}"
     bench.call_through(standin)
+
+
+def hip_named(bench: Bench, path: str) -> None:
+    os.environ["TRITON_LIBHIP_PATH"] = path
+    bench.call_through(bench.copy_standin(str(Path(path).parent)))
 
 
 def hip_already_loaded(bench: Bench) -> None:
     loaded = bench.copy_standin("torch")
     ctypes.CDLL(str(loaded))
-    os.environ["TRITON_LIBHIP_PATH"] = str(bench.copy_standin("other"))
+    bench.copy_standin("other")
+    os.environ["TRITON_LIBHIP_PATH"] = r"other\amdhip64.dll"
     bench.call_through(loaded)
 
 
@@ -112,9 +120,9 @@ def cuda_missing(bench: Bench) -> None:
 
 CASES: dict[str, dict[str, Callable[[Bench], None]]] = {
     "hip": {
-        "a path with spaces and non-ASCII letters": lambda bench: hip_named(bench, AWKWARD, str),
-        "a path with no backslash": lambda bench: hip_named(bench, "rocm", Path.as_posix),
-        "a bare file name": lambda bench: hip_named(bench, ".", lambda path: path.name),
+        "a path with spaces and non-ASCII letters": hip_on_path,
+        "a path with no backslash": lambda bench: hip_named(bench, "rocm/amdhip64.dll"),
+        "a bare file name": lambda bench: hip_named(bench, "amdhip64.dll"),
         "a runtime that is already loaded": hip_already_loaded,
         "a path that does not exist": hip_missing,
     },
@@ -130,9 +138,8 @@ def run_apart(order: dict[str, str], number: int, case: str) -> str | None:
     """Why the case failed, or None."""
     folder = Path(f"case-{number}").absolute()
     folder.mkdir()
-    environment = {**os.environ, "TRITON_CACHE_DIR": str(folder / "cache")}
-    environment.pop("TRITON_LIBHIP_PATH", None)
-    command = [sys.executable, __file__, json.dumps({**order, "case": case})]
+    environment = {**os.environ, "TRITON_CACHE_DIR": "cache"}
+    command = [sys.executable, "-Xfaulthandler", "-Wignore", __file__, json.dumps({**order, "case": case})]
     done = subprocess.run(command, cwd=folder, env=environment, input=b"", capture_output=True, timeout=CASE_TIMEOUT)
     return f"exit code {done.returncode:#x}\n{done.stderr.decode(errors='replace')}" if done.returncode else None
 

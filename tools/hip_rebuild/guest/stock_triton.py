@@ -41,7 +41,7 @@ def describe() -> dict[str, Any]:
             if backend == "hip":
                 # The runtime's path is part of Triton's cache key, so without one there is nowhere to install.
                 driver._get_path_to_hip_runtime_dylib()
-        except (ImportError, OSError, RuntimeError) as error:
+        except (ImportError, OSError, RuntimeError, UnicodeDecodeError) as error:
             facts["obstacles"][backend] = str(error).partition(" after attempted paths")[0]
     return facts
 

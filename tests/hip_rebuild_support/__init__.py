@@ -1,0 +1,1 @@
+"""What the tests and the benchmark of hip_rebuild set up."""
