@@ -1,0 +1,7 @@
+"""`python -m rr_native`."""
+
+import sys
+
+from rr_native.cli import main
+
+sys.exit(main())

@@ -1,0 +1,49 @@
+"""Would d4r's loader take this model, and would each shader find what it expects?"""
+
+import codecs
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from gpuforge import processes, toolchains
+from rr_native import loader, manifest, plan, spirv
+from rr_native.manifest import Manifest
+
+
+def model(folder: Path, jobs: int) -> tuple[Manifest, list[str]]:
+    """The live manifest, and every problem. No lock is taken, so that a read-only model can be checked."""
+    while True:
+        live = manifest.read(folder)
+        found = problems(folder, live, jobs)
+        if not found or manifest.read(folder) == live:  # else a build has published meanwhile
+            break
+    start = (folder / manifest.NAME).read_bytes()
+    if start.startswith(codecs.BOM_UTF8) or start[:1].isspace():
+        found.insert(0, f"{manifest.NAME} has a BOM or blank space before {manifest.MAGIC}; a build removes it")
+    return live, found
+
+
+def problems(folder: Path, candidate: Manifest, jobs: int) -> list[str]:
+    """Every problem that the model in `folder` would have with `candidate` as its `rr.txt`."""
+    if not candidate.stages:
+        return list(candidate.problems)
+    toolchain = toolchains.ensure(plan.TOOLCHAIN)
+
+    def of_pipeline(pipeline: tuple[str, str, list[loader.Slot]]) -> list[str]:
+        stage, shader, layout = pipeline
+        if loader.size_problem(folder / shader):
+            return []  # reported with the other files
+        found = validate(toolchain, folder / shader)
+        found = found or loader.binding_problems(spirv.interface((folder / shader).read_bytes()), layout)
+        return [f"{stage}: {Path(shader).name} {problem}" for problem in found]
+
+    with ThreadPoolExecutor(jobs) as pool:
+        of_shaders = [problem for found in pool.map(of_pipeline, loader.pipelines(candidate)) for problem in found]
+    return [*candidate.problems, *loader.file_problems(folder, candidate), *of_shaders]
+
+
+def validate(toolchain: Path, shader: Path) -> list[str]:
+    if not loader.is_spirv(shader.read_bytes()):
+        return ["is not SPIR-V"]
+    command: processes.Command = [toolchain / "bin" / "spirv-val", "--target-env", "vulkan1.3", shader]
+    done = processes.run(command, step=f"validating {shader}", check=False)
+    return [f"fails spirv-val: {(done.stdout + done.stderr).strip()}"] if done.returncode else []

@@ -1,0 +1,65 @@
+"""Everything that can be known to be wrong before the first dump, reported at once."""
+
+import os
+from pathlib import Path
+
+from gpuforge.errors import MissingError, UsageError
+from rr_native import capture, loader, manifest, plan
+from rr_native.checkout import Checkout
+from rr_native.request import Request
+
+
+def inspect(request: Request, checkout: Checkout) -> dict[str, capture.Launch]:
+    """Each stage's launch, if the build can go ahead."""
+    problems = [] if request.frame >= 1 else [f"--frame {request.frame} does not exist: frames count from 1"]
+    launches = capture.select(request.capture, request.stages, request.frame, problems)
+    problems += _model_problems(request)
+    problems += _output_problems(request)
+    missing = _checkout_problems(request, checkout)
+    if missing or problems:
+        error = UsageError if problems else MissingError
+        raise error(loader.listing("cannot build", missing + problems), "correct each of these, and run again")
+    return launches
+
+
+def _checkout_problems(request: Request, checkout: Checkout) -> list[str]:
+    if not checkout.names:
+        return [f"{checkout.root} is not a checkout of d4r (it has no engine/rr/); name one with --d4r-dir or $D4R_DIR"]
+    needed = {name for stage in request.stages for name in plan.sources_of(stage)}
+    return [f"{checkout.sources / name} is missing" for name in sorted(needed - checkout.names)]
+
+
+def _model_problems(request: Request) -> list[str]:
+    try:
+        current = manifest.read(request.model)
+    except UsageError as error:
+        return [f"{error.cause}; {error.fix}"]
+    problems = list(current.problems)
+    if current.preset == "4":
+        problems.append(f"{manifest.NAME} has preset 4 (D), and this build is for preset 5 (E) only")
+    if current.arithmetic == "gfx11":
+        problems.append(f"{manifest.NAME} has `arithmetic gfx11`, whose GPUs cannot run this build's FP8 shaders")
+    if "enc0" in request.stages and not (request.model / plan.TRANSLATED_ENC0).is_file():
+        problems.append(f"{request.model / plan.TRANSLATED_ENC0} is missing; d4r's engine/compile_rr.py writes it")
+    if current.stages:
+        kept = current.without(request.stages)
+        problems += loader.file_problems(request.model, kept)
+        outside = [name for name in kept.files if name.startswith("/") or ".." in name.split("/")]
+        problems += [f"{manifest.NAME} names {name}, outside the model's folder; link to it there" for name in outside]
+    return problems
+
+
+def _output_problems(request: Request) -> list[str]:
+    problems = []
+    if not request.in_place and request.model.is_relative_to(request.output):
+        problems.append(f"--output {request.output} holds the model; name a folder of its own")
+    for place in dict.fromkeys(map(_nearest_existing, (request.output, request.work))):
+        if not place.is_dir():
+            problems.append(f"{place} is not a folder")
+        elif not os.access(place, os.W_OK):
+            problems.append(f"{place} is read-only")
+    return problems
+
+
+def _nearest_existing(path: Path) -> Path:
+    return next(place for place in (path, *path.parents) if place.exists())

@@ -1,0 +1,3 @@
+"""Stand-in: a module that only the replay imports."""
+
+RECORDED_BYTES = 512
