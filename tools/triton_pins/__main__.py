@@ -1,0 +1,5 @@
+import sys
+
+from triton_pins.cli import main
+
+sys.exit(main())

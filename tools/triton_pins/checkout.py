@@ -1,0 +1,153 @@
+"""Making a checkout match its plan: get everything, make sure that nothing would be lost, and only then move files.
+
+A new checkout is made beside its place and renamed into it. An existing one holds the user's branches and build
+folders, so it is moved where it stands, under a journal.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuforge import console, memos, publish
+from gpuforge.errors import MismatchError, MissingError, UsageError
+from triton_pins import git, journal, layout, local_work, mirror, moves, record, submodules, urls
+from triton_pins.plan import Plan
+from triton_pins.remote import Remote
+from triton_pins.targets import Gatherer, Target
+
+
+def make(plan: Plan, commit: str | None, *, update: bool, jobs: int, retries: int) -> record.Record:
+    """Check out `commit`; if it is None, the one that the checkout has recorded, or else that the origin names."""
+    remote = Remote(plan.pin.origin, plan.pin.source, retries)
+    with publish.claim(plan.folder):
+        # Read under the lock: a parallel run may have just made the checkout.
+        before = record.read(plan.folder)
+        if before or (plan.folder.exists() and not _is_empty(plan.folder)):
+            _refuse_stranger(existing(plan.folder), plan, before)
+        recorded = before.commit_for(plan.pin) if before and not update else None
+        commit = commit or recorded or _resolve(remote, plan.pin.ref, or_last_seen=not update)
+        gatherer = Gatherer(plan, jobs)
+        checked: set[str] = set()
+        while True:
+            try:
+                return _build(plan, gatherer, remote, commit)
+            except git.GitError:
+                suspects = gatherer.origins_used - checked
+                checked |= suspects
+                if not [url for url in sorted(suspects) if mirror.discard_if_damaged(url)]:
+                    raise
+
+
+def existing(folder: Path) -> git.Repository:
+    """The checkout at `folder`. Git itself must find it there, which it does not if another user owns it."""
+    said = ""
+    if (folder / ".git").is_dir():
+        found = git.attempt("rev-parse", "--absolute-git-dir", cwd=folder, as_user=True)
+        if Path(found.stdout.removesuffix("\n")) == folder / ".git":
+            return git.at(folder)
+        said = found.stderr
+    problem = "is not a git checkout with a .git folder of its own" if folder.exists() else "does not exist"
+    raise UsageError(
+        f"{folder} {problem}\n{said}".strip(), "name a Triton checkout with --checkout-dir, or make one in a new folder"
+    )
+
+
+def _is_empty(folder: Path) -> bool:
+    """Whether there is nothing in it, but perhaps what a killed `git init` left."""
+    if not folder.is_dir() or not _holds_only_git(folder):
+        return False
+    return not (folder / ".git").is_file() and not (folder / ".git/objects").exists()
+
+
+def _refuse_stranger(top: git.Repository, plan: Plan, before: record.Record | None) -> None:
+    """A slip in `--checkout-dir` must not turn some other project's checkout into Triton."""
+    if before or journal.is_open(top) or urls.identity(top.origin()) == urls.identity(plan.pin.origin):
+        return
+    if top.origin() or top.head():
+        raise UsageError(
+            f"{top.folder} is a checkout of {urls.public(top.origin()) or 'another repository'}, "
+            f"not of {urls.public(plan.pin.origin)}",
+            "name another --checkout-dir; or, if it is Triton, set its origin to that URL with `git remote` first",
+        )
+
+
+def _resolve(remote: Remote, ref: str, *, or_last_seen: bool) -> str:
+    question = ["triton ref", urls.identity(remote.url), ref]
+    try:
+        commit = remote.resolve(ref)
+    except MissingError:
+        if not or_last_seen or not (last_seen := memos.recall(question, None)):
+            raise
+        console.warn(f"cannot reach {remote}; taking {ref} as it was last seen, at {last_seen}")
+        return last_seen
+    memos.remember(question, None, commit)
+    return commit
+
+
+def _build(plan: Plan, gatherer: Gatherer, remote: Remote, commit: str) -> record.Record:
+    if plan.folder.exists():
+        top = git.at(plan.folder)
+        ours = journal.recover(top)
+        return _settle(plan, gatherer.gather(top, remote, commit), ours)
+    with publish.folder(plan.folder) as draft:
+        return _settle(plan, gatherer.gather(git.at(draft), remote, commit), set())
+
+
+def _settle(plan: Plan, targets: Sequence[Target], ours: set[str]) -> record.Record:
+    top = targets[0].repository
+    present = submodules.attached(top)
+    wanted = [target.repository for target in targets]
+    steps = [moves.Move(dropped, dropped.head(), None) for dropped in reversed(present) if dropped not in wanted]
+    steps += [
+        target.move_from(target.repository.head() if target.repository in present else None) for target in targets
+    ]
+    if before := record.read(top.folder):
+        ours = ours | before.heads()
+    loose_env = None if plan.commit_hipify or plan.build_env is None else plan.build_env.encode()
+    old_env = local_work.loose_build_env(top)
+    if any(step.old != step.new for step in steps) or loose_env != (old_env and old_env.read_bytes()):
+        _refuse_loss(plan, present, steps, ours)
+        ours = ours | {commit for step in steps for commit in (step.old, step.new) if commit}
+
+    if old_env:
+        old_env.unlink()
+    with console.progress(f"checking out {targets[0].commit[:12]} in {plan.folder}"):
+        for step in steps:
+            journal.note(top, step, ours)
+            moves.perform(step)
+    if loose_env is not None:
+        moves.place(top, layout.BUILD_ENV, loose_env)
+    made = _record(plan, targets)
+    record.write(top.folder, plan, made)
+    journal.close(top)
+    return made
+
+
+def _refuse_loss(plan: Plan, present: Sequence[git.Repository], steps: Sequence[moves.Move], ours: set[str]) -> None:
+    if _holds_only_git(present[0].folder) and not present[0].head():
+        return
+    env_file = [present[0].folder / layout.BUILD_ENV] if plan.hipify else []
+    if work := local_work.find(present, ours) or local_work.in_the_way(present, steps, env_file):
+        raise MismatchError(
+            f"{plan.folder} has local work, so it was not moved:{local_work.listed(work)}",
+            "keep it with `git stash --include-untracked` or on a branch, move it away, or name another --checkout-dir",
+        )
+
+
+def _holds_only_git(folder: Path) -> bool:
+    return {entry.name for entry in folder.iterdir()} <= {".git"}
+
+
+def _record(plan: Plan, targets: Sequence[Target]) -> record.Record:
+    top, *rest = targets
+    root = top.repository.folder
+    children = {
+        target.repository.folder.relative_to(root).as_posix(): {
+            "origin": str(target.remote),
+            "commit": target.commit,
+            "git_dir": target.repository.git_dir.relative_to(root).as_posix(),
+        }
+        for target in rest
+    }
+    return record.Record(plan.key(), str(top.remote), plan.pin.ref, top.commit, top.head, children, top.patches)

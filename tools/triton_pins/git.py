@@ -1,0 +1,168 @@
+"""Running git. The user's configuration applies only where it is asked for, so it cannot change what we write."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gpuforge import locks, processes
+from gpuforge.errors import BuildError, MissingError
+from triton_pins import urls
+
+EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
+GITLINK_MODE = "160000"
+
+# The first with GIT_CONFIG_GLOBAL and parallel checkout.
+_OLDEST = (2, 32)
+_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.longpaths": "true"}
+_ISOLATED_SETTINGS = {"core.attributesFile": os.devnull, "i18n.commitEncoding": "UTF-8"}
+_ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_LITERAL_PATHSPECS": "1"}
+_ISOLATED_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
+# Set when we run from a git hook; they would point git at the hook's repository.
+_REPOSITORY_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES GIT_COMMON_DIR GIT_CONFIG GIT_DIR GIT_GRAFT_FILE GIT_INDEX_FILE GIT_NAMESPACE "
+    "GIT_OBJECT_DIRECTORY GIT_PREFIX GIT_QUARANTINE_PATH GIT_SHALLOW_FILE GIT_WORK_TREE"
+)
+
+Finished = subprocess.CompletedProcess[str]
+
+
+class GitError(BuildError):
+    """Git failed where it was expected to work."""
+
+    def __init__(self, done: Finished) -> None:
+        full = "No space left" in done.stderr
+        fix = "free some disk space" if full else "correct what it reports"
+        super().__init__(urls.public(processes.describe_failure("git", done)), f"{fix}, and run again")
+
+
+def attempt(
+    *words: str | Path,
+    cwd: Path | None = None,
+    stdin: bytes = b"",
+    env: Mapping[str, str] | None = None,
+    as_user: bool = False,
+) -> Finished:
+    """Run git, and return how it went. Its output is decoded as file names are, so that no byte is lost."""
+    _require_git()
+    if as_user:
+        dropped = _REPOSITORY_VARIABLES.split()
+    else:
+        dropped = [name for name in os.environ if name.startswith("GIT_") and name != "GIT_EXEC_PATH"]
+    environment = {name: value for name, value in os.environ.items() if name not in dropped} | _ENVIRONMENT
+    environment |= {**({} if as_user else _ISOLATED_ENVIRONMENT), **(env or {})}
+    settings = options(_SETTINGS if as_user else _SETTINGS | _ISOLATED_SETTINGS)
+    streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    if os.name == "posix":
+        # Git shares our locks, so that a rerun waits for one that has outlived `kill -9`.
+        streams["pass_fds"] = locks.descriptors()
+    # Not `processes.run`, whose text mode would change the line endings of patches and files.
+    with processes.started(["git", *settings, *words], cwd=cwd, env=environment, **streams) as child:
+        stdout, stderr = child.communicate(stdin)
+    return Finished(["git", *words], child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+
+
+def output(done: Finished) -> str:
+    if done.returncode:
+        raise GitError(done)
+    return done.stdout
+
+
+def options(settings: Mapping[str, str]) -> list[str]:
+    return [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+
+
+def nul_separated(paths: Sequence[str]) -> bytes:
+    return os.fsencode("".join(f"{path}\0" for path in paths))
+
+
+@dataclass(frozen=True)
+class Change:
+    """One path in the difference between two trees. `mode` and `blob` are those of the second."""
+
+    path: str
+    # A for added, D for deleted, M for modified and T for a change of type.
+    kind: str
+    mode: str
+    blob: str
+
+
+@dataclass(frozen=True)
+class Repository:
+    """Both paths are absolute, and always passed to git, so that it never finds an enclosing repository instead."""
+
+    folder: Path
+    git_dir: Path
+
+    def attempt(
+        self,
+        *words: str | Path,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        as_user: bool = False,
+    ) -> Finished:
+        # A submodule is filled with objects before its parent has made a folder for it.
+        tree = self.folder if self.folder.is_dir() else self.git_dir
+        where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(tree)}
+        return attempt(*words, cwd=tree, stdin=stdin, env={**where, **(env or {})}, as_user=as_user)
+
+    def run(self, *words: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+        """Git's output, without its last line break."""
+        return output(self.attempt(*words, stdin=stdin, env=env)).removesuffix("\n")
+
+    def fields(self, *words: str, as_user: bool = False) -> list[str]:
+        """The output of a command that was given `-z`."""
+        return output(self.attempt(*words, as_user=as_user)).split("\0")[:-1]
+
+    def create(self) -> None:
+        """Make the git directory, or finish making it: `objects` is the last thing that `git init` makes."""
+        if not (self.git_dir / "objects").is_dir():
+            self.git_dir.mkdir(parents=True, exist_ok=True)
+            self.remove_stale_locks()
+            bare = [] if self.git_dir == self.folder / ".git" else ["--bare"]
+            place = self.git_dir if bare else self.folder
+            words = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
+            output(attempt(*words, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
+
+    def commit_of(self, ref: str) -> str | None:
+        return self.attempt("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}").stdout.strip() or None
+
+    def head(self) -> str | None:
+        """The commit whose files are in the folder; None if the folder is not attached to the repository yet."""
+        return self.commit_of("HEAD") if (self.folder / ".git").exists() else None
+
+    def origin(self) -> str:
+        return self.attempt("config", "--local", "remote.origin.url").stdout.removesuffix("\n")
+
+    def changes(self, old: str | None, new: str | None) -> list[Change]:
+        """What differs between two commits. None stands for no files at all."""
+        words = ("diff-tree", "-r", "-z", "--ignore-submodules=none", old or EMPTY_TREE, new or EMPTY_TREE)
+        fields = self.fields(*words)
+        rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
+        return [Change(path, kind, mode, blob) for (_, mode, _, blob, kind), path in rows]
+
+    def gitlinks(self, commit: str | None) -> dict[str, str]:
+        """The commit of each submodule, by its path."""
+        return {change.path: change.blob for change in self.changes(None, commit) if change.mode == GITLINK_MODE}
+
+    def remove_stale_locks(self) -> None:
+        """Only for a repository that a killed run of ours was writing, and that nobody else is."""
+        for lock in (*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")):
+            lock.unlink(missing_ok=True)
+
+
+def at(folder: Path) -> Repository:
+    return Repository(folder, folder / ".git")
+
+
+@functools.cache
+def _require_git() -> None:
+    version = processes.run(["git", "--version"], step="asking git for its version").stdout.strip()
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
+        raise MissingError(f"{version} is too old", f"install git {_OLDEST[0]}.{_OLDEST[1]} or newer")

@@ -1,0 +1,86 @@
+"""Giving one repository a commit's history from another, without packing and unpacking it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpuforge import publish
+from triton_pins.git import Repository
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """A commit's history down to some depth."""
+
+    # Commits whose parents are in the cut too, and those whose parents are not.
+    inside: set[str]
+    edge: set[str]
+    # Whether the repository's own history ended before that depth.
+    too_short: bool
+
+
+def has(repository: Repository, commit: str, depth: int | None) -> bool:
+    """Whether every object of `commit` is there, to `depth` (None for all of its history)."""
+    if repository.attempt("rev-list", "--objects", "--quiet", commit, "--not", "--all").returncode:
+        return False
+    return not (shallow_commits(repository) and _cut(repository, commit, depth).too_short)
+
+
+def shallow_commits(repository: Repository) -> set[str]:
+    file = repository.git_dir / "shallow"
+    return set(os.fsdecode(file.read_bytes()).split()) if file.exists() else set()
+
+
+def give(source: Repository, target: Repository, commit: str, depth: int | None) -> None:
+    """Make `commit` usable in `target`, which may be `source`. History that `target` already shows is never cut."""
+    if source != target:
+        _share_objects(source.git_dir / "objects", target.git_dir / "objects")
+    before = shallow_commits(target)
+    if depth or before or shallow_commits(source):
+        cut = _cut(source, commit, depth)
+        shown = set(target.run("rev-list", "--all").split())
+        after = (before - cut.inside) | (cut.edge - shown)
+        if not after:
+            (target.git_dir / "shallow").unlink(missing_ok=True)
+        elif after != before:
+            publish.write(target.git_dir / "shallow", "".join(f"{edge}\n" for edge in sorted(after)).encode())
+
+
+def _cut(repository: Repository, commit: str, depth: int | None) -> _Cut:
+    rows = [line.split() for line in repository.run("rev-list", "--parents", commit).splitlines()]
+    parents = {row[0]: row[1:] for row in rows}
+    shallow = shallow_commits(repository)
+    seen: set[str] = set()
+    level, reached = {row[0] for row in rows[:1]}, 1
+    while level and reached != depth:
+        seen |= level
+        level = {parent for child in level for parent in parents[child]} - seen
+        reached += 1
+    edge = {last for last in level if parents[last] or last in shallow}
+    return _Cut(inside=seen - shallow, edge=edge | (seen & shallow), too_short=bool(seen & shallow))
+
+
+def _share_objects(source: Path, target: Path) -> None:
+    """Git never changes these files, so a hard link is as good as a copy, and outlives the cache as well as one."""
+    # Git counts a pack once it sees the index, so indexes go last.
+    for pattern in ("??/[0-9a-f]*", "pack/pack-*.pack", "pack/pack-*.idx"):
+        for file in source.glob(pattern):
+            twin = target / file.relative_to(source)
+            if not twin.exists():
+                twin.parent.mkdir(exist_ok=True)
+                _link_or_copy(file, twin)
+
+
+def _link_or_copy(file: Path, twin: Path) -> None:
+    try:
+        os.link(file, twin)
+    except OSError:  # another file system, or one without hard links
+        draft = twin.with_name("tmp_copy")
+        try:
+            shutil.copyfile(file, draft)
+            draft.replace(twin)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,53 @@
+"""The note of the move under way, by which a rerun tells a killed run's files from the user's work."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from gpuforge import publish, text
+from gpuforge.errors import UsageError
+from triton_pins import layout, moves
+from triton_pins.git import Repository
+
+FORMAT = 1
+
+
+def note(top: Repository, move: moves.Move, ours: Collection[str]) -> None:
+    """Record that `move` is next. `ours` are the commits that are safe to move away from."""
+    entry = {
+        "format": FORMAT,
+        "folder": Path(os.path.relpath(move.repository.folder, top.folder)).as_posix(),
+        "git_dir": Path(os.path.relpath(move.repository.git_dir, top.folder)).as_posix(),
+        "old": move.old,
+        "new": move.new,
+        "ours": sorted(ours),
+    }
+    publish.write(_file(top), text.to_json(entry), durable=False)
+
+
+def recover(top: Repository) -> set[str]:
+    """Undo the move that a killed run left, if there is one, and return the commits that it called ours."""
+    if not is_open(top):
+        return set()
+    entry = text.read_versioned(_file(top), FORMAT)
+    try:
+        repository = Repository(top.folder / entry["folder"], top.folder / entry["git_dir"])
+        move, ours = moves.Move(repository, entry["old"], entry["new"]), set(entry["ours"])
+    except (KeyError, TypeError) as error:
+        raise UsageError(f"{_file(top)} is damaged ({error!r})", "remove it and run again") from None
+    moves.undo(move)
+    return ours
+
+
+def is_open(top: Repository) -> bool:
+    return _file(top).exists()
+
+
+def close(top: Repository) -> None:
+    _file(top).unlink()
+
+
+def _file(top: Repository) -> Path:
+    return top.git_dir / layout.JOURNAL

@@ -1,0 +1,54 @@
+"""The cache's one bare repository for each origin. It holds the commits that were asked for, and no others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gpuforge import cache, console, publish
+from triton_pins import history, urls
+from triton_pins.git import Repository
+from triton_pins.remote import Remote
+
+
+def supply(remote: Remote, target: Repository, commit: str, depth: int | None) -> None:
+    """Get `commit` into `target` from the nearest place that has it: `target` itself, the mirror, or the origin."""
+    if history.has(target, commit, depth):
+        history.give(target, target, commit, depth)
+        return
+    with _locked(remote.url) as mirror:
+        mirror.create()
+        if not history.has(mirror, commit, depth):
+            _clear_killed_fetch(mirror)
+            with console.progress(f"fetching {commit[:12]} from {remote}"):
+                remote.fetch(mirror, commit, _depth_flag(mirror, depth))
+        history.give(mirror, target, commit, depth)
+
+
+def discard_if_damaged(url: str) -> bool:
+    """Check every object of a mirror. That is slow, so it is only for after a failure."""
+    with _locked(url) as mirror:
+        if not mirror.git_dir.exists() or not mirror.attempt("fsck", "--no-dangling").returncode:
+            return False
+        console.warn(f"the cached mirror of {urls.public(url)} is damaged; making it again")
+        publish.discard(mirror.git_dir)
+        return True
+
+
+@contextmanager
+def _locked(url: str) -> Iterator[Repository]:
+    with cache.workspace("mirror", urls.identity(url)) as folder:
+        yield Repository(folder / "git", folder / "git")
+
+
+def _depth_flag(mirror: Repository, depth: int | None) -> str:
+    if depth:
+        return f"--depth={depth}"
+    return "--unshallow" if history.shallow_commits(mirror) else "--update-shallow"
+
+
+def _clear_killed_fetch(mirror: Repository) -> None:
+    mirror.remove_stale_locks()
+    for pattern in ("tmp_*", "*.keep"):
+        for leftover in mirror.git_dir.glob(f"objects/pack/{pattern}"):
+            publish.discard(leftover)

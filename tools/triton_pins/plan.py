@@ -1,0 +1,85 @@
+"""What a checkout should be. A named tuple, because an up-to-date rerun has no time to import dataclasses."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import digests, receipts, text
+from gpuforge.errors import UsageError
+from triton_pins import layout, urls
+from triton_pins.pin import Pin
+
+
+class Patch(NamedTuple):
+    path: Path
+    content: bytes
+
+
+class Plan(NamedTuple):
+    folder: Path
+    platform: str
+    pin: Pin
+    # The option that leads to the same ref, as it would be typed in `folder`.
+    pin_argument: str
+    depth: int | None
+    submodules: bool
+    hipify: bool
+    commit_hipify: bool
+    patches: tuple[Patch, ...]
+
+    @property
+    def build_env(self) -> str | None:
+        return layout.build_env(nightly=self.pin.nightly) if self.hipify else None
+
+    def patch_digests(self) -> dict[str, str]:
+        return {patch.path.name: digests.of_bytes(patch.content) for patch in self.patches}
+
+    def key(self) -> str:
+        """The hash of all that decides the checkout, but for the commit that the ref resolves to."""
+        return digests.of_data([self.arguments(), self.pin.ref, self.patch_digests()])
+
+    def arguments(self) -> list[str]:
+        words = [f"--platform={self.platform}", f"--gitrepo-origin={urls.public(self.pin.origin)}", self.pin_argument]
+        switches = {"submodules": self.submodules, "hipify": self.hipify, "commit-hipify": self.commit_hipify}
+        words += [f"--{name}" if on else f"--no-{name}" for name, on in switches.items()]
+        if self.depth:
+            words.append(f"--depth={self.depth}")
+        if self.patches:
+            words.append(f"--patch-dir={receipts.relative(self.patches[0].path.parent, self.folder)}")
+        return words
+
+    def steps(self, commit: str | None) -> list[str]:
+        """The plan in words. `commit` is None if the origin must be asked for it."""
+        history = f"to depth {self.depth}" if self.depth else "with its history"
+        steps = [] if commit else [f"ask the origin for {self.pin.ref}"]
+        steps.append(f"fetch {commit or 'that commit'} {history} from {urls.public(self.pin.origin)}, unless cached")
+        steps += [f"apply {patch.path}" for patch in self.patches]
+        if self.hipify:
+            steps.append(f"write {'and commit ' if self.commit_hipify else ''}{layout.BUILD_ENV}")
+        steps.append(f"check out {self.folder} {'with' if self.submodules else 'without'} its submodules")
+        return steps
+
+
+def read_patches(folder: Path) -> tuple[Patch, ...]:
+    """The patches in `folder`, in the order of their names."""
+    if not folder.is_dir():
+        raise UsageError(f"--patch-dir {folder} is not a folder", "name the folder that holds the *.patch files")
+    paths = sorted(filter(_is_patch, folder.iterdir()), key=lambda path: path.name)
+    if not paths and (deeper := next(filter(_is_patch, folder.rglob("*")), None)):
+        raise UsageError(f"--patch-dir {folder} holds no patch itself", f"name a folder such as {deeper.parent}")
+    return tuple(map(_read_patch, paths))
+
+
+def _is_patch(path: Path) -> bool:
+    return path.suffix.lower() in (".patch", ".diff") and not path.name.startswith(".")
+
+
+def _read_patch(path: Path) -> Patch:
+    """Patches are bytes: a CR in a hunk is content, unless the lines that git itself wrote end in one too."""
+    if path.stat().st_size > text.MAX_BYTES:
+        raise UsageError(f"{path} is larger than the limit of {text.MAX_BYTES:,} bytes", "split the patch")
+    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\n")
+    if content.partition(b"\n")[0].endswith(b"\r"):
+        content = content.replace(b"\r\n", b"\n").lstrip()
+    return Patch(path, content if content.endswith(b"\n") else content + b"\n")

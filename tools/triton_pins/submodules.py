@@ -1,0 +1,95 @@
+"""The submodules that a commit declares, and those that a checkout has."""
+
+from __future__ import annotations
+
+import os
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from gpuforge import console
+from gpuforge.errors import UsageError
+from triton_pins import urls
+from triton_pins.git import Repository
+
+_GITFILE_PREFIX = "gitdir: "
+
+
+@dataclass(frozen=True)
+class Submodule:
+    name: str
+    path: str
+    url: str
+    commit: str
+    shallow: bool
+
+    def repository(self, parent: Repository) -> Repository:
+        """Where `git submodule` would keep it."""
+        return Repository(parent.folder / self.path, parent.git_dir / "modules" / self.name)
+
+
+def declared(repository: Repository, commit: str, origin: str) -> list[Submodule]:
+    """The submodules that `git submodule update --init` would check out at `commit`."""
+    gitlinks = repository.gitlinks(commit)
+    if not gitlinks:
+        return []
+    source = f".gitmodules of {urls.public(origin)}"
+    found = []
+    for name, settings in _sections(repository, commit).items():
+        path = settings.get("path", "")
+        pinned = gitlinks.pop(path, None)
+        if pinned and settings.get("update") != "none":
+            url = urls.checked(urls.joined(origin, settings.get("url", "")), f"the URL of {path} in {source}")
+            found.append(Submodule(name, path, url, pinned, shallow=settings.get("shallow") == "true"))
+    for path in gitlinks:
+        console.warn(f"{path} is left empty: it is not in {source}")
+    _refuse_escapes(found, source)
+    return found
+
+
+def attached(repository: Repository) -> list[Repository]:
+    """`repository` and each submodule that is checked out in it, at any depth, parents first."""
+    found = [repository]
+    for path in repository.gitlinks(repository.head()):
+        folder = repository.folder / path
+        if (folder / ".git").exists():
+            found += attached(Repository(folder, _git_dir(folder)))
+    return found
+
+
+def gitfile(repository: Repository) -> bytes:
+    """What a submodule's `.git` file holds. The path is relative, so that the checkout can be moved."""
+    return os.fsencode(f"{_GITFILE_PREFIX}{Path(os.path.relpath(repository.git_dir, repository.folder)).as_posix()}\n")
+
+
+def _git_dir(folder: Path) -> Path:
+    if (folder / ".git").is_dir():
+        raise UsageError(
+            f"the submodule {folder} keeps its repository inside itself",
+            "run `git submodule absorbgitdirs` in the checkout, and run again",
+        )
+    return (folder / os.fsdecode((folder / ".git").read_bytes()).removeprefix(_GITFILE_PREFIX).strip()).resolve()
+
+
+def _sections(repository: Repository, commit: str) -> dict[str, dict[str, str]]:
+    sections: dict[str, dict[str, str]] = defaultdict(dict)
+    if repository.run("ls-tree", commit, ".gitmodules"):
+        for entry in repository.fields("config", "-z", "--no-includes", f"--blob={commit}:.gitmodules", "--list"):
+            key, _, value = entry.partition("\n")
+            if key.startswith("submodule."):
+                name, _, setting = key.removeprefix("submodule.").rpartition(".")
+                sections[name][setting] = value
+    return sections
+
+
+def _refuse_escapes(found: list[Submodule], source: str) -> None:
+    """Names and paths come from the origin, and must not lead out of the checkout or into another git directory."""
+    names = {PureWindowsPath(submodule.name) for submodule in found}
+    for submodule in found:
+        name, path = PureWindowsPath(submodule.name), PureWindowsPath(submodule.path)
+        outside = any(place.anchor or not place.parts or ".." in place.parts for place in (name, path))
+        if outside or names.intersection(name.parents) or len(names) < len(found):
+            raise UsageError(
+                f"{source} has the unsafe submodule {submodule.name!r}",
+                "tell that repository's owner, or pass --no-submodules",
+            )

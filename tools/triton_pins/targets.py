@@ -1,0 +1,76 @@
+"""Working out every repository of a checkout, and getting their commits. No checked-out file changes here."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from gpuforge.errors import UsageError
+from triton_pins import commits, layout, mirror, submodules, urls
+from triton_pins.git import Repository
+from triton_pins.moves import Move
+from triton_pins.plan import Plan
+from triton_pins.remote import Remote
+
+
+@dataclass(frozen=True)
+class Target:
+    """One repository as it should be."""
+
+    repository: Repository
+    remote: Remote
+    commit: str
+    head: str
+    hipified: bool
+    children: list[submodules.Submodule]
+    patches: dict[str, str] = field(default_factory=dict)
+
+    def move_from(self, old: str | None) -> Move:
+        settings = {"remote.origin.url": self.remote.url, "advice.detachedHead": "false"}
+        if old is None:
+            settings["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
+        for child in self.children:
+            values = {"url": child.url, "active": "true", "ignore": "all"}
+            settings |= {f"submodule.{child.name}.{name}": value for name, value in values.items()}
+        tags = {layout.UPSTREAM_TAG: self.commit, layout.HIPIFY_TAG: self.head if self.hipified else None}
+        return Move(self.repository, old, self.head, tags, settings, [child.path for child in self.children])
+
+
+class Gatherer:
+    def __init__(self, plan: Plan, jobs: int) -> None:
+        self._plan = plan
+        self._jobs = jobs
+        self.origins_used: set[str] = set()
+
+    def gather(self, top: Repository, remote: Remote, commit: str) -> list[Target]:
+        """The top repository and then its submodules, parents first."""
+        level = [self._top(top, remote, commit)]
+        targets = []
+        with ThreadPoolExecutor(self._jobs) as pool:
+            while level:
+                targets += level
+                pairs = [(parent, child) for parent in level for child in parent.children]
+                level = list(pool.map(lambda pair: self._submodule(*pair), pairs))
+        return targets
+
+    def _top(self, repository: Repository, remote: Remote, commit: str) -> Target:
+        plan = self._plan
+        self._supply(repository, remote, commit, plan.depth)
+        if repository.commit_of(commit) != commit:
+            raise UsageError(f"{commit} from {remote.source} is not a commit", "give a commit's hash, or a tag's name")
+        head, patches = commits.stack(repository, commit, plan)
+        children = submodules.declared(repository, head, remote.url) if plan.submodules else []
+        return Target(repository, remote, commit, head, plan.hipify and plan.commit_hipify, children, patches)
+
+    def _submodule(self, parent: Target, child: submodules.Submodule) -> Target:
+        repository = child.repository(parent.repository)
+        trusted = parent.remote.trusted and urls.is_local(parent.remote.url) and urls.is_local(child.url)
+        remote = Remote(child.url, f"the submodule {child.path} of {parent.remote}", parent.remote.retries, trusted)
+        self._supply(repository, remote, child.commit, self._plan.depth or (1 if child.shallow else None))
+        children = submodules.declared(repository, child.commit, child.url)
+        return Target(repository, remote, child.commit, child.commit, hipified=False, children=children)
+
+    def _supply(self, repository: Repository, remote: Remote, commit: str, depth: int | None) -> None:
+        self.origins_used.add(remote.url)
+        repository.create()
+        mirror.supply(remote, repository, commit, depth)
