@@ -1,0 +1,97 @@
+"""`--patch-dir`: patches become commits that are the same for everyone, and merged ones are skipped."""
+
+import pytest
+
+from triton_pins_support.origins import SOURCE, commit, git
+from triton_pins_support.running import state
+
+ONCE = SOURCE.replace("line 10\n", "line ten\n")
+TWICE = SOURCE.replace("line 10\n", "line X\n")
+FIRST, SECOND = "0001-Spell-ten.patch", "0002-Use-a-numeral.patch"
+# Users' wheels are named after this hash. It must never change.
+HEAD = "75c271bfdf16238b628ab774234edd6dae5f37f2"
+
+
+@pytest.fixture
+def patches(world):
+    """Two patches, of which the second changes the line that the first one wrote."""
+    git(world.root, "clone", world.url, "work")
+    commit(world.root / "work", {"lib/source.cpp": ONCE}, "Spell ten\n\nIt reads better, naïvely.")
+    commit(world.root / "work", {"lib/source.cpp": TWICE}, "Use a numeral")
+    git(world.root / "work", "format-patch", "-2", "--output-directory", world.root / "patches")
+    return world.root / "patches"
+
+
+def test_patches_are_committed_in_order_under_the_hipify_commit(world, checkout, patches):
+    made = checkout("--patch-dir", patches)
+    assert (made["head"], made["patches"]) == (HEAD, {FIRST: "applied", SECOND: "applied"})
+    assert git(world.checkout, "log", "--format=%an: %s", "THEROCK_UPSTREAM_DIFFBASE..").split("\n") == [
+        "triton-pins: DO NOT SUBMIT: HIPIFY",
+        "Test: Use a numeral",
+        "Test: Spell ten",
+    ]
+    assert git(world.checkout, "log", "-1", "--format=%b", "HEAD~2") == "It reads better, naïvely."
+    assert (world.checkout / "lib/source.cpp").read_text() == TWICE
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda text: text.replace(b"\n", b"\r\n"),
+        lambda text: b"\xef\xbb\xbf" + text,
+        lambda text: b"\r\n" + text.replace(b"\n", b"\r\n"),
+        lambda text: b"\n" + text.rstrip(),
+    ],
+    ids=["crlf", "bom", "blank-crlf", "blank-lines"],
+)
+def test_patches_give_the_same_commit_however_they_are_saved(checkout, patches, save):
+    for patch in patches.iterdir():
+        patch.write_bytes(save(patch.read_bytes()))
+    assert checkout("--patch-dir", patches, "--no-submodules")["head"] == HEAD
+
+
+def test_a_bare_diff_of_a_crlf_file_keeps_its_line_endings(world, checkout):
+    world.repin({"make.bat": "old\r\n"})
+    (world.root / "patches").mkdir()
+    (world.root / "patches/bat.diff").write_bytes(b"--- a/make.bat\n+++ b/make.bat\n@@ -1 +1 @@\n-old\r\n+new\r\n")
+    checkout("--patch-dir=patches")
+    assert (world.checkout / "make.bat").read_bytes() == b"new\r\n"
+    assert git(world.checkout, "log", "-1", "--format=%B", "HEAD^") == "bat.diff"
+
+
+@pytest.mark.parametrize(("merged", "second"), [(ONCE, "applied"), (TWICE, "skipped")], ids=["one", "both"])
+def test_a_patch_that_was_merged_is_skipped_and_named(world, tool, patches, merged, second):
+    world.repin({"lib/source.cpp": merged})
+    outcome = tool("checkout", "--patch-dir", patches, "--json")
+    assert outcome.json["patches"] == {FIRST: "skipped", SECOND: second}
+    assert f"skipping {patches / FIRST}" in outcome.err
+    assert (world.checkout / "lib/source.cpp").read_text() == TWICE
+
+
+def test_a_patch_that_conflicts_changes_nothing(world, checkout, tool, patches):
+    checkout("--patch-dir", patches)
+    before = state(world.checkout)
+    pin = world.repin({"lib/source.cpp": SOURCE.replace("line 10\n", "line zehn\n")})
+    outcome = tool("checkout", "--patch-dir", patches)
+    assert outcome.code == 1
+    assert f"{FIRST} does not apply to {pin}" in outcome.err
+    assert state(world.checkout) == before
+
+
+def test_a_removed_patch_is_noticed_and_taken_out(world, checkout, tool, patches):
+    checkout("--patch-dir", patches)
+    assert tool("status", "--patch-dir", patches).code == 0
+    (patches / SECOND).unlink()
+    assert tool("status", "--patch-dir", patches).code == 3
+    checkout("--patch-dir", patches)
+    assert (world.checkout / "lib/source.cpp").read_text() == ONCE
+
+
+def test_a_file_that_is_no_patch_and_a_folder_too_high_are_refused(world, tool, patches):
+    outcome = tool("checkout", "--patch-dir", world.root)
+    assert outcome.code == 2
+    assert f"name a folder such as {patches}" in outcome.err
+    (patches / FIRST).write_text("<html>Not found</html>\n")
+    outcome = tool("checkout", "--patch-dir", patches)
+    assert outcome.code == 2
+    assert f"{FIRST} is not a patch" in outcome.err

@@ -1,0 +1,155 @@
+"""Which origin, ref and commit are chosen, and how bad input is refused."""
+
+import pytest
+
+from gpuforge import pins
+from triton_pins import pin, urls
+from triton_pins_support.origins import commit, git, write_torch
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+SAVED_AS = ["{}", "{}\r\n", "\ufeff{}\r\n", "\n\n{}\n\n", "  {}\t\n", "{}\r"]
+
+
+@pytest.fixture
+def torch(tmp_path):
+    write_torch(tmp_path / "pytorch", COMMIT)
+    return tmp_path / "pytorch"
+
+
+def test_names_the_origin_ref_commit_and_file(torch, bare_tool):
+    assert bare_tool("resolve").out.splitlines() == [
+        "origin  https://github.com/ROCm/triton.git",
+        f"ref     {COMMIT}",
+        f"commit  {COMMIT}",
+        "source  pytorch/.ci/docker/ci_commit_pins/triton.txt",
+    ]
+    assert {path.name for path in torch.parent.iterdir()} == {"gitconfig", "pytorch"}
+
+
+@pytest.mark.parametrize("form", SAVED_AS)
+def test_pin_files_resolve_however_they_are_saved(torch, bare_tool, form):
+    (torch / pin.COMMIT_FILE).write_bytes(form.format(COMMIT.upper()).encode())
+    (torch / pin.VERSION_FILE).write_bytes(form.format("3.10.1").encode())
+    assert bare_tool("resolve", "--json").json["commit"] == COMMIT
+    assert bare_tool("resolve", "--json", "--release", "--dry-run").json["ref"] == "release/3.10.x"
+
+
+@pytest.mark.parametrize("version", ["3.4", "3.4.0", "3.4.1+git1234", "3.4.0rc1"])
+def test_a_version_gives_its_release_branch(torch, version):
+    write_torch(torch, COMMIT, version)
+    assert pin.for_linux(pin.LINUX_ORIGIN, None, torch, release=True).ref == "release/3.4.x"
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "said"),
+    [
+        (pin.COMMIT_FILE, None, "does not exist"),
+        (pin.COMMIT_FILE, b"", "is empty"),
+        (pin.COMMIT_FILE, b"\xef\xbb\xbf\r\n\r\n", "is empty"),
+        (pin.COMMIT_FILE, b"one\ntwo\n", "has 2 lines"),
+        (pin.COMMIT_FILE, b"--upload-pack=false\n", "not a git ref"),
+        (pin.COMMIT_FILE, COMMIT.encode("utf-16"), "not UTF-8"),
+        pytest.param(pin.COMMIT_FILE, b"0" * 100_000, "larger than the limit", id="huge"),
+        (pin.VERSION_FILE, None, "does not exist"),
+        (pin.VERSION_FILE, b"3\n", "not a version"),
+        (pin.VERSION_FILE, b"three.four\n", "not a version"),
+    ],
+)
+def test_a_bad_pin_file_is_named(torch, bare_tool, file, content, said):
+    (torch / file).unlink()
+    if content is not None:
+        (torch / file).write_bytes(content)
+    outcome = bare_tool("checkout", "--release" if file == pin.VERSION_FILE else "--no-release")
+    assert (outcome.code, outcome.out) == (2, "")
+    assert said in outcome.err
+    assert file in outcome.err
+    assert not (torch.parent / "triton").exists()
+
+
+@pytest.mark.parametrize(
+    ("word", "said"),
+    [
+        ("--repo-hashtag=--upload-pack=false", "not a git ref"),
+        ("--repo-hashtag=main:refs/heads/other", "not a git ref"),
+        ("--repo-hashtag=release/*", "not a git ref"),
+        ("--repo-hashtag=", "not a git ref"),
+        ("--gitrepo-origin=--upload-pack=false", "not a git URL"),
+        ("--gitrepo-origin=", "not a git URL"),
+        ("--torch-dir=nowhere", "no PyTorch checkout at nowhere"),
+        ("--checkout-dir=", "empty"),
+        ("--depth=0", "whole number"),
+        ("--jobs=-1", "whole number"),
+        ("--commit=abc", "40 digits"),
+        ("--patch-dir=nowhere", "not a folder"),
+    ],
+)
+def test_a_bad_option_is_refused_before_git_runs(torch, bare_tool, monkeypatch, word, said):
+    monkeypatch.setenv("PATH", "")
+    outcome = bare_tool("checkout", word)
+    assert outcome.code == 2
+    assert said in outcome.err
+
+
+def test_a_hashtag_needs_no_torch(bare_tool):
+    assert bare_tool("resolve", "--repo-hashtag", COMMIT, "--json").json["source"] == "--repo-hashtag"
+
+
+@pytest.mark.parametrize("origin", [pin.LINUX_ORIGIN, "https://github.com/rocm/triton"])
+def test_windows_replaces_the_linux_origin(bare_tool, origin):
+    found = bare_tool("resolve", "--platform=windows", "--gitrepo-origin", origin, "--json").json
+    assert found["origin"] == "https://github.com/triton-lang/triton-windows.git"
+    assert found["commit"] == pins.load("triton_pins")["triton_windows"]["commit"]
+
+
+def test_windows_without_a_pin_takes_its_main_branch_and_keeps_a_fork(monkeypatch):
+    monkeypatch.setattr(pins, "load", lambda _: {"format": 1})
+    assert pin.for_windows("file:///fork", None)[:2] == ("file:///fork", "main-windows")
+
+
+def test_refs_resolve_as_git_fetch_would_resolve_them(world, tool):
+    newest = commit(world.origin, {})
+    git(world.origin, "tag", "--annotate", "--message=Release", "v1", world.pin)
+    git(world.origin, "branch", "v1", newest)
+    git(world.origin, "branch", "fix/main", world.pin)
+    git(world.origin, "update-ref", "refs/pull/7/head", world.pin)
+    expected = {"v1": world.pin, "refs/heads/v1": newest, "main": newest, "HEAD": newest, "pull/7/head": world.pin}
+    assert {ref: tool("resolve", "--repo-hashtag", ref, "--json").json["commit"] for ref in expected} == expected
+
+
+@pytest.mark.parametrize("ref", [COMMIT, "no-such-branch"])
+def test_an_unknown_ref_is_named_with_its_origin_and_file(world, tool, ref):
+    write_torch(world.torch, ref)
+    outcome = tool("checkout")
+    assert outcome.code == 2
+    assert f"{world.url} has no {ref}, which pytorch/{pin.COMMIT_FILE} asks for" in outcome.err
+    assert not [path for path in world.root.iterdir() if "triton" in path.name]
+
+
+def test_a_short_hash_and_a_hash_of_something_else_are_explained(world, tool):
+    assert "all 40 digits" in tool("checkout", "--repo-hashtag", world.pin[:10]).err
+    assert "not a commit" in tool("checkout", "--repo-hashtag", git(world.origin, "rev-parse", "HEAD^{tree}")).err
+
+
+def test_a_dry_run_prints_the_plan_and_runs_nothing(torch, bare_tool, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert bare_tool("checkout", "--dry-run", "--release", "--depth=1").out.splitlines() == [
+        "ask the origin for release/3.4.x",
+        "fetch that commit to depth 1 from https://github.com/ROCm/triton.git, unless cached",
+        "write and commit build_env.json",
+        f"check out {torch.parent / 'triton'} with its submodules",
+    ]
+    assert {path.name for path in torch.parent.iterdir()} == {"gitconfig", "pytorch"}
+
+
+@pytest.mark.parametrize(
+    ("parent", "url", "expected"),
+    [
+        ("https://host.invalid/a/b.git", "../c.git", "https://host.invalid/a/c.git"),
+        ("https://host.invalid/a/b/", "../../d/c", "https://host.invalid/d/c"),
+        ("git@host.invalid:a/b.git", "../../d/c.git", "git@host.invalid:d/c.git"),
+        ("/srv/a", "./b", "/srv/a/b"),
+        ("/srv/a", "https://host.invalid/b", "https://host.invalid/b"),
+    ],
+)
+def test_submodule_urls_are_joined_as_git_joins_them(parent, url, expected):
+    assert urls.joined(parent, url) == expected
