@@ -1,0 +1,77 @@
+"""`rocm-jax repair`: the repair step alone."""
+
+import argparse
+import os
+from typing import Dict, List
+
+from rocm_jax import cache, console, digests, files, manylinux, pins, plan, receipts, targets, wheelhouse
+from rocm_jax.commands import results
+from rocm_jax.errors import Problems, UsageError
+
+
+def run(options: argparse.Namespace) -> None:
+    folder = os.path.abspath(options.wheelhouse)
+    problems = Problems()
+    problems.attempt(manylinux.check, options.plat)
+    wanted = problems.attempt(targets.parse, options.gpu_targets) or []
+    requirements = pins.requirements(pins.lock_text())
+    hashes = {os.path.abspath(path): problems.attempt(digests.of_file, path) or "" for path in options.wheels}
+    problems.raise_if_any()
+    keys = {
+        path: plan.repair_key([os.path.basename(path), digest], options.plat, requirements)
+        for path, digest in hashes.items()
+    }
+    key = digests.of_data([list(keys.values()), wanted])
+    receipt = wheelhouse.current(folder, key)
+    if not receipt:
+        inputs = {os.path.basename(path): digest for path, digest in hashes.items()}
+        arguments = ["repair", *(files.portable_name(path, folder) for path in keys), f"--plat={options.plat}"]
+        arguments += ["--gpu-targets=" + ",".join(wanted)] * bool(wanted) + ["--wheelhouse", receipts.OUTPUT]
+        recipe = receipts.Recipe(key, arguments, {**inputs, **plan.tool_inputs(requirements)}, [])
+        with cache.in_use():
+            receipt = _repair(keys, wanted, requirements, recipe, options)
+    results.show(folder, receipt, options.json)
+
+
+def _repair(
+    keys: Dict[str, str],
+    wanted: List[str],
+    requirements: List[str],
+    recipe: receipts.Recipe,
+    options: argparse.Namespace,
+) -> receipts.Receipt:
+    from rocm_jax import audit, repair, toolbox, wheels
+    from rocm_jax.shelf import Shelf
+
+    folder = os.path.abspath(options.wheelhouse)
+    problems = Problems()
+    given = audit.read_all(list(keys), wanted, problems)
+    problems.attempt(_check_distinct, list(keys))
+    problems.attempt(wheelhouse.check_writable, folder)
+    problems.raise_if_any()
+    tools = toolbox.ensure(requirements, options.python)
+    toolbox.check_platform(tools, options.plat)
+    finished = []
+    for wheel in given:
+        key = keys[wheel.path]
+        with cache.workspace("repairs", key) as workspace, files.scratch(os.path.join(workspace, "scratch")) as scratch:
+            shelf = Shelf(os.path.join(workspace, "wheels"))
+            kept = None if cache.rebuilding() else shelf.get(key)
+            if kept:
+                result = wheels.read(kept)
+            else:
+                console.note(f"repairing {os.path.basename(wheel.path)}")
+                result = repair.repaired(wheel, options.plat, tools, scratch)
+                audit.check_tags(result)
+                kept = shelf.put(key, result.path)
+        finished.append(wheelhouse.Finished(kept, key, audit.report(result, wanted)))
+    commands = [words for wheel in given for words in repair.recorded_commands(wheel, options.plat)]
+    return wheelhouse.publish(folder, recipe._replace(commands=commands), finished)
+
+
+def _check_distinct(paths: List[str]) -> None:
+    seen: Dict[str, str] = {}
+    for path in paths:
+        other = seen.setdefault(os.path.basename(path).rpartition("-")[0], path)
+        if other != path and path.endswith(".whl"):
+            raise UsageError(f"{other} and {path} would get the same name", "repair only one of them")

@@ -1,0 +1,38 @@
+"""Finding the host compiler."""
+
+import os
+import re
+import shutil
+from typing import NamedTuple, Optional
+
+from rocm_jax.errors import MissingError
+
+GCC, CLANG = "gcc", "clang"
+
+
+class Compiler(NamedTuple):
+    kind: str
+    path: str
+
+
+def find(kind: str, clang_path: Optional[str]) -> Compiler:
+    if kind == GCC:
+        path, where = shutil.which(GCC), "on PATH"
+    elif clang_path:
+        path, where = shutil.which(clang_path), f"at {clang_path}"
+    else:
+        path, where = newest_clang("/usr/lib") or shutil.which(CLANG), "in /usr/lib/llvm-N/bin or on PATH"
+    if not path:
+        raise MissingError(f"there is no {kind} {where}", "install it" + (", or pass --clang-path" * (kind == CLANG)))
+    return Compiler(kind, os.path.abspath(path))
+
+
+def newest_clang(base: str) -> Optional[str]:
+    """A newer llvm-N that holds only libraries, as Mesa installs it, is passed over."""
+    majors = [int(name[len("llvm-") :]) for name in os.listdir(base) if re.fullmatch(r"llvm-[0-9]+", name)]
+    for major in sorted(majors, reverse=True):
+        for name in (f"clang-{major}", CLANG):
+            found = shutil.which(os.path.join(base, f"llvm-{major}", "bin", name))
+            if found:
+                return found
+    return None

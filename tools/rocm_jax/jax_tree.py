@@ -1,0 +1,74 @@
+"""A JAX source tree, and what its release expects of whoever builds it."""
+
+import os
+import re
+from typing import List, NamedTuple, Optional, Set, Tuple
+
+from rocm_jax import files
+from rocm_jax.errors import UsageError
+
+BUILD_SCRIPT = "build/build.py"
+ROCM_RC = "build/rocm/rocm.bazelrc"
+
+_OLDEST = "0.4.36"
+_NEWEST_TRIED = "0.11.0"
+_FIRST_WITH_WHEEL_RULES = "0.7.1"
+
+
+class Tree(NamedTuple):
+    path: str
+    version: str
+    # The Python versions that Bazel has locked requirements for. Empty if the tree does not say.
+    pythons: List[str]
+    # The `--config` names that only ROCM_RC defines. From 0.9.2 they are there, and build.py does not load that file.
+    rocm_configs: List[str]
+    has_module_file: bool
+
+    @property
+    def has_wheel_rules(self) -> bool:
+        """Whether `bazel build` makes the wheels. These releases also compile with clang alone."""
+        return numbers(self.version) >= numbers(_FIRST_WITH_WHEEL_RULES)
+
+    def text(self, name: str) -> str:
+        return files.text_if_any(os.path.join(self.path, name)) or ""
+
+
+def numbers(version: str) -> Tuple[int, ...]:
+    return tuple(map(int, version.split(".")))
+
+
+def read(path: str) -> Tree:
+    if not os.path.isdir(path):
+        raise UsageError(f"{path} is not a folder", "name a JAX checkout, or a command from `rocm-jax --help`")
+    tree = Tree(path, "", [], [], os.path.exists(os.path.join(path, "MODULE.bazel")))
+    stated = re.search(r"""(?m)^_version\b.*= *["'](\d+(?:\.\d+)+)""", tree.text("jax/version.py"))
+    if not stated:
+        raise UsageError(f"{path} is not a JAX tree: no jax/version.py in it has a _version", "name a JAX checkout")
+    version = stated.group(1)
+    if numbers(version) < numbers(_OLDEST):
+        raise UsageError(f"the build.py of JAX {version} has no `build` command", f"use JAX {_OLDEST} or newer")
+    if not tree.text(BUILD_SCRIPT):
+        raise UsageError(f"{path} has no {BUILD_SCRIPT}", "use a git checkout of JAX: the sdist cannot build jaxlib")
+    locks = re.findall(r"requirements_lock_(\d+)_(\d+)\.txt", " ".join(os.listdir(os.path.join(path, "build"))))
+    return tree._replace(
+        version=version,
+        pythons=sorted(map(".".join, locks), key=numbers),
+        rocm_configs=sorted(_configs(tree.text(ROCM_RC)) - _configs(tree.text(".bazelrc"))),
+    )
+
+
+def caveat(tree: Tree, rocm_label: str) -> Optional[str]:
+    """What may surprise the user about this release, and does not stop a build."""
+    if numbers(tree.version) > numbers(_NEWEST_TRIED):
+        return f"JAX {tree.version} is newer than any that this tool was tried with ({_NEWEST_TRIED})"
+    name = f"jax_rocm{rocm_label}_plugin"
+    deciding = tree.text("jaxlib/tools/BUILD.bazel" if tree.has_wheel_rules else "jax_plugins/rocm/__init__.py")
+    if "jax_rocm60_plugin" not in deciding or name in deciding:
+        return None
+    if tree.has_wheel_rules:
+        return f"JAX {tree.version} names its wheels jax_rocm60_* whichever ROCm they are built for"
+    return f"JAX {tree.version} loads only jax_rocm60_plugin, so it has to be patched to load {name}"
+
+
+def _configs(bazelrc: str) -> Set[str]:
+    return set(re.findall(r"(?m)^(?:build|common):(\w+)", bazelrc))

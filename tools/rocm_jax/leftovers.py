@@ -1,0 +1,45 @@
+"""Putting a JAX tree back as it was. All else that a build makes is sent to the cache from the start."""
+
+import json
+import os
+from contextlib import contextmanager, suppress
+from typing import Iterator, List
+
+from rocm_jax import console, files
+
+_CONFIGURATION = ".jax_configure.bazelrc"
+# What the tree held before the build. It is kept in the tree, so that any later run can tidy up after a killed one.
+_JOURNAL = ".rocm-jax-journal-v1"
+
+
+@contextmanager
+def removed(tree: str) -> Iterator[None]:
+    """Have the tree alone for the block; then remove Bazel's new links, and restore the file that build.py writes."""
+    with files.locked(tree):
+        _restore(tree)
+        before = {"links": _links(tree), "configuration": files.text_if_any(os.path.join(tree, _CONFIGURATION))}
+        files.write(os.path.join(tree, _JOURNAL), json.dumps(before).encode())
+        try:
+            yield
+        finally:
+            _restore(tree)
+
+
+def _restore(tree: str) -> None:
+    journal, configuration = os.path.join(tree, _JOURNAL), os.path.join(tree, _CONFIGURATION)
+    noted = files.text_if_any(journal)
+    if not noted:
+        return
+    before = json.loads(noted)
+    for name in set(_links(tree)) - set(before["links"]):
+        os.unlink(os.path.join(tree, name))
+    if before["configuration"] is None:
+        with suppress(FileNotFoundError):
+            os.unlink(configuration)
+    elif before["configuration"] != files.text_if_any(configuration):
+        files.write(configuration, console.encoded(before["configuration"]))
+    os.unlink(journal)
+
+
+def _links(tree: str) -> List[str]:
+    return [entry.name for entry in os.scandir(tree) if entry.name.startswith("bazel-") and entry.is_symlink()]

@@ -1,0 +1,142 @@
+"""What a build will do, as data: its wheels, their keys and its command lines. Nothing here touches a file."""
+
+import os
+from typing import Dict, List, NamedTuple, Optional, Sequence
+
+from rocm_jax import bazel, compilers, credentials, digests, jax_tree, pins, wheel_names
+from rocm_jax.compilers import Compiler
+from rocm_jax.jax_tree import Tree
+from rocm_jax.rocm import Rocm
+from rocm_jax.sources import Sources
+from rocm_jax.wheel_names import JAXLIB, PJRT, PLUGIN, PURE
+
+# Raise this when the same inputs should give other wheels than they did.
+_REVISION = 1
+
+PURE_COMMAND = ["build", "--wheel", "--no-isolation", "--outdir", "dist"]
+
+
+class Slot(NamedTuple):
+    """One wheel of the result. Its name is not known until it is built."""
+
+    role: str
+    # None if the one wheel serves every Python.
+    python: Optional[str] = None
+
+    def __str__(self) -> str:
+        return f"{self.role} for Python {self.python}" if self.python else self.role
+
+    def is_filled_by(self, name: wheel_names.WheelName) -> bool:
+        return name.role == self.role and name.abi == ("cp" + self.python.replace(".", "") if self.python else "none")
+
+
+class Plan(NamedTuple):
+    tree: Tree
+    sources: Sources
+    xla: Optional[Sources]
+    rocm: Rocm
+    compiler: Compiler
+    gpu_targets: List[str]
+    pythons: List[str]
+    bazel_options: List[str]
+    platform: str
+    requirements: List[str]
+    wheelhouse: str
+    # The SHA-256 of each input of the compilation, and the hash of those with all else that decides it.
+    inputs: Dict[str, str]
+    compile_key: str
+
+    @property
+    def slots(self) -> List[Slot]:
+        per_python = [Slot(role, python) for python in self.pythons for role in (JAXLIB, PLUGIN)]
+        return [Slot(PURE), *per_python[:2], Slot(PJRT), *per_python[2:]]
+
+    @property
+    def key(self) -> str:
+        return digests.of_data([self.finished_key(slot) for slot in self.slots])
+
+    @property
+    def private_options(self) -> List[str]:
+        """These go in a file: build.py logs its arguments and saves them in the tree, and `ps` shows them."""
+        return [option for option in self.bazel_options if credentials.present_in(option)]
+
+    def compiled_key(self, slot: Slot) -> str:
+        return digests.of_data([self.compile_key, slot])
+
+    def finished_key(self, slot: Slot) -> str:
+        return repair_key(self.compiled_key(slot), self.platform, self.requirements)
+
+    def slots_of(self, python: str) -> List[Slot]:
+        """What one run of build.py makes. Wheels that are built together share Bazel's compilation of LLVM and XLA."""
+        return [slot for slot in self.slots if slot.role != PURE and (slot.python or self.pythons[0]) == python]
+
+
+def compile_key(inputs: Dict[str, str], settings: object) -> str:
+    return digests.of_data([_REVISION, inputs, settings])
+
+
+def repair_key(wheel: object, platform: str, requirements: List[str]) -> str:
+    return digests.of_data([_REVISION, wheel, platform, requirements])
+
+
+def tool_inputs(requirements: List[str]) -> Dict[str, str]:
+    return {pins.LOCK: digests.of_data(requirements)}
+
+
+def build_command(plan: Plan, python: str, slots: Sequence[Slot], output: str, private_rc: str) -> List[str]:
+    """The arguments of the interpreter that runs JAX's build.py."""
+    words = [
+        jax_tree.BUILD_SCRIPT,
+        "build",
+        "--wheels=" + ",".join(slot.role for slot in slots),
+        f"--python_version={python}",
+        f"--rocm_path={plan.rocm.path}",
+        f"--rocm_version={plan.rocm.label}",
+        "--rocm_amdgpu_targets=" + ",".join(plan.gpu_targets),
+        f"--output_path={output}",
+        "--verbose",
+    ]
+    uses_clang = plan.compiler.kind == compilers.CLANG
+    if not plan.tree.has_wheel_rules:
+        words.append(f"--use_clang={str(uses_clang).lower()}")
+    if uses_clang:
+        words.append(f"--clang_path={plan.compiler.path}")
+    rc_files = [jax_tree.ROCM_RC] * _needs_rocm_rc(plan) + [private_rc] * bool(plan.private_options)
+    words += ["--bazel_startup_options=" + bazel.quoted(f"--bazelrc={path}") for path in rc_files]
+    options = _own_options(plan) + [option for option in plan.bazel_options if option not in plan.private_options]
+    return words + ["--bazel_options=" + bazel.quoted(option) for option in options]
+
+
+def _needs_rocm_rc(plan: Plan) -> bool:
+    return "rocm" in plan.tree.rocm_configs
+
+
+def _own_options(plan: Plan) -> List[str]:
+    """They come before the user's, which therefore win."""
+    options = []
+    if plan.tree.has_wheel_rules:  # the rules do not see JAX_RELEASE, and would make X.Y.Z.dev0+selfbuilt
+        options.append("--repo_env=ML_WHEEL_TYPE=release")
+    if "rocm_clang_local" in plan.tree.rocm_configs:  # in these releases, --config=rocm selects no HIP toolchain
+        options += ["--config=rocm_clang_local", f"--action_env=CLANG_COMPILER_PATH={plan.compiler.path}"]
+    if _needs_rocm_rc(plan):  # it lists its own targets with --repo_env, which beats build.py's --action_env
+        options.append("--repo_env=TF_ROCM_AMDGPU_TARGETS=" + ",".join(plan.gpu_targets))
+        options.append(f"--repo_env=ROCM_PATH={plan.rocm.path}")
+    if plan.xla:
+        options.append(f"--override_repository=xla={plan.xla.root}")
+        if plan.tree.has_module_file:
+            options.append(f"--override_module=xla={plan.xla.root}")
+    return options
+
+
+def recorded_commands(plan: Plan) -> List[List[str]]:
+    """The commands for every wheel, without this machine's paths or the options that only say where work is done."""
+    general = plan._replace(
+        rocm=plan.rocm._replace(path="ROCM"),
+        compiler=plan.compiler._replace(path=os.path.basename(plan.compiler.path)),
+        xla=plan.xla and plan.xla._replace(root="XLA"),
+        bazel_options=[option for option in plan.bazel_options if bazel.affects_wheels(option)],
+    )
+    builds = [
+        [f"python{each}", *build_command(general, each, plan.slots_of(each), "OUT", "RC")] for each in plan.pythons
+    ]
+    return [["python", "-m", *PURE_COMMAND], *builds]
