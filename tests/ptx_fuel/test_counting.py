@@ -1,0 +1,187 @@
+"""The metered PTX itself, run on the CPU, against a count of the instructions that the unmetered PTX reaches."""
+
+import random
+import warnings
+
+import pytest
+
+import ptx_fuel
+from ptx_fuel.metering import charges
+from ptx_fuel_support import programs
+from ptx_fuel_support.emulator import Machine, Trap
+
+NO_LIMIT = 2**64 - 1
+AWKWARD = {
+    "awkward.ptx": ["irreducible", "jump_table", "scopes", "endings", "straight", "rotated"],
+    "awkward.cu": [
+        "recursion",
+        "pointers",
+        "inline_asm",
+        "return_before_barrier",
+        "return_before_shuffle",
+        "return_before_one_shuffle",
+        "nested",
+        "long_run",
+    ],
+}
+
+
+def metered(ptx, limit=NO_LIMIT, profile="count", **options):
+    with warnings.catch_warnings(action="ignore"):
+        return ptx_fuel.with_limit(ptx_fuel.meter(ptx, profile=profile, **options), limit)
+
+
+def launch(ptx, kernel="k", grid=2, block=40, n=75, seed=0, **options):
+    machine = Machine(ptx, seed)
+    out = machine.allocate(4 * grid * block)
+    machine.launch(kernel, grid, block, out, n, **options)
+    return machine, machine.read(out, 4 * grid * block)
+
+
+def assert_exact(ptx, **shape):
+    """With no limit, and with the least that suffices, which makes threads pay as they go."""
+    plain, expected = launch(ptx, **shape)
+    seen = set()
+    for seed, limit in enumerate([NO_LIMIT, plain.executed]):
+        machine, output = launch(metered(ptx, limit), seed=seed, **shape)
+        assert output == expected
+        seen.add(machine.totals())
+    assert [(totals.fuel, totals.error) for totals in seen] == [(plain.executed, 0)]
+    assert launch(metered(ptx, plain.executed - 1), **shape)[0].totals().status == "out of fuel"
+
+
+@pytest.mark.parametrize(("source", "kernel"), [(source, name) for source, names in AWKWARD.items() for name in names])
+def test_awkward_kernels(source, kernel):
+    assert_exact(programs.compiled(source), kernel=kernel)
+
+
+def test_forecast_kept_and_missed_in_whole_warps():
+    assert_exact(programs.compiled("awkward.ptx"), kernel="straight", grid=5, block=64, n=290)
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_graphs(seed):
+    assert_exact(programs.random_graph(seed), grid=2, block=32 if seed % 10 == 0 else 3)
+
+
+@pytest.mark.parametrize("seed", range(400))
+def test_a_loop_that_looks_counted_is_exact_or_is_stopped(seed):
+    ptx, limit = programs.random_counted_loop(seed), 600
+    totals = launch(metered(ptx, limit), grid=1, block=1, patience=4000)[0].totals()
+    if totals.error:
+        assert limit < totals.fuel < 2 * limit
+        with pytest.raises(AssertionError, match="does not stop"):
+            launch(ptx, grid=1, block=1, patience=limit)
+    else:
+        assert totals.fuel == launch(ptx, grid=1, block=1)[0].executed
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_charges_sum_to_the_cost_of_any_path_and_never_run_ahead_of_it(seed):
+    rng = random.Random(seed)
+    size = rng.randint(1, 30)
+    successors = [rng.sample(range(size), rng.randint(1, min(3, size))) for _ in range(size)]
+    costs = [rng.choice([0, 1, 7, 300]) for _ in range(size)]
+    exits = {block: rng.randint(0, costs[block]) for block in range(size) if rng.random() < 0.3}
+    placed = charges.place(successors, costs, exits)
+    assert all(charge >= 0 for charge in placed.edges.values())
+    block, spent, paid = 0, 0, placed.entry
+    for _ in range(200):
+        if block in exits:
+            assert paid == spent + exits[block]
+        following = rng.choice(successors[block])
+        spent, paid, block = spent + costs[block], paid + placed.edges.get((block, following), 0), following
+
+
+@pytest.mark.parametrize(
+    ("n", "tig", "count"), [(1, 32, 16), (2, 82, 44), (256, 215462, 108496)], ids=["one", "two", "a block"]
+)
+def test_collatz_has_the_figures_measured_with_tigs_script(n, tig, count):
+    ptx = programs.compiled("workloads.cu")
+    for profile, expected in (("tig", tig), ("count", count)):
+        assert launch(metered(ptx, profile=profile), "collatz", 1, n, n)[0].totals().fuel == expected
+
+
+@pytest.mark.parametrize("profile", ["count", "weighted", "tig"])
+@pytest.mark.parametrize(
+    "kernel", ["spin", "idle", "no_step", "around_barrier", "around_shuffle", "before_barrier", "deep", "wide"]
+)
+def test_runaways_stop(kernel, profile):
+    ptx = metered(programs.compiled("endless.cu"), 3000, profile, stack=4096)
+    totals = launch(ptx, kernel, grid=1, block=34, n=0, patience=400_000)[0].totals()
+    assert totals.error
+    assert totals.fuel < 3000 + 34 * 600
+
+
+def test_recursion_stops_before_it_overflows_a_stated_stack():
+    ptx = metered(programs.compiled("endless.cu"), stack=1024)
+    assert launch(ptx, "deep", grid=1, block=1, n=0)[0].totals().status == "out of stack"
+
+
+def test_a_barrier_that_counts_threads_is_stopped_by_a_trap():
+    with pytest.warns(UserWarning, match="around_counted_barrier .* trap"):
+        ptx = ptx_fuel.with_limit(ptx_fuel.meter(programs.compiled("endless.cu")), 1000)
+    with pytest.raises(Trap):
+        launch(ptx, "around_counted_barrier", grid=1, block=64, n=0)
+
+
+@pytest.mark.parametrize(("source", "kernel"), [("awkward.ptx", "endings"), ("awkward.cu", "pointers")])
+def test_what_is_skipped_and_what_is_not_add_up(source, kernel):
+    """Metered code calls unmetered code, which may exit, and the other way round."""
+    ptx = programs.compiled(source)
+    names = set(Machine(ptx).functions)
+    rng = random.Random(1)
+    plain, expected = launch(ptx, kernel, block=9)
+    for half in ({kernel}, *(set(rng.sample(sorted(names), len(names) // 2)) for _ in range(3))):
+        runs = [launch(metered(ptx, skip=skip), kernel, block=9) for skip in (half, names - half)]
+        assert [output for _, output in runs] == [expected, expected]
+        assert sum(machine.totals().fuel for machine, _ in runs) == plain.executed
+
+
+def test_totals_run_on_across_launches_and_take_the_hosts_share():
+    machine = Machine(metered(programs.compiled("awkward.ptx")))
+    out, words = machine.allocate(400), machine.allocate(24)
+    seen = []
+    for _ in range(2):
+        machine.launch("initialize_kernel", 1, 1, 77)
+        seen.append(machine.totals())
+        for _ in range(2):
+            machine.launch("straight", 1, 8, out, 8)
+            seen.append(machine.totals())
+    start, once, twice = seen[:3]
+    assert seen[3:] == seen[:3]
+    assert start == (0, 77, 0)
+    assert twice.fuel == 2 * once.fuel
+    assert len({start.signature, once.signature, twice.signature}) == 3
+    machine.memory[words], machine.memory[words + 8] = 5, 3
+    machine.launch("finalize_kernel", 1, 1, words, words + 8, words + 16)
+    assert machine.totals() == (twice.fuel + 5, twice.signature ^ 3, 0)
+
+
+def test_the_signature_tells_paths_of_one_cost_apart():
+    """Six trips, each through one of two like arms, as the bits of n say."""
+    body = """
+    mov.u32 %z, 0;
+TRIP:
+    shr.u32 %y, %n, %z;
+    and.b32 %y, %y, 1;
+    setp.eq.u32 %p, %y, 0;
+    @%p bra RIGHT;
+    bra JOIN;
+RIGHT:
+    bra JOIN;
+JOIN:
+    add.u32 %z, %z, 1;
+    setp.lt.u32 %p, %z, 6;
+    @%p bra TRIP;
+    ret;"""
+    ptx = metered(programs.kernel(body))
+    seen = [launch(ptx, grid=1, block=2, n=n)[0].totals() for n in range(64)]
+    assert len({totals.fuel for totals in seen}) == 1
+    assert len({totals.signature for totals in seen} - {0}) == 64
+
+
+def test_the_signature_counts_trips_and_threads():
+    ptx = metered(programs.compiled("awkward.cu"))
+    signatures = {launch(ptx, "long_run", 1, block, n)[0].totals().signature for block in (1, 2, 32, 64) for n in range(6)}
+    assert len(signatures - {0}) == 24

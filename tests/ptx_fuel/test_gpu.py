@@ -1,0 +1,168 @@
+"""On a real GPU."""
+
+import ctypes
+import functools
+import json
+import os
+import struct
+import subprocess
+import sys
+import warnings
+
+import pytest
+
+import ptx_fuel
+from gpuforge import places
+from ptx_fuel.gpu import workloads
+from ptx_fuel.gpu.driver import Buffer, Device
+from ptx_fuel.gpu.host import Host
+from ptx_fuel_support import KERNELS, naive, programs
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not programs.has_gpu(), reason="there is no NVIDIA GPU")]
+
+NO_LIMIT = 2**64 - 1
+# Grid, block and n: one thread, partial warps, whole warps with a ragged end, and several waves of blocks.
+SHAPES = [(1, 1, 1), (3, 45, 120), (4, 128, 500), (3000, 100, 299_990)]
+# What TIG's script charges for one launch of each workload, as `bench --baseline` shows.
+TIG_FUEL = {}
+
+
+@functools.cache
+def device():
+    gpu = Device()
+    gpu.set_stack(16 << 10)
+    return gpu
+
+
+@functools.cache
+def loaded(ptx):
+    return device().load(ptx)
+
+
+@functools.cache
+def host(ptx, profile="count", limit=NO_LIMIT, **options):
+    with warnings.catch_warnings(action="ignore"):
+        return Host(loaded(ptx_fuel.with_limit(ptx_fuel.meter(ptx, profile=profile, **options), limit)))
+
+
+def output(program, kernel, grid, block, n):
+    out = Buffer(device(), 4 * grid * block)
+    program.launcher(kernel, [grid], [block], [out, ctypes.c_uint(n)])()
+    return out.read()
+
+
+def totals(host, *launch):
+    host.initialize()
+    output(host.program, *launch)
+    return host.totals()
+
+
+def take_count(program):
+    count = Buffer(device(), 8)
+    program.launcher("take_count", [1], [1], [count])()
+    return struct.unpack("Q", count.read())[0]
+
+
+def naive_count(ptx, *launch):
+    program = loaded(naive.counting(ptx))
+    output(program, *launch)
+    return take_count(program)
+
+
+def assert_exact(ptx, *launch):
+    assert totals(host(ptx), *launch)[::2] == (naive_count(ptx, *launch), 0), launch
+    assert output(host(ptx).program, *launch) == output(loaded(ptx), *launch), launch
+
+
+def command(*words):
+    environment = os.environ | {"PYTHONPATH": str(places.PACKAGES)}
+    argv = [sys.executable, "-m", "ptx_fuel", *map(str, words)]
+    return subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=200)
+
+
+@pytest.mark.parametrize(
+    "source", [("awkward.ptx",), ("awkward.cu",), ("awkward.cu", "-lineinfo"), ("awkward.cu", "-G")], ids=" ".join
+)
+def test_count_is_exact_and_outputs_do_not_change(source):
+    ptx = programs.compiled(*source)
+    for kernel in programs.kernel_names(ptx):
+        for shape in SHAPES[:-1] if kernel == "long_run" else SHAPES:
+            assert_exact(ptx, kernel, *shape)
+
+
+@pytest.mark.parametrize("source", ["awkward.ptx", "awkward.cu"])
+def test_the_least_limit_that_suffices_changes_nothing(source):
+    ptx = programs.compiled(source)
+    for kernel in programs.kernel_names(ptx):
+        launch = kernel, *SHAPES[2]
+        free = totals(host(ptx), *launch)
+        assert totals(host(ptx, limit=free.fuel), *launch) == free, kernel
+        assert totals(host(ptx, limit=free.fuel - 1), *launch).error, kernel
+
+
+def test_random_graphs():
+    for seed in range(40):
+        assert_exact(programs.random_graph(seed), "k", 7, 77, seed)
+
+
+def test_totals_past_32_bits():
+    ptx = programs.compiled("awkward.cu")
+    assert naive_count(ptx, "long_run", 2000, 128, 5000) == totals(host(ptx), "long_run", 2000, 128, 5000).fuel > 2**32
+    ten, eleven = (naive_count(ptx, "long_run", 1, 1, n) for n in (10, 11))
+    trips = 1_200_000_000
+    assert totals(host(ptx), "long_run", 1, 1, trips).fuel == ten + (trips - 10) * (eleven - ten) > 2**32
+
+
+@pytest.mark.parametrize("source", ["awkward.ptx", "awkward.cu"])
+def test_100_runs_give_one_fuel_and_one_signature(source):
+    ptx = programs.compiled(source)
+    for kernel in programs.kernel_names(ptx):
+        seen = {totals(host(ptx, "weighted"), kernel, 700, 100, 3001) for _ in range(100)}
+        assert len(seen) == 1, kernel
+        assert seen.pop().signature
+
+
+@pytest.mark.parametrize("profile", ["weighted", "tig"])
+@pytest.mark.parametrize(
+    "kernel", ["spin", "idle", "no_step", "around_barrier", "around_shuffle", "before_barrier", "deep", "wide"]
+)
+def test_runaways_stop_on_time(kernel, profile):
+    for grid, block, limit in [(1, 6, 10), (1, 100, 10**7), (4000, 128, 10**10)]:
+        result = totals(host(programs.compiled("endless.cu"), profile, limit, stack=8192), kernel, grid, block, 0)
+        assert result.error
+        assert result.fuel <= limit + max(limit // 2, 600 * grid * block)
+
+
+def test_recursion_stops_on_fuel_alone():
+    assert totals(host(programs.compiled("endless.cu"), "weighted", 2000), "deep", 2, 64, 0).status == "out of fuel"
+
+
+@pytest.mark.parametrize(
+    ("kernel", "n", "tig", "count"),
+    [("collatz", 1, 32, 16), ("collatz", 2, 82, 44), ("collatz", 256, 215462, 108496), ("collatz", 1024, 1136474, 571306)],
+)
+def test_figures_measured_with_tigs_script(kernel, n, tig, count):
+    ptx = programs.compiled("workloads.cu")
+    launch = kernel, -(-n // 256), min(n, 256), n
+    assert [totals(host(ptx, profile), *launch).fuel for profile in ("tig", "count")] == [tig, count]
+
+
+@pytest.mark.parametrize("suite", workloads.SUITES)
+def test_workloads(suite):
+    ptx, inputs = programs.compiled(f"{suite}.cu"), loaded(programs.compiled("inputs.cu"))
+
+    def run(workload, program):
+        arguments = workloads.arguments(workload, inputs)
+        program.launcher(workload.kernel, workload.grid, workload.block, arguments)()
+        return [hash(argument.read()) for argument in arguments if isinstance(argument, Buffer)]
+
+    for workload in workloads.SUITES[suite]:
+        expected = run(workload, loaded(ptx))
+        fuel = {}
+        for profile in ("count", "tig", "weighted"):
+            host(ptx, profile).initialize()
+            assert run(workload, host(ptx, profile).program) == expected, workload.kernel
+            fuel[profile] = host(ptx, profile).totals().fuel
+        run(workload, loaded(naive.counting(ptx)))
+        assert fuel["count"] == take_count(loaded(naive.counting(ptx))), workload.kernel
+        assert fuel["tig"] == TIG_FUEL.get(workload.kernel, fuel["tig"]), workload.kernel

@@ -1,0 +1,131 @@
+"""Seeded random PTX, and the tests' own kernels compiled."""
+
+import functools
+import random
+import re
+
+from ptx_fuel import compiler, sources
+from ptx_fuel.gpu.workloads import DATA
+from ptx_fuel_support import KERNELS
+
+HEAD = ".version 7.0\n.target sm_75\n.address_size 64\n"
+
+
+@functools.cache
+def compiled(name, *flags):
+    """The PTX of one of the tests' kernels, or of the product's."""
+    source = KERNELS / name if (KERNELS / name).exists() else DATA / name
+    return compiler.to_ptx(sources.single(source), toolchain(), None, flags).ptx
+
+
+@functools.cache
+def toolchain():
+    """The pinned nvcc; on a GPU host, which may be offline, its own."""
+    from ptx_fuel import toolchain
+
+    return toolchain.choose(None, None, prefer_installed=has_gpu())
+
+
+@functools.cache
+def has_gpu():
+    from gpuforge.errors import MissingError
+    from ptx_fuel.gpu.driver import Device
+
+    try:
+        return bool(Device())
+    except MissingError:
+        return False
+
+
+def kernel_names(ptx):
+    return re.findall(r"\.entry (\w+)", ptx)
+
+
+def kernel(body, name="k", before=""):
+    """A module whose kernel has (out, n) in %out and %n, the thread's number in %i, and %x, %y, %z and %p to spare."""
+    return f"""{HEAD}{before}
+.visible .entry {name}(.param .u64 out, .param .u32 n)
+{{
+    .reg .b32 %i, %n, %x, %y, %z;
+    .reg .b64 %out;
+    .reg .pred %p;
+    ld.param.u64 %out, [out];
+    ld.param.u32 %n, [n];
+    mov.u32 %x, %ctaid.x;
+    mov.u32 %y, %ntid.x;
+    mov.u32 %z, %tid.x;
+    mad.lo.u32 %i, %x, %y, %z;
+    mad.wide.u32 %out, %i, 4, %out;
+{body}
+}}
+"""
+
+
+def random_graph(seed):
+    """Any graph at all, with calls. Each thread takes its own path, and jumps forward only once %z runs out."""
+    rng = random.Random(seed)
+    size = rng.randint(1, 12)
+    forward_only = rng.random() < 0.25
+    lines = ["mad.lo.u32 %x, %i, 2654435761, %n;", f"mov.u32 %z, {rng.choice([5, 40])};"]
+    for block in range(size):
+        lines += [f"B{block}:", "mad.lo.u32 %x, %x, 1664525, 1013904223;", "shr.u32 %y, %x, 24;", "st.u32 [%out], %x;"]
+        lines += rng.choices(["add.u32 %x, %x, 3;", "popc.b32 %y, %y;", "{ xor.b32 %x, %x, %i; }"], k=rng.randrange(3))
+        later = [f"B{rng.randint(block + 1, size)}" for _ in range(3)]
+        test = f"setp.lt.u32 %p, %y, {rng.choice([30, 128, 230])};"
+        back = f"B{rng.choice([block, rng.randint(0, block), rng.randrange(size)])}"
+        forward = [
+            [],
+            [test, f"@%p bra {later[0]};"],
+            [test, f"@!%p bra {later[0]};", f"bra {later[1]};"],
+            ["setp.lt.u32 %p, %y, 30;", f"@%p {rng.choice(['ret', 'exit'])};"],
+            ["rem.u32 %y, %y, 3;", f"T{block}: .branchtargets {', '.join(later)};", f"brx.idx %y, T{block};"],
+        ]
+        loop = [test, "sub.s32 %z, %z, 1;", "setp.gt.and.s32 %p, %z, 0, %p;", f"@%p bra {back};"]
+        lines += rng.choice(forward if forward_only else [*forward, *[loop] * 5, [test, "@%p call leaf, (%y);"]])
+    leaf = """
+.func leaf(.param .b32 word)
+{
+    .reg .b32 %k;
+    .reg .pred %p;
+    ld.param.b32 %k, [word];
+    setp.lt.u32 %p, %k, 9;
+    @%p exit;
+HALVE:
+    shr.u32 %k, %k, 1;
+    setp.ne.u32 %p, %k, 0;
+    @%p bra HALVE;
+    ret;
+}
+"""
+    return kernel("\n".join([*lines, f"B{size}:", "ret;"]), before=leaf)
+
+
+def random_counted_loop(seed):
+    """A loop that looks counted, with its numbers near where they wrap round. Many of these never finish."""
+    rng = random.Random(seed)
+    bits, sign = rng.choice([32, 64]), rng.choice("su")
+    anchor = rng.choice([0, 0, 100, 1 << bits - 1])
+    start, bound = ((anchor + rng.randint(-12, 12) + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1) for _ in range(2))
+    step = rng.choice([1, 1, -1, -1, 2, 3, -4, 0, 1 << bits - 2])
+    add = f"add.s{bits} %{{}}, %at, {rng.choice([step, '%step'])};"
+    sides = rng.sample(["%{}", rng.choice([str(bound), "%bound"])], 2)
+    test = f"setp.{rng.choice(['lt', 'le', 'gt', 'ge', 'ne', 'eq'])}.{sign}{bits} %p, {', '.join(sides)};"
+    move = f"mov.b{bits} %at, %next;"
+    trip = rng.choice(
+        [
+            [add.format("at"), test.format("at")],
+            [test.format("at"), add.format("at")],
+            [add.format("next"), test.format("next"), move],
+            [add.format("next"), test.format("at"), move],
+            [add.format("next"), move, test.format("at")],
+            [test.format("next"), add.format("next"), move],
+        ]
+    )
+    if rng.random() < 0.25:
+        sabotage = [f"mov.b{bits} %at, {start};", f"add.s{bits} %bound, %bound, %step;", f"mov.b{bits} %step, 0;"]
+        trip.insert(rng.randint(0, len(trip)), rng.choice([*sabotage, "setp.eq.u32 %p, %n, %n;"]))
+    guard = rng.choice(["%p", "%p", "!%p"])
+    ending = rng.choice([[f"@{guard} bra LOOP;"], [f"@{guard} bra DONE;", "bra LOOP;"]])
+    values = {"at": start, "next": start, "bound": bound, "step": step}
+    lines = [*(f"mov.b{bits} %{name}, {value};" for name, value in values.items()), "LOOP:", *trip, *ending, "DONE:", "ret;"]
+    return kernel("\n".join(lines)).replace(".reg .pred", f".reg .b{bits} %at, %next, %bound, %step;\n    .reg .pred")

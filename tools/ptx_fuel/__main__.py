@@ -1,0 +1,3 @@
+from ptx_fuel.cli import main
+
+raise SystemExit(main())

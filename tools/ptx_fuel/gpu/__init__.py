@@ -1,0 +1,1 @@
+"""What needs a GPU: launching metered kernels, and timing them."""

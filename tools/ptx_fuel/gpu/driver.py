@@ -1,0 +1,109 @@
+"""The few calls of the CUDA driver that we need, with its errors as ours."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gpuforge.errors import BuildError, MissingError
+
+Shape = Sequence[int]
+# A ctypes value, or a buffer.
+Argument = Any
+
+
+class DriverError(BuildError):
+    def __init__(self, call: str, name: str) -> None:
+        super().__init__(f"{call} failed: {name}", "check the kernel's arguments and the launch's shape")
+        self.name = name
+
+
+class Device:
+    """The first visible GPU. All work goes to its default stream."""
+
+    def __init__(self) -> None:
+        try:
+            from cuda.bindings import driver
+        except ImportError:
+            raise MissingError("cuda-bindings is not installed", "install gpuforge with its extra `gpu`") from None
+        self.api = driver
+        try:
+            self.call("cuInit", 0)
+            self._device = self.call("cuDeviceGet", 0)
+        except (RuntimeError, DriverError) as error:
+            reason = str(error).splitlines()[0]
+            raise MissingError(f"there is no usable NVIDIA GPU ({reason})", "run this on a machine with one") from None
+        self.call("cuCtxSetCurrent", self.call("cuDevicePrimaryCtxRetain", self._device))
+
+    def call(self, name: str, *arguments: object) -> Any:
+        status, *results = getattr(self.api, name)(*arguments)
+        if status:
+            raise DriverError(name, status.name)
+        return results[0] if len(results) == 1 else results
+
+    @property
+    def name(self) -> str:
+        name: bytes = self.call("cuDeviceGetName", 256, self._device)
+        return name.partition(b"\0")[0].decode()
+
+    def set_stack(self, size: int) -> None:
+        self.call("cuCtxSetLimit", self.api.CUlimit.CU_LIMIT_STACK_SIZE, size)
+
+    def load(self, ptx: str) -> Program:
+        return Program(self, ptx)
+
+    def milliseconds(self, enqueue: Callable[[], object]) -> float:
+        """How long the GPU takes over what `enqueue` gives it."""
+        start, end = (self.call("cuEventCreate", 0) for _ in range(2))
+        self.call("cuEventRecord", start, 0)
+        enqueue()
+        self.call("cuEventRecord", end, 0)
+        self.call("cuEventSynchronize", end)
+        elapsed: float = self.call("cuEventElapsedTime", start, end)
+        for event in (start, end):
+            self.call("cuEventDestroy", event)
+        return elapsed
+
+
+class Buffer:
+    """Device memory, zeroed or holding the bytes given. It lasts as long as the process."""
+
+    def __init__(self, device: Device, content: int | bytes) -> None:
+        self._device = device
+        self.size = content if isinstance(content, int) else len(content)
+        self.address = int(device.call("cuMemAlloc", max(self.size, 1)))
+        if isinstance(content, int):
+            self.clear()
+        elif content:
+            device.call("cuMemcpyHtoD", self.address, content, self.size)
+
+    def clear(self) -> None:
+        self._device.call("cuMemsetD8", self.address, 0, self.size)
+
+    def read(self) -> bytes:
+        content = bytearray(self.size)
+        self._device.call("cuMemcpyDtoH", content, self.address, self.size)
+        return bytes(content)
+
+
+class Program:
+    """A loaded module."""
+
+    def __init__(self, device: Device, ptx: str) -> None:
+        self.device = device
+        self._module = device.call("cuModuleLoadData", ptx.encode() + b"\0")
+
+    def launcher(
+        self, kernel: str, grid: Shape, block: Shape, arguments: Sequence[Argument], shared: int = 0
+    ) -> Callable[[], None]:
+        """A function that enqueues this launch."""
+        function = self.device.call("cuModuleGetFunction", self._module, kernel.encode())
+        values = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in arguments]
+        shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
+
+        def launch() -> None:
+            table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            self.device.call("cuLaunchKernel", function, *shape, shared, 0, ctypes.addressof(table), 0)
+
+        return launch

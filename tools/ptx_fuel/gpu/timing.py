@@ -1,0 +1,42 @@
+"""The time of a kernel and its finalize_kernel, in several meterings of one module."""
+
+from __future__ import annotations
+
+import ctypes
+import statistics
+from collections.abc import Callable, Mapping
+
+from ptx_fuel.gpu import workloads
+from ptx_fuel.gpu.driver import Program
+from ptx_fuel.gpu.host import Host
+from ptx_fuel.gpu.workloads import Workload
+
+ROUNDS = 9
+_LAUNCHES = 10
+_HOLD_CYCLES = 2_000_000
+
+
+def microseconds(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, float]:
+    """Medians. The meterings take turns on the same buffers, and the launches wait in the queue before the clock starts."""
+    arguments = workloads.arguments(workload, inputs)
+    hold = inputs.launcher("hold", [1], [1], [ctypes.c_int(_HOLD_CYCLES)])
+
+    def timer(host: Host) -> Callable[[], float]:
+        launch = host.program.launcher(workload.kernel, workload.grid, workload.block, arguments)
+
+        def enqueue() -> None:
+            for _ in range(_LAUNCHES):
+                launch()
+                host.finalize()
+
+        def measure() -> float:
+            host.initialize()
+            hold()
+            launch()
+            return inputs.device.milliseconds(enqueue) * 1000 / _LAUNCHES
+
+        return measure
+
+    timers = {name: timer(host) for name, host in hosts.items()}
+    _warm_up, *rounds = ({name: measure() for name, measure in timers.items()} for _ in range(1 + ROUNDS))
+    return {name: statistics.median(each[name] for each in rounds) for name in hosts}

@@ -1,0 +1,97 @@
+"""Which functions of a module are metered, and what is refused."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Set
+
+from ptx_fuel import contract
+from ptx_fuel.metering import ledger
+from ptx_fuel.metering.calls import POINTER, Calls
+from ptx_fuel.ptx.module import Function, Module
+from ptx_fuel.ptx.statements import PtxError, Statement
+from gpuforge.errors import UsageError
+
+OLDEST_VERSION = (6, 2)  # for activemask
+# The driver supplies these. A call of one pays for the call alone.
+SYSTEM_CALLS = frozenset({"vprintf", "malloc", "free", "__assertfail"})
+
+_STATE = frozenset({*ledger.GLOBALS, *ledger.KERNELS})
+_AGAIN = "meter the original source, once"
+
+
+def metered_names(module: Module, skip: Iterable[str]) -> tuple[set[str], set[str]]:
+    """The functions to meter, and the symbols that `skip` stands for."""
+    symbols: dict[str, set[str]] = {}
+    for item in module.items:
+        if isinstance(item, Function):
+            for name in (item.name, source_name(item.name)):
+                symbols.setdefault(name, set()).add(item.name)
+    skipped: set[str] = set()
+    for name in skip:
+        if name not in symbols:
+            raise UsageError(f"there is no function {name} to skip", "`ptx-fuel report` lists the functions")
+        skipped |= symbols[name]
+    return module.definitions().keys() - skipped - ledger.KERNELS.keys(), skipped
+
+
+def source_name(symbol: str) -> str:
+    """A C++ symbol's name without its namespaces, template arguments and parameters."""
+    start = re.match(r"_Z(NK?)?L?(?=\d)", symbol)
+    name, at = symbol, start.end() if start else len(symbol)
+    while length := re.match(r"\d{1,4}", symbol[at : at + 4]):
+        at += length.end() + int(length[0])
+        name = symbol[at - int(length[0]) : at]
+        if start and not start[1]:
+            break
+    return name or symbol
+
+
+def check_module(module: Module) -> None:
+    version = module.setting(".version")
+    if tuple(int(part or 0) for part in version.operands[0].split(".")) < OLDEST_VERSION:
+        raise PtxError(version.line, "the meter needs PTX 6.2 or newer", "compile it with CUDA 9.2 or newer")
+    module.setting(".target")
+    size = module.setting(".address_size")
+    if size.operands != ("64",):
+        raise PtxError(size.line, "the meter needs 64-bit addresses", "compile it for a 64-bit host")
+    for item in module.items:
+        for statement in (item.header, *item.body) if isinstance(item, Function) else (item,):
+            if ledger.PRIVATE in statement.text or contract.LIMIT in statement.text:
+                _check_unmetered(statement, item.name if isinstance(item, Function) else "the module")
+    for directive in module.directives():
+        if directive.name == ".alias":
+            raise PtxError(directive.line, f"the alias {directive.operands[0]} cannot be metered", "call its target")
+        if "=" in directive.operands:
+            _check_names(directive, directive.operands[directive.operands.index("=") :], "an initializer")
+
+
+def check_function(function: Function, calls: Calls, defined: Set[str], skipped: Set[str]) -> None:
+    for statement in function.body:
+        if "gbl_" in statement.text or "_kernel" in statement.text:
+            _check_names(statement, statement.tokens, function.name)
+    _check_names(function.header, function.header.operands, function.name)
+    for call in (statement for statement in function.instructions() if statement.opcode == "call"):
+        callee = calls.callee(call)
+        for name in sorted(calls.callees(POINTER)) if callee == POINTER else [callee]:
+            if name not in defined and name not in skipped and name not in SYSTEM_CALLS:
+                problem = f"{function.name} calls {name}, whose code is not in the module"
+                raise PtxError(call.line, problem, f"compile it into the module, or leave it unmetered: --skip {name}")
+
+
+def _check_unmetered(statement: Statement, where: str) -> None:
+    for token in statement.tokens:
+        if token == ledger.SHARDS and statement.name == ".global":
+            raise PtxError(statement.line, "this module is already metered", _AGAIN)
+        if ledger.PRIVATE in token and token[0] != '"':
+            raise PtxError(statement.line, f"{where} names {token}, which belongs to the meter", "rename it")
+        if contract.LIMIT in token:
+            problem = f"{where} holds {contract.LIMIT}, which the host replaces with the limit: is it already metered?"
+            raise PtxError(statement.line, problem, f"{_AGAIN}; write such a number in decimal")
+
+
+def _check_names(statement: Statement, tokens: Iterable[str], where: str) -> None:
+    for name in (token.partition(".")[0] for token in tokens):
+        if name in _STATE:
+            problem = f"{where} names {name}, which belongs to the meter"
+            raise PtxError(statement.line, problem, "remove the use, or skip the function if you trust it")

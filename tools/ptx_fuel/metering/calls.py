@@ -1,0 +1,80 @@
+"""Who calls whom, and what follows from that for the meter."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Set
+
+from ptx_fuel.ptx.loops import reachable
+from ptx_fuel.ptx.module import Function, Module, name_position
+from ptx_fuel.ptx.statements import Kind, Statement
+
+# Stands for every function whose address is taken.
+POINTER = "*"
+
+# Instructions that need the lanes of a warp to be together, or that show whether they are.
+COLLECTIVE = frozenset(
+    "bar barrier shfl vote match redux activemask elect mma wmma wgmma tcgen05 ldmatrix stmatrix movmatrix "  # noqa: SIM905
+    "setmaxnreg".split()
+)
+
+
+class Calls:
+    def __init__(self, module: Module, metered: Set[str]) -> None:
+        self._declared = {item.name for item in module.items if isinstance(item, Function) and not item.is_kernel}
+        self._functions = module.definitions()
+        self._callees: dict[str, set[str]] = defaultdict(set)
+        self._callers: dict[str, set[str]] = defaultdict(set)
+        for directive in module.directives():
+            if directive.name != ".section":
+                self._link(POINTER, self._declared.intersection(directive.operands))
+        for function in self._functions.values():
+            for statement in function.body:
+                if statement.kind is Kind.INSTRUCTION and statement.opcode == "call":
+                    self._link(function.name, [self.callee(statement)])
+                elif not self._declared.isdisjoint(statement.operands):
+                    self._link(POINTER, self._declared.intersection(statement.operands))
+
+        # These run on their caller's account, which they take as extra parameters.
+        self.threaded = self._threaded(metered)
+        # These may end the thread.
+        self.exiting = self._reaching(name for name in self._functions if "exit" in self._opcodes(name))
+        # These may wait for other threads.
+        self.collective = self._reaching(name for name in self._functions if COLLECTIVE & self._opcodes(name))
+        # A thread that quits in one of these could leave others waiting for ever.
+        waiting = (name for name, function in self._functions.items() if any(map(_counts_threads, function.instructions())))
+        self.trapping = reachable(self._reaching(waiting), self._callees.__getitem__)
+
+    def callee(self, call: Statement) -> str:
+        name = call.operands[name_position(call)]
+        return name if name in self._declared else POINTER
+
+    def callees(self, name: str) -> set[str]:
+        return self._callees[name]
+
+    def _link(self, caller: str, callees: Iterable[str]) -> None:
+        for callee in callees:
+            self._callees[caller].add(callee)
+            self._callers[callee].add(caller)
+
+    def _opcodes(self, name: str) -> set[str]:
+        return {statement.opcode for statement in self._functions[name].instructions()}
+
+    def _reaching(self, names: Iterable[str]) -> set[str]:
+        return reachable(names, self._callers.__getitem__)
+
+    def _threaded(self, metered: Set[str]) -> set[str]:
+        """Unmetered code has no account to pass, and all that a pointer can reach must take the same parameters."""
+        threaded = {
+            name for name in metered if self._callers[name] and all(map(metered.__contains__, self._callers[name] - {POINTER}))
+        }
+        if self._callees[POINTER] <= threaded and self._callers[POINTER] <= metered:
+            return threaded | {POINTER}
+        return threaded - self._callees[POINTER]
+
+
+def _counts_threads(statement: Statement) -> bool:
+    """Whether it waits for a fixed number of threads. Other barriers stop waiting for a thread that has exited."""
+    if statement.opcode in ("bar", "barrier"):
+        return statement.operands.count(",") > (2 if ".red" in statement.name else 0)
+    return statement.opcode in ("wgmma", "tcgen05", "setmaxnreg")

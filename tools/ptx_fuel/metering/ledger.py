@@ -1,0 +1,123 @@
+"""The module's totals, and the two kernels that reset and read them.
+
+Warps add to one of several shards, because additions to one address queue. A shard holds two sums, of fuel and of path
+hashes, which only grow; finalize_kernel moves what they have gained since its last run into the host's globals.
+"""
+
+from __future__ import annotations
+
+import re
+
+from ptx_fuel.contract import ERROR, FINALIZE, FUEL, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
+from ptx_fuel.ptx.module import Function
+from ptx_fuel.ptx.statements import PtxError
+from ptx_fuel.knobs import K
+
+# Every name that the meter adds holds this.
+PRIVATE = "__fuel_"
+GLOBALS = (SIGNATURE, FUEL, ERROR)
+
+SHARDS = "__fuel_shards"
+# Trips round loops, and calls, that the tig profile charges nothing for.
+IDLE = "__fuel_idle"
+_FOLDED = "__fuel_folded"
+
+KERNELS = {
+    INITIALIZE: f"""
+.visible .entry {INITIALIZE}(.param .u64 seed)
+{{
+	.reg .b64 %seed;
+	ld.param.u64 %seed, [seed];
+	st.global.u64 [{SIGNATURE}], %seed;
+	st.global.u64 [{FUEL}], 0;
+	st.global.u64 [{ERROR}], 0;
+	ret;
+}}
+""",
+    FINALIZE: f"""
+.visible .entry {FINALIZE}(.param .u64 fuel, .param .u64 signature, .param .u64 error)
+{{
+	.reg .b64 %fuel, %signature, %error, %host<2>, %total<3>;
+	ld.param.u64 %fuel, [fuel];
+	ld.param.u64 %signature, [signature];
+	ld.param.u64 %error, [error];
+	ld.u64 %host0, [%fuel];
+	ld.u64 %host1, [%signature];
+	ld.global.u64 %total0, [{FUEL}];
+	ld.global.u64 %total1, [{SIGNATURE}];
+	ld.global.u64 %total2, [{ERROR}];
+	add.u64 %total0, %total0, %host0;
+	xor.b64 %total1, %total1, %host1;
+	st.global.u64 [{FUEL}], %total0;
+	st.global.u64 [{SIGNATURE}], %total1;
+	st.u64 [%fuel], %total0;
+	st.u64 [%signature], %total1;
+	st.u64 [%error], %total2;
+	ret;
+}}
+""",
+}
+
+
+def declarations() -> list[str]:
+    return [
+        f".global .align {K['stride']} .b8 {SHARDS}[{K['shards'] * K['stride']}];",
+        f".global .align 16 .b8 {_FOLDED}[16];",
+        f".global .align 8 .u64 {IDLE};",
+    ]
+
+
+def prologue(kernel: Function) -> list[str]:
+    """What initialize_kernel or finalize_kernel does before its own work."""
+    parameters = re.findall(r"\.param (?:\.\w+ |\d+ )*([^ ]+)", " ".join(kernel.header.operands))
+    if not kernel.is_kernel or len(parameters) != (1 if kernel.name == INITIALIZE else 3):
+        contract = f"{INITIALIZE}(u64 seed) and {FINALIZE}(u64 *fuel, u64 *signature, u64 *error)"
+        raise PtxError(kernel.header.line, f"{kernel.name} is not the host's: those are {contract}", "rename it")
+    return ["{", *(_reset() if kernel.name == INITIALIZE else _fold(parameters[0])), "}"]
+
+
+def _shards() -> list[str]:
+    return [f"{SHARDS}+{number * K['stride']}" for number in range(K['shards'])]
+
+
+def _reset() -> list[str]:
+    pairs = [f"st.global.v2.u64 [{pair}], {{0, 0}};" for pair in (*_shards(), _FOLDED)]
+    return [*pairs, f"st.global.u64 [{IDLE}], 0;"]
+
+
+def _fold(host_fuel: str) -> list[str]:
+    """The signature gains a hash of the new sum and loses that of the old, so it does not matter how often this runs."""
+    fuel, paths, old_fuel, old_paths, total, signature, host, part = (f"%__fuel_{number}" for number in range(8))
+    lines = [
+        f".reg .b64 %__fuel_<8>, %__fuel_fuel<{K['shards']}>, %__fuel_paths<{K['shards']}>;",
+        ".reg .pred %__fuel_over;",
+        f"ld.param.u64 {host}, [{host_fuel}];",
+        f"cvta.to.global.u64 {host}, {host};",
+        f"ld.global.u64 {host}, [{host}];",
+        f"ld.global.u64 {total}, [{FUEL}];",
+        f"ld.global.u64 {signature}, [{SIGNATURE}];",
+        f"ld.global.v2.u64 {{{old_fuel}, {old_paths}}}, [{_FOLDED}];",
+        *(f"ld.global.v2.u64 {{%__fuel_fuel{n}, %__fuel_paths{n}}}, [{at}];" for n, at in enumerate(_shards())),
+        f"mov.u64 {fuel}, 0;",
+        f"mov.u64 {paths}, 0;",
+    ]
+    for number in range(K['shards']):
+        lines += [f"add.u64 {fuel}, {fuel}, %__fuel_fuel{number};", f"add.u64 {paths}, {paths}, %__fuel_paths{number};"]
+    lines.append(f"st.global.v2.u64 [{_FOLDED}], {{{fuel}, {paths}}};")
+    for value in (paths, old_paths):
+        lines += [
+            f"mul.lo.u64 {value}, {value}, 0x9e3779b97f4a7c15;",
+            f"shr.u64 {part}, {value}, 32;",
+            f"xor.b64 {value}, {value}, {part};",
+            f"xor.b64 {signature}, {signature}, {value};",
+        ]
+    return [
+        *lines,
+        f"add.u64 {total}, {total}, {fuel};",
+        f"sub.u64 {total}, {total}, {old_fuel};",
+        f"add.u64 {host}, {host}, {total};",
+        f"setp.gt.u64 %__fuel_over, {host}, {LIMIT};",
+        f"@%__fuel_over st.global.u64 [{ERROR}], {OUT_OF_FUEL};",
+        f"st.global.u64 [{FUEL}], {total};",
+        f"st.global.u64 [{SIGNATURE}], {signature};",
+    ]

@@ -1,0 +1,216 @@
+"""A function's text with the meter woven in. Its own statements stay as written, but for some branches and calls."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+
+from ptx_fuel.metering import account, settlement
+from ptx_fuel.metering.account import Account, Role
+from ptx_fuel.metering.calls import POINTER
+from ptx_fuel.metering.plan import Plan
+from ptx_fuel.ptx import editing
+from ptx_fuel.ptx.flow import Block, Edge
+from ptx_fuel.ptx.statements import Kind, Statement
+
+
+def weave(plan: Plan, books: Account) -> str:
+    """The metered body."""
+    return _Weaver(plan, books).body()
+
+
+class _Weaver:
+    def __init__(self, plan: Plan, books: Account) -> None:
+        self._plan, self._books = plan, books
+        self._blocks = plan.graph.blocks
+        self._text: list[str] = []
+        self._numbers = itertools.count()
+        self._header_of = {block: header for header, loop in plan.loops.items() for block in loop.blocks}
+        self._indexed = {target for block in self._blocks if _is_indexed(block) for target in block.targets}
+        self._endings: dict[str, str] = {}  # by label, the instruction that each finishes with
+
+    def body(self) -> str:
+        *blocks, closing = self._blocks
+        for number in range(len(blocks)):
+            self._block(number, 0)
+        self._add([*self._arrival(len(blocks)), *self._leaving(len(blocks), "ret", "")])
+        for loop in self._plan.loops.values():
+            for copy in range(1, loop.copies):
+                for number in sorted(loop.blocks):
+                    self._block(number, copy)
+        for label, opcode in self._endings.items():
+            pay = self._books.pay() if self._plan.role is Role.ROOT else []
+            self._add([f"{label}:", *pay, *settlement.settle(label, self._plan.forecast), f"{opcode};"])
+        self._keep(closing.statements)
+        return "".join(self._text)
+
+    def _block(self, number: int, copy: int) -> None:
+        block = self._blocks[number]
+        statements = block.statements[:-1] if block.transfer else block.statements
+        labels, pragmas, rest = editing.opening(statements)
+        if copy:
+            self._add([f"{_label(number, copy)}:"])
+            rest = [statement for statement in rest if statement.kind is not Kind.LABEL]
+        else:
+            self._keep(labels)
+            self._add(self._loop_entry(number))
+        self._keep(pragmas)
+        self._add([*self._arrival(number), *self._trip(number, copy), *self._before_call(block)])
+        self._keep(map(self._with_account, rest))
+        self._add(self._entry() if number == 0 else self._after_call(block))
+        if block.transfer:
+            self._transfer(number, copy, block.transfer)
+        if block.next is not None:
+            self._fall_through(number, copy, block.next)
+
+    def _entry(self) -> list[str]:
+        plan, books = self._plan, self._books
+        calls = bool(plan.calls.callees(plan.function.name))
+        lines = books.open(plan.role, plan.seed, plan.charges.entry, calls=calls, tests=calls or bool(plan.loops))
+        if calls and plan.role is Role.THREADED:
+            lines += [*books.test(self._fresh()), *books.test_idle(self._fresh())]
+        elif calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
+            lines += [*books.pay(), *books.pay_idle()]
+        return lines
+
+    # Edges. One that is the only way into its block is charged there, and any other as it is taken.
+
+    def _is_charged_on_arrival(self, block: int) -> bool:
+        return len(self._plan.graph.predecessors[block]) == 1 and block not in self._plan.bare_returns
+
+    def _arrival(self, block: int) -> list[str]:
+        sources = self._plan.graph.predecessors[block]
+        return self._charge((sources[0], block)) if self._is_charged_on_arrival(block) else []
+
+    def _departure(self, edge: Edge, guard: str = "") -> list[str]:
+        return [] if self._is_charged_on_arrival(edge[1]) else self._charge(edge, guard)
+
+    def _charge(self, edge: Edge, guard: str = "") -> list[str]:
+        charge = self._plan.charges.edges.get(edge)
+        return [] if charge is None else account.charged(charge, self._plan.mark(edge), guard)
+
+    def _diverted(self, source: int, target: int, copy: int) -> str | None:
+        """Where an edge now goes, if not to its block as written."""
+        if target in self._plan.bare_returns:
+            return self._ending(source, "exit")
+        header = self._header_of.get(source)
+        if header is None or target not in (loop := self._plan.loops[header]).blocks:
+            return None
+        if target == header:
+            return _label(header, loop.after(copy)) if loop.timed or loop.copies > 1 else None
+        return _label(target, copy) if copy else None
+
+    def _transfer(self, number: int, copy: int, transfer: Statement) -> None:
+        block = self._blocks[number]
+        if transfer.opcode == "bra":
+            self._add(self._departure((number, block.targets[0]), transfer.guard))
+            label = self._diverted(number, block.targets[0], copy)
+            self._keep([editing.with_last_operand(transfer, label) if label else transfer])
+        elif transfer.opcode == "brx":
+            self._indexed_branch(number, transfer)
+        elif transfer.opcode == "trap":
+            self._keep([transfer])
+        else:
+            self._text.append(transfer.lead + "\n\t".join(self._leaving(number, transfer.opcode, transfer.guard)))
+
+    def _indexed_branch(self, number: int, branch: Statement) -> None:
+        """Each case goes by way of a stub that charges its edge."""
+        block, table = self._blocks[number], self._fresh()
+        self._add([f"{table}: .branchtargets {', '.join(f'{table}_{target}' for target in block.targets)};"])
+        self._keep([editing.with_last_operand(branch, table)])
+        self._add([f"bra {table}_next;"] if branch.guard else [])
+        for target in dict.fromkeys(block.targets):
+            label = self._diverted(number, target, 0) or f"$__fuel_case_{target}"
+            self._add([f"{table}_{target}:", *self._departure((number, target)), f"bra {label};"])
+        self._add([f"{table}_next:"] if branch.guard else [])
+
+    def _fall_through(self, number: int, copy: int, target: int) -> None:
+        header = self._header_of.get(number)
+        loop = None if header is None else self._plan.loops[header]
+        if loop and target not in loop.blocks:
+            if copy:
+                self._add([f"bra $__fuel_out_{number};"])
+                return
+            self._add([f"$__fuel_out_{number}:"] if loop.copies > 1 else [])
+            self._add(account.stop_timing() if loop.timed else [])
+        label = self._diverted(number, target, copy)
+        self._add([*self._departure((number, target)), *([f"bra {label};"] if label else [])])
+
+    def _leaving(self, number: int, opcode: str, guard: str) -> list[str]:
+        prefix = f"@{guard} " if guard else ""
+        if opcode == "ret" and self._plan.role is Role.THREADED:
+            return [*self._books.save(), f"{prefix}ret;"]
+        if number in self._plan.bare_returns:  # nothing leads here any more
+            return [f"{opcode};"]
+        return [f"{prefix}bra {self._ending(number, 'exit' if self._plan.role is Role.KERNEL else opcode)};"]
+
+    def _ending(self, number: int, opcode: str) -> str:
+        label = f"$__fuel_{opcode}_{self._plan.endings[number]}"
+        self._endings[label] = opcode
+        return label
+
+    # Loops.
+
+    def _loop_entry(self, number: int) -> list[str]:
+        """What runs once, between the header's own label and the one that the loop now goes back to."""
+        lines = [f"$__fuel_case_{number}:"] if number in self._indexed else []
+        loop = self._plan.loops.get(number)
+        if not loop or not (loop.timed or loop.copies > 1):
+            return lines
+        lines += account.start_timing(loop.trip_cost) if loop.timed else []
+        lines += account.unless_short(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
+        return [*lines, f"{_label(number, 0)}:"]
+
+    def _trip(self, number: int, copy: int) -> list[str]:
+        loop = self._plan.loops.get(number)
+        if not loop:
+            return []
+        lines = account.timed_trip(loop.trip_cost) if loop.timed else account.stir()
+        lines += self._books.test(self._fresh(), timed=loop.timed) if copy == loop.tested else []
+        return [*lines, *self._books.test_idle(self._fresh())] if loop.free else lines
+
+    # Calls.
+
+    def _is_threaded(self, call: Statement) -> bool:
+        return self._plan.calls.callee(call) in self._plan.calls.threaded
+
+    def _before_call(self, block: Block) -> list[str]:
+        call = block.call()
+        if not call:
+            return []
+        if self._is_threaded(call):
+            return self._books.save() if call.guard else []
+        if self._plan.calls.callee(call) not in self._plan.calls.exiting:
+            return []
+        # The callee may end the thread, and knows nothing of this account.
+        return [*self._books.pay(), *settlement.settle(self._fresh())]
+
+    def _with_account(self, statement: Statement) -> Statement:
+        if statement.kind is Kind.INSTRUCTION and statement.opcode == "call" and self._is_threaded(statement):
+            return editing.with_arguments(statement, self._books.arguments)
+        if statement.name == ".callprototype" and POINTER in self._plan.calls.threaded:
+            return editing.with_arguments(statement, [".param .b32 _"] * len(self._books.arguments))
+        return statement
+
+    def _after_call(self, block: Block) -> list[str]:
+        call = block.call()
+        return [*self._books.restore(), *self._books.test(self._fresh())] if call and self._is_threaded(call) else []
+
+    # The text.
+
+    def _keep(self, statements: Iterable[Statement]) -> None:
+        self._text += (statement.source for statement in statements)
+
+    def _add(self, lines: Sequence[str]) -> None:
+        self._text.append(editing.inserted(lines))
+
+    def _fresh(self) -> str:
+        return f"$__fuel_{next(self._numbers)}"
+
+
+def _label(block: int, copy: int) -> str:
+    return f"$__fuel_copy{copy}_{block}"
+
+
+def _is_indexed(block: Block) -> bool:
+    return block.transfer is not None and block.transfer.opcode == "brx"

@@ -1,0 +1,101 @@
+"""From sources to metered PTX that ptxas accepts."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import cache, console, digests, text
+from gpuforge.errors import UsageError
+from ptx_fuel import assembler, compiler
+from ptx_fuel.metering import assembly
+from ptx_fuel.ptx.module import Module, parse
+from ptx_fuel.ptx.statements import PtxError
+from ptx_fuel.sources import Settings, Sources
+from ptx_fuel.toolchain import Toolchain
+
+# How nvcc names the parts of its mathematical library that it does not inline. No source file defines them.
+_LIBRARY = "__internal_"
+
+
+class Product(NamedTuple):
+    metered: assembly.Metered
+    files: dict[str, str]
+    commands: Sequence[Sequence[str]]
+
+
+def make(sources: Sources, settings: Settings, toolchain: Toolchain) -> Product:
+    compiled = compiler.to_ptx(sources, toolchain, settings.arch)
+    trusted = _trusted_names(sources, settings, toolchain)
+
+    def fill(folder: Path) -> None:
+        with located(sources), console.progress(f"metering {sources.shown}"):
+            module = parse(compiled.ptx)
+            skip = [*settings.skip, *sorted(trusted & module.definitions().keys())]
+            metered = _checked(module, settings._replace(skip=skip), toolchain, sources, folder)
+        (folder / "metered.json").write_bytes(text.to_json(metered))
+
+    key = [digests.of_package(__file__), digests.of_bytes(compiled.ptx.encode()), sorted(trusted), settings]
+    entry = cache.result("metered", [key, toolchain.inputs()], fill)
+    metered = assembly.Metered(*json.loads((entry / "metered.json").read_bytes()))
+    return Product(metered, compiled.files, [compiled.command] if compiled.command else [])
+
+
+@contextmanager
+def located(sources: Sources) -> Iterator[None]:
+    """Name the file in a refusal."""
+    try:
+        yield
+    except PtxError as error:
+        place = f"{sources.shown}:{error.line}" if sources.is_ptx else f"{sources.shown} (line {error.line} of its PTX)"
+        raise UsageError(f"{place}: {error.problem}", error.fix) from None
+
+
+def _trusted_names(sources: Sources, settings: Settings, toolchain: Toolchain) -> set[str]:
+    """Ask the compiler what the trusted files define by themselves. Nothing in a later file can add to that."""
+    if not sources.trusted:
+        return set()
+    alone = sources._replace(files=sources.files[: sources.trusted], trusted=0)
+    ptx = compiler.to_ptx(alone, toolchain, settings.arch, ["--keep-device-functions"]).ptx
+    with located(alone):
+        return {name for name in parse(ptx).definitions() if not name.startswith(_LIBRARY)}
+
+
+def _checked(module: Module, settings: Settings, toolchain: Toolchain, sources: Sources, scratch: Path) -> assembly.Metered:
+    metered = assembly.meter(module, settings.profile, settings.skip, settings.stack)
+    arch = settings.arch or _target(module, toolchain)
+
+    def registers(ptx: str) -> dict[str, int]:
+        return assembler.registers(ptx, toolchain, arch, scratch, relocatable=metered.needs_linking)
+
+    def registers_unmetered() -> dict[str, int]:
+        try:
+            return registers(module.source)
+        except assembler.Rejected as error:
+            name = sources.shown if sources.is_ptx else f"the PTX of {sources.shown}"
+            messages = error.messages.replace("checked.ptx", name)
+            raise UsageError(f"ptxas rejects {name}\n{messages}", "correct what it reports") from None
+
+    try:
+        counts = registers(metered.text)
+    except assembler.Rejected:
+        registers_unmetered()  # if the fault is the user's, this names their line
+        raise
+    if assembler.may_shrink_blocks(counts) and (caps := assembler.caps(registers_unmetered(), counts)):
+        metered = assembly.meter(module, settings.profile, settings.skip, settings.stack, caps)
+        registers(metered.text)
+    return metered
+
+
+def _target(module: Module, toolchain: Toolchain) -> str:
+    """The module's own architecture, unless ptxas has dropped it."""
+    target = module.setting(".target")
+    found = re.search(r"(?:sm|compute)_((\d+)[a-z]?)", target.text)
+    if not found:
+        raise PtxError(target.line, ".target names no architecture")
+    oldest = compiler.oldest_arch(toolchain)
+    return found[1] if int(found[2]) >= oldest else str(oldest)

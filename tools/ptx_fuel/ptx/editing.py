@@ -1,0 +1,52 @@
+"""Small changes to statements."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ptx_fuel.ptx.module import name_position
+from ptx_fuel.ptx.statements import Kind, Statement
+
+# A label before one of these is its name, and marks no place in the code.
+_NAMED = (".branchtargets", ".calltargets", ".callprototype")
+
+
+def inserted(lines: Sequence[str]) -> str:
+    """New lines, as text that can follow any statement."""
+    return "".join(f"\n{line}" if line.endswith(":") else f"\n\t{line}" for line in lines)
+
+
+def opening(statements: Sequence[Statement]) -> tuple[Sequence[Statement], Sequence[Statement], Sequence[Statement]]:
+    """A block's label, the pragmas that must stay at its top, and the rest."""
+    names = [statement.name for statement in statements[1:2]]
+    labels = int(bool(statements) and statements[0].kind is Kind.LABEL and not set(names) & set(_NAMED))
+    end = labels
+    while end < len(statements) and statements[end].name in (".loc", ".pragma"):
+        end += 1
+    return statements[:labels], statements[labels:end], statements[end:]
+
+
+def with_last_operand(statement: Statement, operand: str) -> Statement:
+    return _with_operands(statement, [*statement.operands[:-1], operand])
+
+
+def with_arguments(statement: Statement, first: Sequence[str]) -> Statement:
+    """A header, a call or a prototype, with `first` at the start of its list, where a variadic list allows them."""
+    at = name_position(statement) + 1
+    before, after = [*statement.operands[:at]], [*statement.operands[at:]]
+    comma = [","] if statement.kind is Kind.INSTRUCTION else []
+    if after[: len(comma) + 1] == [*comma, "("]:
+        after = after[len(comma) + 1 :]
+    else:
+        after = [")", *after]
+    joint = [] if after[0] == ")" else [","]
+    return _with_operands(statement, [*before, *comma, "(", ", ".join(first), *joint, *after])
+
+
+def _with_operands(statement: Statement, operands: Sequence[str]) -> Statement:
+    text = f"@{statement.guard} {statement.name}" if statement.guard else statement.name
+    pieces = [text]
+    for previous, token in zip(["", *operands], operands, strict=False):
+        pieces.append(token if previous in ("(", "[") or token in (",", ")", "[", "]") else f" {token}")
+    ending = ";" if statement.text.endswith(";") and ";" not in statement.operands else ""
+    return statement._replace(text="".join(pieces) + ending, operands=tuple(operands))

@@ -1,0 +1,139 @@
+"""A function's control-flow graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ptx_fuel.ptx.module import Function
+from ptx_fuel.ptx.statements import Kind, PtxError, Statement
+
+_TRANSFERS = frozenset({"bra", "brx", "ret", "exit", "trap"})
+
+Edge = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Statements that run from first to last. A call ends its block, with the loads of its result."""
+
+    statements: Sequence[Statement]
+    start: int  # of its first statement in the function's body
+    depth: int  # of the braces around it: 1 at the top of the function
+    targets: tuple[int, ...]  # of its `bra`, or of its `brx` in the order of the list
+    next: int | None  # where it falls through to
+    transfer: Statement | None  # its last statement, if that is a branch, `ret`, `exit` or `trap`
+
+    @property
+    def successors(self) -> list[int]:
+        return list(dict.fromkeys(self.targets if self.next is None else (*self.targets, self.next)))
+
+    @property
+    def leaves(self) -> bool:
+        """Whether a thread can finish the function here. The last block is the closing brace, which returns."""
+        return self.transfer.opcode in ("ret", "exit") if self.transfer else self.next is None
+
+    def instructions(self) -> list[Statement]:
+        return [statement for statement in self.statements if statement.kind is Kind.INSTRUCTION]
+
+    def call(self) -> Statement | None:
+        return next((statement for statement in self.instructions() if statement.opcode == "call"), None)
+
+
+class Graph:
+    """The blocks in the order of the text. Block 0 is the opening brace and the declarations: nothing jumps to it."""
+
+    def __init__(self, function: Function) -> None:
+        self.blocks = _blocks(function)
+        self.successors = [block.successors for block in self.blocks]
+        self.predecessors: list[list[int]] = [[] for _ in self.blocks]
+        for source, targets in enumerate(self.successors):
+            for target in targets:
+                self.predecessors[target].append(source)
+
+
+def _blocks(function: Function) -> list[Block]:
+    body = function.body
+    jumps = _jumps(function)
+    starts = sorted(_starts(body).union(*jumps.values()))
+    numbers = {start: number for number, start in enumerate(starts)}
+    blocks = []
+    depth = 0
+    for start, end in zip(starts, [*starts[1:], len(body)], strict=True):
+        statements = body[start:end]
+        last = statements[-1]
+        transfer = last if _is_transfer(last) else None
+        falls_through = end < len(body) and not (transfer and not transfer.guard)
+        targets = tuple(numbers[label] for label in jumps.get(end - 1, ()))
+        blocks.append(Block(statements, start, depth, targets, numbers[end] if falls_through else None, transfer))
+        depth += sum((each.kind is Kind.OPEN) - (each.kind is Kind.CLOSE) for each in statements)
+    return blocks
+
+
+def _is_transfer(statement: Statement) -> bool:
+    return statement.kind is Kind.INSTRUCTION and statement.opcode in _TRANSFERS
+
+
+def _starts(body: Sequence[Statement]) -> set[int]:
+    first = next(at for at, statement in enumerate(body) if at and statement.kind is not Kind.DIRECTIVE)
+    starts = {0, first, len(body) - 1}
+    for at, statement in enumerate(body):
+        if _is_transfer(statement):
+            starts.add(at + 1)
+        elif statement.kind is Kind.INSTRUCTION and statement.opcode == "call":
+            end = at + 1
+            while body[end].name.startswith(("ld.param", ".loc")) and body[end].kind is not Kind.LABEL:
+                end += 1
+            starts.add(end)
+    return starts
+
+
+def _jumps(function: Function) -> dict[int, list[int]]:
+    """For each branch, where its labels stand. A label is visible in all of its scope and in those inside it."""
+    body = function.body
+    labels = _labels_by_scope(function)
+    scopes: list[dict[str, int]] = []
+    lists: dict[int, list[int]] = {}
+    jumps: dict[int, list[int]] = {}
+    indexed: dict[int, int] = {}
+
+    def find(name: str, user: Statement) -> int:
+        for scope in reversed(scopes):
+            if name in scope:
+                return scope[name]
+        raise PtxError(user.line, f"{function.name} jumps to {name}, which is no label in scope")
+
+    for at, statement in enumerate(body):
+        if statement.kind is Kind.OPEN:
+            scopes.append(labels[at])
+        elif statement.kind is Kind.CLOSE:
+            scopes.pop()
+        elif statement.name == ".branchtargets":
+            lists[at - 1] = [find(name, statement) for name in statement.operands if name != ","]
+        elif statement.kind is Kind.INSTRUCTION and statement.opcode in ("bra", "brx"):
+            is_direct = statement.opcode == "bra"
+            if len(statement.operands) != (1 if is_direct else 3):
+                raise PtxError(statement.line, f"{statement.name} in {function.name} has the wrong operands")
+            label = find(statement.operands[-1], statement)
+            if is_direct:
+                jumps[at] = [label]
+            else:
+                indexed[at] = label
+    for at, label in indexed.items():
+        if not lists.get(label):
+            raise PtxError(body[at].line, f"brx in {function.name} names no .branchtargets list")
+        jumps[at] = lists[label]
+    return jumps
+
+
+def _labels_by_scope(function: Function) -> dict[int, dict[str, int]]:
+    labels: dict[int, dict[str, int]] = {}
+    scopes: list[dict[str, int]] = []
+    for at, statement in enumerate(function.body):
+        if statement.kind is Kind.OPEN:
+            scopes.append(labels.setdefault(at, {}))
+        elif statement.kind is Kind.CLOSE:
+            scopes.pop()
+        elif statement.kind is Kind.LABEL and scopes[-1].setdefault(statement.name, at) != at:
+            raise PtxError(statement.line, f"{function.name} has the label {statement.name} twice")
+    return labels

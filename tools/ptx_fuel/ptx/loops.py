@@ -1,0 +1,87 @@
+"""The loops of a graph. Every cycle, in an irreducible graph too, passes through the header of one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from ptx_fuel.ptx.flow import Graph
+
+Node = TypeVar("Node", bound=Hashable)
+
+
+@dataclass
+class Loop:
+    header: int
+    latches: list[int]  # the blocks that go back to the header
+    blocks: list[int] = field(default_factory=list)  # its own, in order, without those of inner loops
+    inner: list[Loop] = field(default_factory=list)
+    reducible: bool = True  # whether the header is the only way in
+
+
+def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        for node in neighbours(pending.pop()):
+            if node not in found:
+                found.add(node)
+                pending.append(node)
+    return found
+
+
+def find(graph: Graph) -> list[Loop]:
+    """Inner loops come before those around them. A finished loop is merged into its header, as Havlak does."""
+    entered, left = _walk(graph)
+    merged = list(range(len(graph.blocks)))
+    loops: dict[int, Loop] = {}
+
+    def is_under(block: int, header: int) -> bool:
+        return block in entered and entered[header] <= entered[block] < left[header]
+
+    def outermost(block: int) -> int:
+        while merged[block] != block:
+            merged[block] = merged[merged[block]]
+            block = merged[block]
+        return block
+
+    for header in reversed(entered):
+        latches = [block for block in graph.predecessors[header] if is_under(block, header)]
+        if not latches:
+            continue
+        loop = Loop(header, latches, [header])
+        pending = list(latches)
+        while pending:
+            block = outermost(pending.pop())
+            if block == header:
+                continue
+            merged[block] = header
+            if block in loops:
+                loop.inner.append(loops[block])
+            else:
+                loop.blocks.append(block)
+            for source in graph.predecessors[block]:
+                if is_under(source, header):
+                    pending.append(source)
+                elif source in entered:
+                    loop.reducible = False
+        loop.blocks.sort()
+        loops[header] = loop
+    return list(loops.values())
+
+
+def _walk(graph: Graph) -> tuple[dict[int, int], dict[int, int]]:
+    """Number the reachable blocks depth first: those under a block have numbers from `entered` up to `left`."""
+    entered, left = {0: 0}, {}
+    path = [(0, iter(graph.successors[0]))]
+    while path:
+        block, successors = path[-1]
+        unseen = next((successor for successor in successors if successor not in entered), None)
+        if unseen is None:
+            left[block] = len(entered)
+            path.pop()
+        else:
+            entered[unseen] = len(entered)
+            path.append((unseen, iter(graph.successors[unseen])))
+    return entered, left

@@ -1,0 +1,98 @@
+"""A PTX module: its directives and its functions."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from ptx_fuel.ptx.statements import Kind, PtxError, Statement, is_identifier, split
+
+MAX_NESTING = 256
+
+
+@dataclass(frozen=True)
+class Function:
+    """A kernel or a device function. A declaration has no body; a definition's includes its braces."""
+
+    header: Statement
+    name: str
+    body: Sequence[Statement]
+
+    @property
+    def is_kernel(self) -> bool:
+        return ".entry" in self.header.tokens
+
+    @property
+    def source(self) -> str:
+        return self.header.source + "".join(statement.source for statement in self.body)
+
+    def instructions(self) -> Iterator[Statement]:
+        return (statement for statement in self.body if statement.kind is Kind.INSTRUCTION)
+
+
+@dataclass(frozen=True)
+class Module:
+    items: Sequence[Statement | Function]
+
+    @property
+    def source(self) -> str:
+        return "".join(item.source for item in self.items)
+
+    def definitions(self) -> dict[str, Function]:
+        return {item.name: item for item in self.items if isinstance(item, Function) and item.body}
+
+    def directives(self, name: str = "") -> list[Statement]:
+        """The module's own directives: all of them, or those called `name`."""
+        return [item for item in self.items if isinstance(item, Statement) and name in ("", item.name)]
+
+    def setting(self, name: str) -> Statement:
+        found = self.directives(name)
+        if not found:
+            raise PtxError(1, f"there is no {name} directive", "check that this is a whole PTX module")
+        return found[0]
+
+
+def parse(text: str) -> Module:
+    text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    items: list[Statement | Function] = []
+    defined: set[str] = set()
+    statements = split(text)
+    for statement in statements:
+        if statement.kind not in (Kind.DIRECTIVE, Kind.END):
+            raise PtxError(statement.line, f"{statement.name} stands outside any function", "check that this is PTX")
+        if ".entry" not in statement.tokens and ".func" not in statement.tokens:
+            items.append(statement)
+            continue
+        name = statement.operands[name_position(statement)]
+        body = () if statement.text.endswith(";") and ";" not in statement.operands else _body(name, statements)
+        if body and name in defined:
+            raise PtxError(statement.line, f"{name} is defined twice")
+        if body:
+            defined.add(name)
+        items.append(Function(statement, name, body))
+    return Module(items)
+
+
+def name_position(statement: Statement) -> int:
+    """Which operand of a header, a call or a prototype names the function: the first name outside parentheses."""
+    depth = 0
+    for position, token in enumerate(statement.operands):
+        depth += (token == "(") - (token == ")")
+        if depth == 0 and is_identifier(token):
+            return position
+    raise PtxError(statement.line, f"{statement.name} names no function")
+
+
+def _body(name: str, statements: Iterator[Statement]) -> list[Statement]:
+    body = []
+    depth = 0
+    for statement in statements:
+        body.append(statement)
+        depth += (statement.kind is Kind.OPEN) - (statement.kind is Kind.CLOSE)
+        if depth > MAX_NESTING:
+            raise PtxError(statement.line, f"{name} nests braces past the limit of {MAX_NESTING}", "flatten them")
+        if statement.kind is Kind.DIRECTIVE and (".entry" in statement.tokens or ".func" in statement.tokens):
+            break
+        if depth == 0 and statement.kind is Kind.CLOSE:
+            return body
+    raise PtxError(body[0].line, f"the body of {name} is not closed")

@@ -1,0 +1,175 @@
+"""PTX text as tokens and statements. Joining the statements gives the text back, comments and all."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from enum import Enum, auto
+from typing import NamedTuple
+
+from gpuforge.errors import UsageError
+
+MAX_CHARACTERS = 64 << 20
+MAX_LINES = 1_000_000
+
+# A string has no escaped quote, so that no reader of the text can disagree with us about where it ends.
+_TOKEN = re.compile(
+    r"""(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*+
+    (?: ( [A-Za-z_$%][\w$]*+(?:\.\w++(?:::\w++)*+)*+
+        | \.\w++(?:::\w++)*+
+        | \d[\w.]*+
+        | "(?:[^"\\\n]|\\[^"\n])*+"
+        | (?!/\*)[-+*/,;:(){}\[\]<>=@!|&^~?] )
+      | (.|\Z) )""",
+    re.ASCII | re.DOTALL | re.VERBOSE,
+)
+# These end without a semicolon. Their shapes are over token classes, and not line ends, as in ptxas.
+_UNTERMINATED = {
+    ".version": re.compile("0"),
+    ".address_size": re.compile("0"),
+    ".target": re.compile("a(,a)*"),
+    ".file": re.compile('0"(,0)*'),
+    ".loc": re.compile(r"000(,a(a(\+0)?|000))*"),
+}
+_LONGEST_SHAPE = 20
+_NUMBER = re.compile(r"[\d.]+")
+
+
+class PtxError(UsageError):
+    """PTX that is broken, or that cannot be metered."""
+
+    def __init__(self, line: int, problem: str, fix: str = "correct the PTX, or compile it again") -> None:
+        super().__init__(f"line {line}: {problem}", fix)
+        self.line = line
+        self.problem = problem
+
+
+class Kind(Enum):
+    INSTRUCTION = auto()
+    DIRECTIVE = auto()
+    LABEL = auto()
+    OPEN = auto()
+    CLOSE = auto()
+    END = auto()  # holds whatever follows the last statement
+
+
+class Statement(NamedTuple):
+    kind: Kind
+    lead: str  # the space and comments before it
+    text: str
+    line: int
+    name: str  # the opcode with its modifiers, the first word of a directive, or the label
+    operands: tuple[str, ...] = ()  # the tokens after the name, without the semicolon
+    guard: str = ""  # the predicate, as in "%p" or "!%p"
+
+    @property
+    def opcode(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
+    def source(self) -> str:
+        return self.lead + self.text
+
+    @property
+    def tokens(self) -> tuple[str, ...]:
+        return (self.name, *self.operands)
+
+
+def is_identifier(token: str) -> bool:
+    return token[0].isalpha() or token[0] in "_$%"
+
+
+def split(text: str) -> Iterator[Statement]:
+    """The statements of `text`, whose line endings must be LF."""
+    if len(text) > MAX_CHARACTERS or text.count("\n") > MAX_LINES:
+        limit = f"{MAX_LINES:,} lines or {MAX_CHARACTERS >> 20} MiB"
+        raise UsageError(f"the PTX is larger than the limit of {limit}", "split it into several modules")
+    position, line = 0, 1
+    while True:
+        token, start, end = _token(text, position)
+        lead = text[position:start]
+        line += lead.count("\n")
+        if not token:
+            yield Statement(Kind.END, lead, "", line, "")
+            return
+        if token in "{}":
+            statement = Statement(Kind.OPEN if token == "{" else Kind.CLOSE, lead, token, line, token)
+        elif token[0] == ".":
+            operands, end = _directive(text, token, end, line)
+            statement = Statement(Kind.DIRECTIVE, lead, text[start:end], line, token, operands)
+        elif is_identifier(token) and (colon := _token(text, end))[0] == ":":
+            end = colon[2]
+            statement = Statement(Kind.LABEL, lead, text[start:end], line, token)
+        else:
+            guard, name, operands, end = _instruction(text, start, line)
+            statement = Statement(Kind.INSTRUCTION, lead, text[start:end], line, name, operands, guard)
+        yield statement
+        position = end
+        line += statement.text.count("\n")
+
+
+def _token(text: str, position: int) -> tuple[str, int, int]:
+    """The next token and its span. It is empty at the end of the text."""
+    match = _TOKEN.match(text, position)
+    assert match  # the last alternative takes anything
+    if match[2]:
+        unclosed = {"/": "a comment is not closed", '"': "a string is not closed, or holds an escaped quote"}
+        problem = unclosed.get(match[2], f"unexpected character {match[2]!r}")
+        raise PtxError(text.count("\n", 0, match.end(2) - 1) + 1, problem)
+    return match[1] or "", match.start(1) if match[1] else match.end(), match.end()
+
+
+def _instruction(text: str, start: int, line: int) -> tuple[str, str, tuple[str, ...], int]:
+    tokens = []
+    for match in _TOKEN.finditer(text, start):
+        token = match[1]
+        if token == ";":
+            break
+        if token is None or token == ":":
+            _token(text, match.start())
+            raise PtxError(line, f"the statement that begins with {(*tokens, token)[0]} has no semicolon")
+        tokens.append(token)
+    first = 0 if tokens[:1] != ["@"] else 3 if tokens[1:2] == ["!"] else 2
+    if first >= len(tokens) or not tokens[first][0].isalpha():
+        raise PtxError(line, f"expected an instruction, and found {text[start : match.end()][:40]!r}")
+    rest = first + 1
+    while rest < len(tokens) and tokens[rest][0] == ".":  # space may stand between an opcode and its modifiers
+        rest += 1
+    return "".join(tokens[1:first]), "".join(tokens[first:rest]), tuple(tokens[rest:]), match.end()
+
+
+def _directive(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
+    if name in _UNTERMINATED:
+        return _unterminated(text, name, position, line)
+    tokens: list[str] = []
+    is_header = name in (".entry", ".func")
+    in_pragma = False  # a header may hold one, semicolon and all
+    last = "}" if name == ".section" else ";"
+    for match in _TOKEN.finditer(text, position):
+        token = match[1]
+        if token is None:
+            _token(text, match.start())
+            break
+        if token == last and not in_pragma:
+            return tuple(tokens), match.end()
+        if is_header and token == "{":
+            return tuple(tokens), match.start()
+        is_header = is_header or token in (".entry", ".func")
+        in_pragma = is_header and (token == ".pragma" or (in_pragma and token != ";"))
+        tokens.append(token)
+    raise PtxError(line, f"the directive {name} never ends")
+
+
+def _unterminated(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
+    tokens, ends, classes = [], [], ""
+    for _, match in zip(range(_LONGEST_SHAPE), _TOKEN.finditer(text, position), strict=False):
+        token = match[1]
+        if token is None or token == ";":
+            break
+        tokens.append(token)
+        ends.append(match.end())
+        classes += "0" if _NUMBER.fullmatch(token) else "a" if is_identifier(token) else token[0]
+    shape = _UNTERMINATED[name].match(classes)
+    if not shape:
+        raise PtxError(line, f"the directive {name} is malformed")
+    return tuple(tokens[: shape.end()]), ends[shape.end() - 1]

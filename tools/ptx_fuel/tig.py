@@ -1,0 +1,43 @@
+"""Where things are in TIG's tree."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from gpuforge import receipts
+from gpuforge.errors import UsageError
+from ptx_fuel.sources import Sources, require_file
+
+FRAMEWORK = "tig-binary/src/framework.cu"
+
+
+def sources(root: Path, challenge: str, algorithm: str, extra: Sequence[Path]) -> Sources:
+    if not (root / FRAMEWORK).is_file():
+        raise UsageError(f"there is no {root / FRAMEWORK}", "run this at the top of tig-monorepo, or name it with --root")
+    trusted = [FRAMEWORK, *_cuda_files(root, "tig-challenges/src", "challenge", challenge, "**/*.cu")]
+    own = _cuda_files(root, f"tig-algorithms/src/{challenge}", "algorithm", algorithm, "*.cu")
+    for path in extra:
+        require_file(path)
+    files = dict.fromkeys([*trusted, *own, *(receipts.relative(path, root) for path in extra)])
+    return Sources(root, list(files), len(trusted))
+
+
+def output(root: Path, challenge: str, algorithm: str) -> Path:
+    return root / "tig-algorithms/lib" / challenge / "ptx" / f"{algorithm}.ptx"
+
+
+def _cuda_files(root: Path, parent: str, kind: str, name: str, pattern: str) -> list[str]:
+    is_plain = name not in ("", "..") and Path(name).name == name
+    found = sorted(_visible((root / parent / name).glob(pattern), root)) if is_plain else []
+    if not found:
+        others = sorted({path.split("/")[0] for path in _visible((root / parent).glob(f"*/{pattern}"), root / parent)})
+        fix = f"choose from: {', '.join(others)}" if others else "check the name"
+        raise UsageError(f"the {kind} {name!r} has no .cu file in {root / parent}", fix)
+    return found
+
+
+def _visible(paths: Iterable[Path], folder: Path) -> list[str]:
+    """As in a shell, a pattern passes over hidden files, such as those that editors and macOS leave."""
+    names = (path.relative_to(folder).as_posix() for path in paths)
+    return [name for name in names if "/." not in f"/{name}"]

@@ -1,0 +1,86 @@
+"""Which nvcc and ptxas to use: the pinned ones, or the user's."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import console, digests, receipts, toolchains
+from gpuforge.errors import MissingError
+
+_PIN, _HOST_PIN = "nvcc", "gxx"
+_GPU_DRIVER = Path("/dev/nvidiactl")
+
+
+class Toolchain(NamedTuple):
+    """None stands for the pinned program."""
+
+    own_nvcc: Path | None = None
+    own_ptxas: Path | None = None
+
+    def inputs(self) -> dict[str, str]:
+        """Hashes for a key or a receipt. Nothing is fetched or started."""
+        own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
+        pinned = {} if self.own_nvcc else receipts.toolchain_inputs(_PIN)
+        return pinned | {name: digests.of_file(path) for name, path in own.items() if path}
+
+    def arguments(self) -> list[str]:
+        own = {"--nvcc": self.own_nvcc, "--ptxas": self.own_ptxas}
+        return [f"{option}={path}" for option, path in own.items() if path]
+
+    def available(self) -> Toolchain:
+        """This toolchain, fetched if need be. GPU hosts are often offline, and then their own will do."""
+        if not self.own_nvcc:
+            try:
+                toolchains.ensure(_PIN)
+            except MissingError as error:
+                if not (_GPU_DRIVER.exists() and _on_path("nvcc")):
+                    raise MissingError(error.cause, f"{error.fix}; or name your own compiler with --nvcc") from None
+                console.warn("the pinned nvcc cannot be fetched, so this host's is used; `--nvcc nvcc` asks for that")
+                return choose("nvcc", self.own_ptxas and str(self.own_ptxas))
+        return self
+
+    def nvcc(self) -> Path:
+        return self.own_nvcc or toolchains.ensure(_PIN) / "nvidia/cu13/bin/nvcc"
+
+    def ptxas(self) -> Path:
+        return self.own_ptxas or self.nvcc().with_name("ptxas")
+
+
+def choose(nvcc: str | None, ptxas: str | None, *, prefer_installed: bool = False) -> Toolchain:
+    """A launch prefers the machine's own nvcc, because a driver cannot load PTX that is newer than itself."""
+    own_nvcc = _program(nvcc) if nvcc else _on_path("nvcc") if prefer_installed else None
+    own_ptxas = _program(ptxas) if ptxas else None
+    if own_nvcc and not own_ptxas:
+        own_ptxas = _on_path(str(own_nvcc.with_name("ptxas"))) or _on_path("ptxas") or _ptxas_of(own_nvcc)
+    return Toolchain(own_nvcc, own_ptxas)
+
+
+def host_compiler() -> list[str]:
+    """The flags that give nvcc a C++ preprocessor, if the machine has none."""
+    return [] if _on_path("g++") else ["-ccbin", str(toolchains.ensure(_HOST_PIN) / "bin/g++")]
+
+
+def _on_path(name: str) -> Path | None:
+    import shutil
+
+    found = shutil.which(name)
+    return Path(os.path.realpath(found)) if found else None
+
+
+def _program(name: str) -> Path:
+    if found := _on_path(name):
+        return found
+    raise MissingError(f"there is no program {name}", "check its path, or leave the option out to use the pinned one")
+
+
+def _ptxas_of(wrapper: Path) -> Path:
+    """Distributions put a script called nvcc on the path. The real one says where it is."""
+    from gpuforge import processes
+
+    plan = processes.run([wrapper, "--dryrun", "-ptx", "-x", "cu", os.devnull], step="asking nvcc", check=False)
+    home = plan.stderr.partition("_HERE_=")[2].partition("\n")[0]
+    if found := home and _on_path(f"{home}/ptxas"):
+        return found
+    raise MissingError(f"there is no ptxas beside {wrapper}", "check that it is nvcc, or name one with --ptxas")
