@@ -58,7 +58,7 @@ import os, signal, sys
 left = int(os.environ["CHANGES"])
 def count(event, arguments):
     global left
-    writes = event == "open" and arguments[2] & os.O_CREAT or event in ("os.mkdir", "os.rename", "os.link", "shutil.rmtree")
+    writes = arguments[2] & os.O_CREAT if event == "open" else event in ("os.mkdir", "os.rename", "shutil.rmtree")
     if writes and str(arguments[0]).startswith(os.getcwd()) and (left := left - 1) < 0:
         os.kill(os.getpid(), signal.SIGKILL)
 sys.addaudithook(count)

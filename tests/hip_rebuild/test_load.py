@@ -29,10 +29,10 @@ def test_helpers_pass_every_case(tmp_path, words):
         assert helper["load_test"] == CASES[helper["backend"]]
 
 
-def test_a_helper_serves_the_other_release_in_its_manifest(built):
-    """Only CUDA's driver.c differs between the two."""
-    [older] = request.resolve(cli.parser().parse_args(["--triton", "3.7.0.post26"]))
-    assert load_test.run(older, built["cuda"]) == CASES["cuda"]
+@pytest.mark.parametrize("name", CASES)
+def test_a_helper_serves_the_other_release_in_its_manifest(built, name):
+    [older] = request.resolve(cli.parser().parse_args(["--backend", name, "--triton", "3.7.0.post26"]))
+    assert load_test.run(older, built[name]) == CASES[name]
 
 
 def test_a_helper_that_calls_the_wrong_function_fails(tmp_path, built):

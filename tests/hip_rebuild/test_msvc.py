@@ -66,7 +66,14 @@ def test_hip_with_clang_cl(tmp_path, built):
     assert "Include/10.0.26100.0/ucrt" in call["env"]["INCLUDE"]
 
     # A real clang, in clang-cl's mode, at least understands every option. -### only prints what it would run.
-    clang = [toolchains.ensure("zig") / "ziglang/zig", "clang", "--driver-mode=cl", "-###", "/WX"]
+    clang = [
+        toolchains.ensure("zig") / "ziglang/zig",
+        "clang",
+        "--driver-mode=cl",
+        "-###",
+        "/WX",
+        "-Wno-msvc-not-found",
+    ]
     options = [word for word in call["argv"][1:] if word != "hip_utils.c"]
     source = built["hip"].with_name("hip_utils.c")
     done = subprocess.run([*clang, f"/Tc{source}", *options], cwd=tmp_path, capture_output=True, text=True)

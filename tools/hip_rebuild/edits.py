@@ -45,7 +45,7 @@ def _zero_cluster_attributes(source: bytes) -> Edited:
 def _load_hip_at_import(source: bytes) -> Edited:
     source = _replace(source, _SEARCH_PATHS, f'#include "{_ADAPTER}"'.encode())
     start, end = _find(source, _LOADER_START) + len(_LOADER_START), _find(source, _LOADER_END)
-    if end < start or b"\n}" in source[start:end]:
+    if end < start or b"\n}" in b"\n" + source[start:end]:
         raise _unknown_source("it calls checkDriverVersion outside initSymbolTable")
     change = f"The HIP runtime's path is not compiled in: {_ADAPTER} asks Triton for it at import."
     return Edited(source[:start] + _OUR_LOADER + source[end:], (change,), (_ADAPTER,))

@@ -13,6 +13,7 @@ from hip_rebuild.backends import abi
 from hip_rebuild.request import Request
 
 TOOL = "hip_rebuild"
+_OTHER_OUTPUT = "name a new or empty folder as --output"
 
 
 def choose(requests: Sequence[Request], output: Path | None) -> list[Path]:
@@ -24,11 +25,9 @@ def choose(requests: Sequence[Request], output: Path | None) -> list[Path]:
         folders = [output]
     else:
         folders = [output / request.backend.name for request in requests]
-        if not any(map(_our_receipt, folders)):
-            _require_empty(output, but=[folder.name for folder in folders])
+        _refuse_foreign(output, folders)
     for folder in folders:
-        if not _our_receipt(folder):
-            _require_empty(folder)
+        _refuse_foreign(folder, [folder])
     return [folder.resolve() for folder in folders]
 
 
@@ -44,11 +43,12 @@ def ensure(request: Request, folder: Path) -> tuple[str, bool]:
     built = build.helper(request)
     receipt = receipt_for(request, key, built.iterdir(), folder)
     with publish.claim(folder):
-        earlier = _our_receipt(folder)
-        with publish.folder(folder, ours=[receipts.NAME, *earlier.outputs] if earlier else []) as draft:
-            for name in receipt.outputs:
-                (draft / name).write_bytes((built / name).read_bytes())
-            receipts.inside(draft).write_bytes(receipt.to_bytes())
+        if not receipts.current(receipts.inside(folder), key):  # a parallel build may have been quicker
+            earlier = _our_receipt(folder)
+            with publish.folder(folder, ours=[receipts.NAME, *earlier.outputs] if earlier else []) as draft:
+                for name in receipt.outputs:
+                    (draft / name).write_bytes((built / name).read_bytes())
+                receipts.inside(draft).write_bytes(receipt.to_bytes())
     return str(receipt.outputs[request.binary]), False
 
 
@@ -85,17 +85,16 @@ def _our_receipt(folder: Path) -> Receipt | None:
     return receipt if receipt and receipt.tool == TOOL else None
 
 
-def _require_empty(folder: Path, but: Sequence[str] = ()) -> None:
-    """`but` names outputs inside it, which another build may be writing beside its hidden lock and draft."""
+def _refuse_foreign(folder: Path, outputs: Sequence[Path]) -> None:
+    """`folder` may hold anything once one of `outputs` has our receipt; until then, only they may be in it."""
     if not os.path.lexists(folder):
         return
     if not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder", "name a new or empty folder as --output")
-    expected = tuple(f".{name}.gpuforge-" for name in but)
-    foreign = sorted(name for name in os.listdir(folder) if name not in but and not name.startswith(expected))
-    # Another build may have published there since the caller looked.
-    if foreign and not (_our_receipt(folder) and not but):
-        raise UsageError(
-            f"{folder} holds files that this build did not make, such as {foreign[0]}",
-            "name a new or empty folder as --output",
-        )
+        raise UsageError(f"{folder} is not a folder", _OTHER_OUTPUT)
+    # Listed before the receipts are read, because a parallel build may publish at any moment.
+    # Such a build keeps its lock and its draft beside its output, as .NAME.gpuforge-*.
+    inside = [output.name for output in outputs if output != folder]
+    drafts = tuple(f".{name}.gpuforge-" for name in inside)
+    foreign = [name for name in os.listdir(folder) if name not in inside and not name.startswith(drafts)]
+    if foreign and not any(map(_our_receipt, outputs)):
+        raise UsageError(f"{folder} holds files that this build did not make, such as {min(foreign)}", _OTHER_OUTPUT)

@@ -151,7 +151,7 @@ def main(order: dict[str, str]) -> dict[str, str | None]:
         return {}
     if Path(os.environ["SYSTEMROOT"], "System32", "nvcuda.dll").exists():
         cases.pop("a driver that does not exist", None)
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(len(cases)) as pool:
         return dict(zip(cases, pool.map(lambda pair: run_apart(order, *pair), enumerate(cases)), strict=True))
 
 

@@ -80,7 +80,10 @@ def adopt(backend: str, helper: Path) -> tuple[Any, dict[str, Any]]:
 
 
 def main(order: dict[str, str]) -> dict[str, Any]:
-    return adopt(order["backend"], Path(order["helper"]))[1] if order else describe()
+    try:
+        return adopt(order["backend"], Path(order["helper"]))[1] if order else describe()
+    except (ImportError, OSError, RuntimeError) as error:
+        sys.exit(f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":
