@@ -14,14 +14,14 @@ nox.options.sessions = ["lint", "typecheck", "test"]
 
 # For each test session: its interpreter, its lock, and its folder of tests/.
 SUITES = {
-    "gpuforge": ("3.11", "test", "gpuforge"),
-    "hip_rebuild": ("3.12", "test", "hip_rebuild"),
-    "ptx_fuel": ("3.11", "test", "ptx_fuel"),
-    "triton_pins": ("3.12", "test", "triton_pins"),
+    "gpuforge": ("3.11", "testing", "gpuforge"),
+    "hip_rebuild": ("3.12", "testing", "hip_rebuild"),
+    "ptx_fuel": ("3.11", "testing", "ptx_fuel"),
+    "triton_pins": ("3.12", "testing", "triton_pins"),
     "rocm_jax": ("3.15", "rocm_jax_test", "rocm_jax"),
     "rocm_jax_36": ("3.6", "rocm_jax_test36", "rocm_jax"),
-    "rr_native": ("3.12", "test", "rr_native"),
-    "product": ("3.12", "test", "product"),
+    "rr_native": ("3.12", "testing", "rr_native"),
+    "product": ("3.12", "testing", "product"),
 }
 
 
@@ -73,24 +73,24 @@ def test(session: nox.Session, suite: str) -> None:
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
     """Check the style of all code, and the direction of its imports."""
-    chore(session, "3.12", "lint", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs])
+    chore(session, "3.12", "linting", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs])
 
 
 @nox.session(tags=["ci"])
 def typecheck(session: nox.Session) -> None:
     """Check the source with strict mypy."""
-    chore(session, "3.12", "lint", ["mypy", *session.posargs])
+    chore(session, "3.12", "linting", ["mypy", *session.posargs])
 
 
 @nox.session(name="format")
 def format_(session: nox.Session) -> None:
     """Format the code."""
     fix = ["ruff", "check", "--fix-only", *session.posargs]
-    chore(session, "3.12", "lint", fix, ["ruff", "format", *session.posargs])
+    chore(session, "3.12", "linting", fix, ["ruff", "format", *session.posargs])
 
 
 @nox.session
 def benchmark(session: nox.Session) -> None:
     """Run a module of benchmarks/."""
     name, *words = session.posargs or ["doors"]
-    chore(session, SUITES.get(name, SUITES["product"])[0], "test", [f"benchmarks.{name}", *words])
+    chore(session, SUITES.get(name, SUITES["product"])[0], "testing", [f"benchmarks.{name}", *words])

@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).with_name("tools")))
 sys.dont_write_bytecode = False  # invoke turns bytecode off, and would compile gpuforge anew on every call
 
-from gpuforge.doors.forwarding import Words, collect, sessions, task
+from gpuforge.doors.forwarding import Words, collect, command, sessions, task
 
 
 @task("hip_rebuild.cli")
@@ -59,6 +59,30 @@ def rocm_jax_zipapp(words: Words) -> int:
 def rr_native(words: Words) -> int:
     """Build the native stages of a d4r Ray Reconstruction model. With no arguments, build an example."""
     return sessions(["rr_native"], words)
+
+
+@task("gpuforge.commands.verify")
+def verify(words: Words) -> int:
+    """Check an output against its receipt; with --rebuild, against a second build too."""
+    return command("gpuforge.commands.verify", words)
+
+
+@task("gpuforge.commands.doctor")
+def doctor(words: Words) -> int:
+    """Say what this machine can do, and what to install for the rest."""
+    return command("gpuforge.commands.doctor", words)
+
+
+@task("gpuforge.commands.cache")
+def cache(words: Words) -> int:
+    """Show the cache's sizes, or prune it."""
+    return command("gpuforge.commands.cache", words)
+
+
+@task("gpuforge.commands.pins_verify")
+def pins_verify(words: Words) -> int:
+    """Check every pin's form and, where it can be reached, its hash."""
+    return command("gpuforge.commands.pins_verify", words)
 
 
 @task("gpuforge.commands.pins_update")

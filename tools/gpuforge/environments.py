@@ -12,7 +12,7 @@ from gpuforge import cache, console, interpreters, places, processes, pypi, requ
 def ensure(version: str, lock: str | None) -> Path:
     """The interpreter of an environment with CPython `version`, `pins/locks/LOCK.txt` and gpuforge's own packages."""
     base = interpreters.ensure(version)
-    locked = requirements.read(lock) if lock else []
+    locked = [*map(str, requirements.entries(lock))] if lock else []
     status = base.stat()
     key = [base, status.st_size, status.st_mtime_ns, locked, places.PACKAGES, places.cache()]
 

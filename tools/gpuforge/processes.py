@@ -52,9 +52,11 @@ def run(
     return done
 
 
-def call(argv: Command, *, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> int:
+def call(
+    argv: Command, *, cwd: Path | None = None, env: Mapping[str, str] | None = None, stdout: int | None = None
+) -> int:
     """Run a program on our own stdin, stdout and stderr, and return its exit code as a shell would give it."""
-    with started(argv, grace=_DOOR_GRACE_SECONDS, cwd=cwd, env=env) as child:
+    with started(argv, grace=_DOOR_GRACE_SECONDS, cwd=cwd, env=env, stdout=stdout) as child:
         code = child.wait()
     return code if code >= 0 else 128 - code
 
@@ -72,6 +74,8 @@ def started(argv: Command, *, grace: float = _GRACE_SECONDS, **options: Any) -> 
         raise MissingError(f"cannot run {argv[0]}: {error.strerror}", "install it, or check its path") from None
     interrupts.children.add(child.send_signal)
     try:
+        if number := interrupts.received():  # it came while the child was starting
+            child.send_signal(number)
         yield child
     finally:
         _end(child, grace)

@@ -66,18 +66,12 @@ def _toolchain(name: str) -> tuple[Path, bytes, Contents, Contents]:
 
 
 def _lock(name: str) -> tuple[Path, bytes, Contents, Contents]:
-    def contents(lines: Iterable[str]) -> Contents:
-        found: Contents = {}
-        for line in lines:
-            requirement, _, hashes = line.partition(" --hash=")
-            exact, separator, marker = requirement.partition(" ; ")
-            package, _, version = exact.partition("==")
-            found[package + separator + marker] = (version, hashes)
-        return found
+    def contents(entries: Iterable[requirements.Entry]) -> Contents:
+        return {f"{each.name}; {each.marker}".removesuffix("; "): (each.version, str(each.hashes)) for each in entries}
 
     path, fresh = requirements.path(name), resolving.lock(name)
-    old = requirements.lines(text.read_text(path)) if path.exists() else []
-    return path, fresh.encode(), contents(old), contents(requirements.lines(fresh))
+    old = requirements.entries(name) if path.exists() else []
+    return path, fresh.encode(), contents(old), contents(requirements.parse(fresh, name))
 
 
 def _difference(pin: str, old: Contents, new: Contents) -> Iterable[dict[str, str | None]]:

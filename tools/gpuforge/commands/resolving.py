@@ -10,11 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gpuforge import digests, processes, pypi, requirements, text
+from gpuforge import digests, processes, pypi, requirements
 from gpuforge.errors import MissingError
 from gpuforge.pins import Package
 
-_OLDEST_PYTHON = "3.11"
 # The oldest systems that a pin must run on, whatever machine resolves it.
 _GLIBC_MINOR = 28
 _MACOS = 13
@@ -26,12 +25,11 @@ _SYSTEM = {
 
 
 def lock(name: str) -> str:
-    """The text of a lock that is good on every platform. A line `# python: X.Y` in the .in file names the oldest."""
+    """The text of a lock that is good on every platform."""
     source = requirements.path(name).with_suffix(".in")
-    oldest = re.search(r"^# python: (\S+)", text.read_text(source), re.MULTILINE)
     command = [sys.executable, "-I", "-m", "uv", "pip", "compile", source.name, "--universal", "--generate-hashes"]
     command += ["--no-header", "--no-annotate", "--no-config", "--no-build", "--no-python-downloads"]
-    command += [f"--python={sys.executable}", f"--python-version={oldest[1] if oldest else _OLDEST_PYTHON}"]
+    command += [f"--python={sys.executable}", f"--python-version={requirements.oldest_python(name)}"]
     done = processes.run(command, step=f"locking {name}", cwd=source.parent, env=_index_of_pip() | dict(os.environ))
     return requirements.HEADER + done.stdout
 

@@ -11,6 +11,7 @@ import argparse
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any
 
 import invoke.main
@@ -65,6 +66,12 @@ def task(cli: str | None = None, subcommand: str | None = None) -> Callable[[Bod
 
 def sessions(names: Sequence[str], words: Words) -> int:
     return processes.call(runner.nox(names, words))
+
+
+def command(module: str, words: Words) -> int:
+    """Run one of gpuforge's own commands. They need no session, because the runner has all that they use."""
+    code: int = import_module(module).main(words)
+    return code
 
 
 def collect(members: Mapping[str, Any]) -> Collection:

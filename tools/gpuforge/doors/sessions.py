@@ -5,6 +5,7 @@ nox's own environments are not used: they cannot provision a pinned CPython, and
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,6 +16,9 @@ import nox
 from gpuforge import console, environments, places, processes
 from gpuforge.doors import runner
 from gpuforge.errors import INTERRUPTED, UsageError
+
+# nox looks for uv before every session, and says so; these sessions have no use for it.
+logging.getLogger("nox").addFilter(lambda record: record.msg != "uv binary not found.")
 
 
 def tool(session: nox.Session, python: str, lock: str | None, module: str, words: Sequence[str]) -> None:

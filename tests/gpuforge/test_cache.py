@@ -1,0 +1,177 @@
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from gpuforge import cache, digests, memos
+from gpuforge.commands import cache as cache_command
+from gpuforge_support.running import python, tree
+
+MAKE = """
+import sys
+from gpuforge import cache
+def make(folder):
+    (folder / "half").write_text("half")
+    print("making", flush=True)
+    sys.stdin.readline()
+    (folder / "whole").write_text("whole")
+print(cache.entry("things", sys.argv[1], make), flush=True)
+sys.stdin.read()
+"""
+
+
+class Maker:
+    calls = 0
+
+    def __call__(self, folder):
+        self.calls += 1
+        (folder / "bin").mkdir()
+        (folder / "bin" / "tool").write_text("content")
+        (folder / "bin" / "tool").chmod(0o755)
+        (folder / "link").symlink_to("bin/tool")
+
+
+def test_work_is_done_once_for_each_key():
+    make = Maker()
+    first = cache.entry("things", {"a": 1, "b": 2}, make)
+    assert cache.entry("things", {"b": 2, "a": 1}, make) == first == cache.peek("things", {"a": 1, "b": 2})
+    assert cache.entry("things", {"a": 2}, make) != first
+    assert make.calls == 2
+
+
+def test_peeking_writes_nothing(cold_cache):
+    assert cache.peek("things", 1) is None
+    assert not cold_cache.exists()
+
+
+def edit_keeping_size_and_time(folder):
+    before = (folder / "bin/tool").stat()
+    time.sleep(0.02)
+    (folder / "bin/tool").write_text("CONTENT")
+    os.utime(folder / "bin/tool", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        edit_keeping_size_and_time,
+        lambda folder: (folder / "bin/tool").write_text(""),
+        lambda folder: (folder / "bin/tool").unlink(),
+        lambda folder: (time.sleep(0.02), (folder / "bin/tool").chmod(0o644)),
+        lambda folder: (folder / "link").unlink(),
+        lambda folder: folder.rename(folder.with_name("moved")),
+        lambda folder: (folder.parent / "seal.json").write_text("{"),
+        lambda folder: (folder.parent / "seal.json").write_text("[]"),
+    ],
+)
+def test_a_damaged_entry_is_made_again(damage, capsys):
+    make = Maker()
+    damage(cache.entry("things", 1, make))
+    assert (cache.entry("things", 1, make) / "link").read_text() == "content"
+    assert make.calls == 2
+    assert "is damaged" in capsys.readouterr().err
+
+
+def test_a_touched_entry_is_read_once_and_kept(monkeypatch):
+    make = Maker()
+    os.utime(cache.entry("things", 1, make) / "bin/tool", (1, 1))
+    cache.entry("things", 1, make)
+    monkeypatch.setattr(digests, "of_content", pytest.fail)
+    cache.entry("things", 1, make)
+    assert make.calls == 1
+
+
+def test_a_failure_leaves_nothing():
+    with pytest.raises(ZeroDivisionError):
+        cache.entry("things", 1, lambda folder: ((folder / "half").touch(), 1 / 0))
+    assert list((cache.slots() / "things").iterdir()) == []
+
+
+def test_threads_and_processes_share_one_making():
+    children = [python(MAKE, "key") for _ in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        outputs = list(pool.map(lambda child: child.communicate("\n")[0], children))
+        make = Maker()
+        assert len(set(pool.map(lambda _: cache.entry("things", 2, make), range(32)))) == make.calls == 1
+    assert "".join(outputs).count("making") == 1
+    assert len({output.splitlines()[-1] for output in outputs}) == 1
+
+
+def test_a_killed_attempt_is_not_mistaken_for_the_entry():
+    child = python(MAKE, "key")
+    assert child.stdout.readline() == "making\n"
+    child.kill()
+    child.wait()
+    folder = cache.entry("things", "key", Maker())
+    assert set(tree(folder.parent)) == {"seal.json", f"{folder.name}/bin/tool", f"{folder.name}/link"}
+
+
+def test_a_rebuild_reuses_toolchains_but_no_results(monkeypatch):
+    make = Maker()
+    toolchain, result = cache.entry("toolchains", 1, make), cache.result("things", 1, make)
+    monkeypatch.setenv("GPUFORGE_REBUILD", "1")
+    assert cache.entry("toolchains", 1, make) == toolchain
+    assert cache.result("things", 1, make) != result
+
+
+def test_a_large_file_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch):
+    path = tmp_path / "large"
+    path.write_bytes(b"a" * (2 << 20))
+    time.sleep(0.05)
+    digests.of_file(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(digests, "of_content", pytest.fail)
+        assert digests.of_file(path) == digests.of_bytes(b"a" * (2 << 20))
+    before = path.stat()
+    path.write_bytes(b"b" * (2 << 20))
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert digests.of_file(path) == digests.of_bytes(b"b" * (2 << 20))
+
+
+def test_a_damaged_memo_is_forgotten():
+    memos.remember("question", "evidence", "answer")
+    assert memos.recall("question", "evidence") == "answer"
+    [memo] = memos.folder().iterdir()
+    memo.write_text(memo.read_text()[:-1])
+    assert memos.recall("question", "evidence") is None
+
+
+def prune(capsys, *words):
+    assert cache_command.main(["prune", "--json", *words]) == 0
+    report = json.loads(capsys.readouterr().out)
+    return report["entries"], report["in_use"]
+
+
+def test_pruning_spares_what_is_being_made_or_used(capsys, cold_cache):
+    python(MAKE, "idle").communicate("\n")
+    (cold_cache / "notes.txt").write_text("the user's")
+    child = python(MAKE, "busy")
+    child.stdout.readline()
+    assert prune(capsys) == (0, 0)
+    assert prune(capsys, "--all", "--dry-run") == (1, 1)
+    assert prune(capsys, "--all") == (1, 1)
+    print(file=child.stdin, flush=True)
+    folder = child.stdout.readline().strip()
+    assert prune(capsys, "--all") == (0, 1)
+    assert sorted(os.listdir(folder)) == ["half", "whole"]
+    child.kill()
+    child.wait()
+    assert prune(capsys, "--all") == (1, 0)
+    assert tree(cold_cache) == {"notes.txt": b"the user's"}
+
+
+def test_pruning_goes_by_last_use(capsys):
+    for key in ("old", "used"):
+        python(MAKE, key).communicate("\n")
+        os.utime(cache.peek("things", key).parent, (1, 1))
+    python(MAKE, "used").communicate("\n")
+    assert prune(capsys, "--older-than", "7") == (1, 0)
+    assert (cache.peek("things", "old"), bool(cache.peek("things", "used"))) == (None, True)
+
+
+def test_sizes_are_shown_by_kind(capsys):
+    cache.entry("things", 1, lambda folder: (folder / "data").write_bytes(bytes(3_000_000)))
+    assert cache_command.main([]) == 0
+    assert capsys.readouterr().out.split()[:4] == ["things", "1", "3.0", "MB"]

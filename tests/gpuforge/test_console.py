@@ -1,0 +1,110 @@
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from gpuforge import console, errors, processes, text
+from gpuforge_support.running import SAVINGS, is_running, python, wait_until
+
+
+def raising(error):
+    def action():
+        raise error
+
+    return action
+
+
+@pytest.mark.parametrize(
+    ("error", "code", "said"),
+    [
+        (errors.BuildError("cause", "cure"), 1, "error: cause\nfix: cure\n"),
+        (errors.UsageError("cause", "cure"), 2, "error: cause\nfix: cure\n"),
+        (errors.MismatchError("cause", "cure"), 3, "error: cause\nfix: cure\n"),
+        (errors.MissingError("cause", "cure"), 4, "error: cause\nfix: cure\n"),
+        (OSError(28, "No space", "out"), 1, "error: out: No space\nfix: free some disk space"),
+        (OSError(30, "Read-only", "out"), 2, "error: out: Read-only\nfix: give yourself access"),
+        (KeyboardInterrupt(), 130, ""),
+    ],
+)
+def test_each_failure_has_its_exit_code(error, code, said, capsys):
+    assert console.guard(raising(error)) == code
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert err.startswith(said)
+
+
+def test_a_closed_pipe_is_quiet():
+    read, write = os.pipe()
+    os.close(read)
+    child = python("from gpuforge import console; exit(console.guard(lambda: print('path')))", stdout=write)
+    os.close(write)
+    assert (child.communicate()[1], child.returncode) == ("", 141)
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_an_interrupt_ends_the_children_of_every_thread(tmp_path, number, code):
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+from gpuforge import console, processes
+def work(name):
+    processes.run(["sh", "-c", f"echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="sleeping")
+def main():
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(work, "123"))
+exit(console.guard(main))
+"""
+    child = python(script, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    wait_until(lambda: len(list(tmp_path.glob("pid*"))) == 2)
+    child.send_signal(number)
+    assert (child.communicate(timeout=60)[1], child.returncode) == ("", code)
+    assert [is_running(int(path.read_text())) for path in tmp_path.glob("pid*")] == [False, False]
+
+
+def test_a_failed_child_is_shown_in_its_own_words():
+    with pytest.raises(errors.BuildError, match=r"(?s)compiling failed \(exit code 7\).*\nout é\nerr\nfix"):
+        processes.run(["sh", "-c", "echo out é; echo err >&2; exit 7"], step="compiling")
+
+
+def test_a_missing_program_is_a_missing_prerequisite():
+    with pytest.raises(errors.MissingError, match="cannot run no-such-program"):
+        processes.run(["no-such-program"], step="trying")
+
+
+def test_a_child_that_overruns_is_ended():
+    with pytest.raises(errors.BuildError, match=r"did not finish in 0\.1 s"):
+        processes.run(["sleep", "600"], step="sleeping", timeout=0.1)
+
+
+def test_progress_counts_on_a_terminal_only():
+    script = "import time; from gpuforge import console\nwith console.progress('working'): time.sleep(1.5)"
+    assert python(script).communicate() == ("", "working\n")
+    ours, theirs = os.openpty()
+    subprocess.run([sys.executable, "-c", script], stderr=theirs, check=True)
+    assert b" s\r" in os.read(ours, 1000)
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_json_is_read_however_it_was_saved(tmp_path, saving):
+    path = tmp_path / "é f.json"
+    path.write_bytes(SAVINGS[saving]('{\n"format": 1,\n"name": "é"}\n').encode())
+    assert text.read_versioned(path) == {"format": 1, "name": "é"}
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        (b'{"format": 2}', "has format 2, and this release reads up to 1\nfix: upgrade"),
+        (b'{"format": true}', 'no "format" number'),
+        (b"[]", "does not hold a JSON object"),
+        (b'{"format": 1', "not valid JSON"),
+        (b"[" * 100_000, "not valid JSON"),
+        ('{"format": 1}'.encode("utf-16"), "not UTF-8"),
+    ],
+    ids=range(6),
+)
+def test_unreadable_json_is_refused_with_its_cause(tmp_path, content, said):
+    (tmp_path / "pin").write_bytes(content)
+    with pytest.raises(errors.UsageError, match=said):
+        text.read_versioned(tmp_path / "pin")

@@ -1,0 +1,1 @@
+"""Builders for the tests of the frame and of the whole product."""

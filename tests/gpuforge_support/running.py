@@ -1,0 +1,39 @@
+"""Child processes for tests, and ways to watch them."""
+
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+# The same file, as different people and editors save it.
+SAVINGS = {
+    "clean": lambda text: text,
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "bom": lambda text: "\ufeff" + text,
+    "blank lines": lambda text: "\n\n" + text + "\n \n",
+}
+
+
+def python(code, *arguments, **options):
+    """Start a script that talks to the test through its stdin and stdout."""
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], text=True, **pipes | options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.005)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def tree(folder):
+    """Every file's bytes, by its name in the folder."""
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

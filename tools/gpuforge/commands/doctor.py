@@ -1,0 +1,108 @@
+"""`doctor`: what this machine can do, and what to install for the rest. It downloads and changes nothing."""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import console, interpreters, places, toolchains
+from gpuforge.errors import MissingError
+
+_SESSION_PYTHONS = ("3.11", "3.12")
+
+
+class Ability(NamedTuple):
+    tool: str
+    ability: str
+    ready: bool
+    # What it would use if it is ready, and what to install if not.
+    detail: str
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(prog="gpuforge doctor", description="Say what this machine can do.")
+    result.add_argument("--json", action="store_true", help="print one JSON object")
+    return result
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.guard(lambda: _report(parser().parse_args(argv)))
+
+
+def _report(options: argparse.Namespace) -> None:
+    abilities = [Ability(tool, ability, *state) for tool, ability, state in _examine()]
+    rows = [("yes" if each.ready else "NO", each.tool, each.ability, each.detail) for each in abilities]
+    details = {"platform": toolchains.host(), "abilities": [each._asdict() for each in abilities]}
+    console.result(console.table(rows), details, as_json=options.json)
+
+
+def _examine() -> Iterator[tuple[str, str, tuple[bool, str]]]:
+    yield "all", "keep a cache", _cache()
+    for version in _SESSION_PYTHONS:
+        own = interpreters.find(version)
+        yield "all", f"run on CPython {version}", (True, str(own)) if own else _pinned(f"python-{version}")
+    yield "hip_rebuild", "build helpers", _pinned("zig")
+    windows = sys.platform == "win32"
+    yield "hip_rebuild", "--load-test", (True, "Windows") if windows else _program("wine", "Wine (apt install wine)")
+    yield "ptx_fuel", "compile and meter", _pinned("nvcc")
+    yield "ptx_fuel", "run and bench", _gpu()
+    yield "triton_pins", "check out", _program("git", "git (apt install git)")
+    linux = sys.platform == "linux"
+    yield "rocm_jax", "audit and repair", (linux, "pinned tools" if linux else "use a Linux machine or container")
+    yield "rocm_jax", "build wheels", _rocm()
+    yield "rr_native", "compile and check", _pinned("glslang")
+    yield "rr_native", "dump a capture", _d4r()
+
+
+def _cache() -> tuple[bool, str]:
+    existing = next(place for place in (places.cache(), *places.cache().parents) if os.path.exists(place))
+    if not (existing.is_dir() and os.access(existing, os.W_OK)):
+        return False, f"cannot write to {existing}: set GPUFORGE_CACHE to another folder"
+    return True, f"{places.cache()}, {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
+
+
+def _pinned(toolchain: str) -> tuple[bool, str]:
+    try:
+        cached = toolchains.is_cached(toolchain)
+    except MissingError as error:
+        return False, error.fix
+    return True, f"pinned {toolchain}, {'in the cache' if cached else 'downloaded at first use'}"
+
+
+def _program(name: str, package: str) -> tuple[bool, str]:
+    found = shutil.which(name)
+    return bool(found), found or f"install {package}"
+
+
+def _gpu() -> tuple[bool, str]:
+    count = ctypes.c_int()
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False, "install an NVIDIA GPU and its driver"
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        return False, "the NVIDIA driver finds no GPU: check nvidia-smi"
+    extra = "" if find_spec("cuda") else "; outside a task or session, install the extra `gpu` too"
+    return True, f"{count.value} GPU(s){extra}"
+
+
+def _rocm() -> tuple[bool, str]:
+    found = sorted(Path("/opt").glob("rocm*/bin/hipcc"))
+    return bool(found), str(found[-1].parents[1]) if found else "install ROCm under /opt, or name it with --rocm-path"
+
+
+def _d4r() -> tuple[bool, str]:
+    checkout = Path(os.environ.get("D4R_DIR", "."))
+    wanted = {
+        "a d4r checkout with ZLUDA (set D4R_DIR)": checkout / "engine" / "rr",
+        "an AMD GPU and its driver": Path("/dev/kfd"),
+    }
+    missing = [what for what, path in wanted.items() if not path.exists()]
+    return not missing, f"install {' and '.join(missing)}" if missing else str(checkout.resolve())

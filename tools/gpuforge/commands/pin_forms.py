@@ -1,0 +1,58 @@
+"""What makes a file of `pins/` well-formed. This needs no network."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuforge import pins, places, requirements, toolchains
+from gpuforge.errors import UsageError
+
+_RESTORE = "correct it, or restore the file from git"
+# A text is a hash of this many hex digits if the name of its field, or of one around it, ends in that word.
+_HASH_DIGITS = {"sha256": 64, "commit": 40}
+
+
+def files(names: Sequence[str]) -> list[Path]:
+    """The pin files with these names, or all of them."""
+    found = sorted({*places.PINS.rglob("*.json"), *map(requirements.path, requirements.names())})
+    known = sorted({path.stem for path in found})
+    if unknown := set(names) - set(known):
+        raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
+    return [path for path in found if not names or path.stem in names]
+
+
+def check(path: Path) -> None:
+    if path.suffix == ".txt":
+        _check_lock(path)
+        return
+    _check_values(path, pins.read(path), "", None)
+    if path.parent.name == "toolchains":
+        for platform, packages in toolchains.load(path.stem)["packages"].items():
+            if not packages or len(pins.packages_in(packages)) != len(packages):
+                raise UsageError(f"{path}: the packages for {platform} are missing or lack a hash", _RESTORE)
+
+
+def _check_lock(path: Path) -> None:
+    from packaging.utils import canonicalize_name
+
+    update = f"run the task `pins-update {path.stem}`"
+    if not path.exists():
+        raise UsageError(f"{path} is missing", update)
+    locked = {(canonicalize_name(each.name), each.version) for each in requirements.entries(path.stem)}
+    for asked in requirements.requested(path.with_suffix(".in")):
+        if not any(name == canonicalize_name(asked.name) and version in asked.specifier for name, version in locked):
+            raise UsageError(f"{path} does not satisfy `{asked}`", update)
+
+
+def _check_values(path: Path, value: object, field: str, digits: int | None) -> None:
+    if isinstance(value, dict):
+        for name, member in value.items():
+            own = next((count for word, count in _HASH_DIGITS.items() if name.endswith(word)), digits)
+            _check_values(path, member, name, own)
+    elif isinstance(value, list):
+        for member in value:
+            _check_values(path, member, field, digits)
+    elif digits and not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", str(value)):
+        raise UsageError(f'{path}: "{field}" is {value!r}, which is not {digits} hex digits', _RESTORE)

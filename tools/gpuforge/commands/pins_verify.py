@@ -1,0 +1,128 @@
+"""`pins-verify`: check the form of every pin and, where a registry answers, its hash."""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections import Counter
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import console, digests, downloads, pins, places, pypi, requirements
+from gpuforge.commands import pin_forms
+from gpuforge.errors import MismatchError, MissingError, UsageError
+
+_AT_ONCE = 4
+# A registry that fails this often before it first answers is taken to be out of reach.
+_TRIES = 4
+
+
+class Finding(NamedTuple):
+    pin: str
+    # The file or lock whose hash was checked; empty for a check of form.
+    item: str
+    status: str
+    reason: str = ""
+
+
+class Download(NamedTuple):
+    pin: str
+    item: str
+    registry: str
+    check: Callable[[Path], None]
+
+
+def parser() -> argparse.ArgumentParser:
+    result = argparse.ArgumentParser(prog="gpuforge pins-verify", description="Check every pin's form and hash.")
+    result.add_argument("names", nargs="*", metavar="NAME", help="a tool, a toolchain or a lock (default: all of them)")
+    result.add_argument("--offline", action="store_true", help="check forms only, and download nothing")
+    result.add_argument("--json", action="store_true", help="print one JSON object")
+    return result
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return console.guard(lambda: _verify(parser().parse_args(argv)))
+
+
+def _verify(options: argparse.Namespace) -> None:
+    findings: list[Finding] = []
+    wanted: dict[object, Download] = {}
+    for path in pin_forms.files(options.names):
+        pin = path.relative_to(places.PINS).as_posix()
+        try:
+            pin_forms.check(path)
+        except UsageError as error:
+            findings.append(Finding(pin, "", "malformed", error.cause))
+            continue
+        findings.append(Finding(pin, "", "well-formed"))
+        if not options.offline:
+            wanted = _downloads(pin, path) | wanted
+    findings += _fetch_all(sorted(wanted.values(), key=lambda download: download[:2]))
+
+    counts = Counter(finding.status for finding in findings)
+    for finding in findings:
+        if finding.reason:
+            console.note(f"{finding.status}: {finding.pin} {finding.item}\n{finding.reason}")
+    details = {"counts": counts, "findings": [finding._asdict() for finding in findings]}
+    console.result([f"{count} {status}" for status, count in counts.items()], details, as_json=options.json)
+    if counts["mismatch"]:
+        raise MismatchError(
+            f"{counts['mismatch']} pinned hash(es) differ from the registry's", "find out which changed"
+        )
+    if counts["malformed"]:
+        raise UsageError(f"{counts['malformed']} pin file(s) are malformed", "correct them, or restore them from git")
+
+
+def _downloads(pin: str, path: Path) -> dict[object, Download]:
+    """By what they fetch, so that a package which several pins share is fetched once."""
+    if path.suffix == ".txt":
+        return {pin: Download(pin, "this platform's wheels", "PyPI", partial(_check_lock, path.stem))}
+    return {
+        (package["file"], package["sha256"]): Download(
+            pin,
+            package["file"],
+            "conda-forge" if "subdir" in package else "PyPI",
+            partial(downloads.fetch_into, package=package),
+        )
+        for package in pins.packages_in(pins.read(path))
+    }
+
+
+def _fetch_all(wanted: Sequence[Download]) -> list[Finding]:
+    answered: set[str] = set()
+    failures: Counter[str] = Counter()
+
+    def fetch(download: Download) -> Finding:
+        found = partial(Finding, download.pin, download.item)
+        if download.registry not in answered and failures[download.registry] >= _TRIES:
+            return found("unreachable")
+        try:
+            with tempfile.TemporaryDirectory(prefix="gpuforge-pin-") as folder:
+                download.check(Path(folder))
+        except MissingError as error:
+            failures[download.registry] += 1
+            return found("unreachable", error.cause)
+        except MismatchError as error:
+            return found("mismatch", error.cause)
+        answered.add(download.registry)
+        return found("verified")
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return list(pool.map(fetch, wanted))
+
+
+def _check_lock(name: str, folder: Path) -> None:
+    from packaging.markers import Marker
+
+    oldest = requirements.oldest_python(name)
+    versions = {"python_version": oldest, "python_full_version": f"{oldest}.99"}
+    locked = [each for each in requirements.entries(name) if not each.marker or Marker(each.marker).evaluate(versions)]
+    console.note(f"downloading the lock {name}")
+    tags = [f"--python-version={oldest}"]
+    pypi.download_matching([f"{each.name}=={each.version}" for each in locked], tags, folder)
+    pinned = {digest for each in locked for digest in each.hashes}
+    if unknown := [wheel.name for wheel in folder.iterdir() if digests.of_content(wheel) not in pinned]:
+        raise MismatchError(f"the lock {name} lacks the hash of {', '.join(unknown)}", "check your pip mirror")

@@ -1,0 +1,88 @@
+"""Measuring the cache, and removing from it while builds run. Nothing outside our own slots is touched."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge import cache, leases, locks, memos, places, publish
+
+_SLOT_NAME = "[0-9a-f]" * 24
+# rocm_jax shares no code, so it has a folder of its own, on which each of its runs holds a shared flock.
+_ROCM_JAX = "rocm_jax"
+
+
+class Slot(NamedTuple):
+    path: Path
+    kind: str
+    size: int
+
+
+def inventory() -> list[Slot]:
+    found = [(path, path.parent.name) for path in cache.slots().glob(f"*/{_SLOT_NAME}")]
+    found += [(path, _ROCM_JAX) for path in (places.cache() / _ROCM_JAX / "v1").glob("*/*") if path.is_dir()]
+    return [Slot(path, kind, _size(path)) for path, kind in sorted(found)]
+
+
+def prune(slots: Sequence[Slot], days: float, *, dry_run: bool) -> tuple[list[Slot], int]:
+    """Remove the slots unused for `days`. Returns those, and how many more were spared because they are in use."""
+    cutoff = time.time() - days * 86400
+    trash = places.store() / "trash"
+    removed, in_use = [], 0
+    for slot in slots:
+        if not _is_older(slot.path, cutoff):
+            continue
+        with _kept_idle(slot) as idle:
+            if not idle:
+                in_use += 1
+            elif _is_older(slot.path, cutoff):
+                removed.append(slot)
+                if not dry_run:  # moved first, so that being killed here leaves no half of a slot
+                    trash.mkdir(parents=True, exist_ok=True)
+                    slot.path.rename(trash / os.urandom(8).hex())
+    if not dry_run:
+        for path in [*trash.glob("*"), *(memo for memo in memos.folder().glob("*") if _is_older(memo, cutoff))]:
+            publish.discard(path)
+    return removed, in_use
+
+
+@contextmanager
+def _kept_idle(slot: Slot) -> Iterator[bool]:
+    """Whether no build is using the slot. If so, none can start to during the block."""
+    if slot.kind != _ROCM_JAX:
+        with locks.attempt(cache.lock_file(slot.path)) as free:
+            yield free and not leases.is_taken(slot.path)
+        return
+
+    import fcntl
+
+    descriptor = os.open(places.cache() / _ROCM_JAX, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        yield False
+    else:
+        yield True
+    finally:
+        os.close(descriptor)
+
+
+def _is_older(path: Path, cutoff: float) -> bool:
+    try:
+        return path.stat().st_mtime <= cutoff
+    except FileNotFoundError:
+        return False
+
+
+def _size(folder: Path) -> int:
+    sizes = {}
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with suppress(FileNotFoundError):  # a running build's scratch file
+                status = os.lstat(os.path.join(parent, name))
+                sizes[status.st_ino] = status.st_size
+    return sum(sizes.values())
