@@ -58,3 +58,13 @@ def test_the_receipt_makes_the_same_checkout_again(world, checkout, monkeypatch,
     commit(world.origin, {"setup.py": "# the branch has moved on\n"})
     monkeypatch.setenv("PYTHONPATH", str(places.PACKAGES))
     assert verify.main([str(world.checkout), "--rebuild"]) == 0
+
+
+@pytest.mark.parametrize(("right", "wrong"), [('"git_dir"', '"other"'), ('"patches": {}', '"patches": 1'), ("{", "")])
+def test_a_damaged_receipt_is_named(world, checkout, tool, right, wrong):
+    checkout("--no-submodules")
+    receipt = world.checkout / ".git" / receipts.NAME
+    receipt.write_text((SAMPLES / "receipt-1.json").read_text().replace(right, wrong))
+    outcome = tool("checkout")
+    assert outcome.code == 2
+    assert str(receipt) in outcome.err

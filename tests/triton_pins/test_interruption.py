@@ -119,3 +119,16 @@ def test_a_missing_or_old_git_is_named(world, monkeypatch, script, said):
     outcome = finish(start("checkout", "--gitrepo-origin", world.url))
     assert outcome.code == 4
     assert said in outcome.err
+
+
+def test_a_full_disk_is_named_briefly_and_a_rerun_finishes(world, checkout):
+    checkout()
+    repin_everything(world)
+    complain = 'seq -f "error: unable to write file %g" 500 >&2; exit 128'
+    wrapper = git_wrapper(world.root / "bin", f'case " $* " in *" read-tree -m -u "*) {complain};; esac')
+    outcome = finish(start("checkout", "--gitrepo-origin", world.url, path_first=wrapper))
+    assert outcome.code == 1
+    assert "free some disk space" in outcome.err
+    assert len(outcome.err.splitlines()) < 30
+    checkout()
+    assert (world.checkout / "large.txt").read_text() == LARGE

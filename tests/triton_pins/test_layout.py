@@ -66,6 +66,7 @@ def test_is_the_same_whatever_the_users_git_is_set_to(world, checkout, user_conf
         "init.templateDir": str(hooks.parent),
         "i18n.commitEncoding": "latin1",
         "submodule.recurse": "true",
+        "protocol.version": "0",
     }
     for name, value in settings.items():
         git(world.root, "config", "--file", user_config, name, value)

@@ -83,7 +83,7 @@ def test_an_edited_build_env_is_local_work(world, checkout, tool):
     assert (world.checkout / "build_env.json").read_text() == '{"MINE": "1"}'
 
 
-def test_a_move_keeps_branches_builds_and_the_times_of_unchanged_files(world, checkout):
+def test_a_move_keeps_branches_builds_and_the_times_of_unchanged_files(world, checkout, tool):
     checkout()
     top = world.checkout
     git(top, "switch", "--create", "mine")
@@ -91,6 +91,7 @@ def test_a_move_keeps_branches_builds_and_the_times_of_unchanged_files(world, ch
     put_ignored_file_in_the_way(top)
     written = (top / "lib/source.cpp").stat().st_mtime_ns
     pin = world.repin({"setup.py": "# newer\n"})
+    assert "leaving the branch mine" in tool("checkout").err
     assert checkout()["head"] == checkout("--checkout-dir=fresh")["head"]
     assert git(top, "rev-parse", "HEAD^", "mine").split() == [pin, mine]
     assert files(top) == files(world.root / "fresh") | {"build/tool.py": b"mine\n"}

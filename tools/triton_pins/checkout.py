@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console, memos, publish
+from gpuforge import console, memos, publish, text
 from gpuforge.errors import MismatchError, MissingError, UsageError
 from triton_pins import git, journal, layout, local_work, mirror, moves, record, submodules, urls
 from triton_pins.plan import Plan
@@ -97,18 +97,16 @@ def _build(plan: Plan, gatherer: Gatherer, remote: Remote, commit: str) -> recor
 def _settle(plan: Plan, targets: Sequence[Target], ours: set[str]) -> record.Record:
     top = targets[0].repository
     present = submodules.attached(top)
-    wanted = [target.repository for target in targets]
-    steps = [moves.Move(dropped, dropped.head(), None) for dropped in reversed(present) if dropped not in wanted]
-    steps += [
-        target.move_from(target.repository.head() if target.repository in present else None) for target in targets
-    ]
+    steps = _steps(present, targets)
     if before := record.read(top.folder):
         ours = ours | before.heads()
-    loose_env = None if plan.commit_hipify or plan.build_env is None else plan.build_env.encode()
     old_env = local_work.loose_build_env(top)
-    if any(step.old != step.new for step in steps) or loose_env != (old_env and old_env.read_bytes()):
+    new_env = None if plan.commit_hipify else plan.build_env
+    if any(step.old != step.new for step in steps) or new_env != (old_env and text.read_text(old_env)):
         _refuse_loss(plan, present, steps, ours)
         ours = ours | {commit for step in steps for commit in (step.old, step.new) if commit}
+    if steps[0].old and (branch := top.attempt("symbolic-ref", "--quiet", "--short", "HEAD").stdout.strip()):
+        console.note(f"leaving the branch {branch}, which keeps its commits")
 
     if old_env:
         old_env.unlink()
@@ -116,12 +114,20 @@ def _settle(plan: Plan, targets: Sequence[Target], ours: set[str]) -> record.Rec
         for step in steps:
             journal.note(top, step, ours)
             moves.perform(step)
-    if loose_env is not None:
-        moves.place(top, layout.BUILD_ENV, loose_env)
+    if new_env:
+        moves.place(top, layout.BUILD_ENV, new_env.encode())
     made = _record(plan, targets)
     record.write(top.folder, plan, made)
     journal.close(top)
     return made
+
+
+def _steps(present: Sequence[git.Repository], targets: Sequence[Target]) -> list[moves.Move]:
+    """Submodules that are no longer wanted go first, the deepest first, to make room for what replaces them."""
+    heads = {repository: repository.head() for repository in present}
+    wanted = {target.repository for target in targets}
+    dropped = [moves.Move(each, heads[each], None) for each in reversed(present) if each not in wanted]
+    return dropped + [target.move_from(heads.get(target.repository)) for target in targets]
 
 
 def _refuse_loss(plan: Plan, present: Sequence[git.Repository], steps: Sequence[moves.Move], ours: set[str]) -> None:

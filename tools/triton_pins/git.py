@@ -20,6 +20,7 @@ GITLINK_MODE = "160000"
 
 # The first with GIT_CONFIG_GLOBAL and parallel checkout.
 _OLDEST = (2, 32)
+_MOST_LINES = 15
 _SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.longpaths": "true"}
 _ISOLATED_SETTINGS = {"core.attributesFile": os.devnull, "i18n.commitEncoding": "UTF-8"}
 _ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_LITERAL_PATHSPECS": "1"}
@@ -37,9 +38,13 @@ class GitError(BuildError):
     """Git failed where it was expected to work."""
 
     def __init__(self, done: Finished) -> None:
-        full = "No space left" in done.stderr
+        lines = urls.public(processes.describe_failure("git", done)).split("\n")
+        # On a full disk git complains of each file in turn, often without saying why.
+        if len(lines) > _MOST_LINES:
+            lines[_MOST_LINES:] = [f"and {len(lines) - _MOST_LINES} more lines"]
+        full = re.search(r"No space left|quota exceeded|(unable|failed) to write", done.stderr)
         fix = "free some disk space" if full else "correct what it reports"
-        super().__init__(urls.public(processes.describe_failure("git", done)), f"{fix}, and run again")
+        super().__init__("\n".join(lines), f"{fix}, and run again")
 
 
 def attempt(

@@ -82,5 +82,7 @@ def _link_or_copy(file: Path, twin: Path) -> None:
         try:
             shutil.copyfile(file, draft)
             draft.replace(twin)
+        except OSError as error:  # it would name the file that was being read
+            raise OSError(error.errno, error.strerror, str(twin)) from None
         finally:
             draft.unlink(missing_ok=True)

@@ -19,9 +19,12 @@ def supply(remote: Remote, target: Repository, commit: str, depth: int | None) -
     with _locked(remote.url) as mirror:
         mirror.create()
         if not history.has(mirror, commit, depth):
-            _clear_killed_fetch(mirror)
-            with console.progress(f"fetching {commit[:12]} from {remote}"):
-                remote.fetch(mirror, commit, _depth_flag(mirror, depth))
+            _clear_unfinished_fetch(mirror)
+            try:
+                with console.progress(f"fetching {commit[:12]} from {remote}"):
+                    remote.fetch(mirror, commit, _depth_flag(mirror, depth))
+            finally:
+                _clear_unfinished_fetch(mirror)
         history.give(mirror, target, commit, depth)
 
 
@@ -47,7 +50,7 @@ def _depth_flag(mirror: Repository, depth: int | None) -> str:
     return "--unshallow" if history.shallow_commits(mirror) else "--update-shallow"
 
 
-def _clear_killed_fetch(mirror: Repository) -> None:
+def _clear_unfinished_fetch(mirror: Repository) -> None:
     mirror.remove_stale_locks()
     for pattern in ("tmp_*", "*.keep"):
         for leftover in mirror.git_dir.glob(f"objects/pack/{pattern}"):

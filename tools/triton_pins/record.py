@@ -38,9 +38,15 @@ def read(folder: Path) -> Record | None:
         return None
     receipt = receipts.read(path)
     try:
-        return Record(receipt.key, *(receipt.details[field] for field in Record._fields[1:]))
-    except KeyError as error:
-        raise UsageError(f"{path} does not record {error}", "remove it and run again") from None
+        details = receipt.details
+        texts = {field: str(details[field]) for field in ("origin", "ref", "commit", "head")}
+        submodules = {
+            name: {field: str(submodule[field]) for field in ("origin", "commit", "git_dir")}
+            for name, submodule in details["submodules"].items()
+        }
+        return Record(key=receipt.key, submodules=submodules, patches=dict(details["patches"]), **texts)
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
+        raise UsageError(f"{path} is damaged ({error!r})", "remove it and run again") from None
 
 
 def write(folder: Path, plan: Plan, record: Record) -> None:

@@ -14,6 +14,12 @@ from triton_pins import git, urls
 
 _FIRST_PAUSE_SECONDS = 1
 _LONGEST_PAUSE_SECONDS = 60
+_FETCH_SETTINGS = {
+    "protocol.version": "2",  # older ones cannot ask for a commit that is no branch's tip
+    "fetch.unpackLimit": "1",  # a pack is linked in one step
+    "gc.autoDetach": "false",  # in the background it would outlive the mirror's lock
+    "maintenance.autoDetach": "false",
+}
 
 # How git words each kind of failure, in the C locale. The first that matches decides.
 _OUR_DISK = r"No space left|quota exceeded|Read-only file system"
@@ -52,9 +58,7 @@ class Remote:
         raise self._unknown(ref)
 
     def fetch(self, into: git.Repository, commit: str, *flags: str) -> None:
-        # Packs can be linked in few steps, and a `gc` in the background would outlive the mirror's lock.
-        settings = {"fetch.unpackLimit": "1", "gc.autoDetach": "false", "maintenance.autoDetach": "false"}
-        words = [*git.options(settings), "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *flags]
+        words = [*git.options(_FETCH_SETTINGS), "fetch", "--quiet", "--no-tags", "--no-recurse-submodules", *flags]
         words += ["--no-write-fetch-head", "--", self.url, f"+{commit}:refs/pins/{commit}"]
         self._ask(commit, lambda: into.attempt(*words, env=self._environment(), as_user=True))
 

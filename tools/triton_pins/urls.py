@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from pathlib import Path
 
@@ -12,7 +13,7 @@ def checked(url: str, source: str) -> str:
     """`url` in a form that git cannot take for an option, and that means the same in any directory."""
     if not url.strip() or url.startswith("-") or any(character < " " for character in url):
         raise UsageError(f"{source} is {public(url)!r}, which is not a git URL", "give a repository's URL or path")
-    return Path(url).expanduser().resolve().as_posix() if _is_path(url) else url
+    return Path(os.path.realpath(os.path.expanduser(url))).as_posix() if _is_path(url) else url
 
 
 def public(text: str) -> str:
