@@ -183,5 +183,7 @@ JOIN:
 
 def test_the_signature_counts_trips_and_threads():
     ptx = metered(programs.compiled("awkward.cu"))
-    signatures = {launch(ptx, "long_run", 1, block, n)[0].totals().signature for block in (1, 2, 32, 64) for n in range(6)}
+    signatures = {
+        launch(ptx, "long_run", 1, block, n)[0].totals().signature for block in (1, 2, 32, 64) for n in range(6)
+    }
     assert len(signatures - {0}) == 24

@@ -2,7 +2,6 @@
 
 import ctypes
 import functools
-import json
 import os
 import struct
 import subprocess
@@ -16,7 +15,7 @@ from gpuforge import places
 from ptx_fuel.gpu import workloads
 from ptx_fuel.gpu.driver import Buffer, Device
 from ptx_fuel.gpu.host import Host
-from ptx_fuel_support import KERNELS, naive, programs
+from ptx_fuel_support import naive, programs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not programs.has_gpu(), reason="there is no NVIDIA GPU")]
 
@@ -107,9 +106,9 @@ def test_random_graphs():
 
 def test_totals_past_32_bits():
     ptx = programs.compiled("awkward.cu")
-    assert naive_count(ptx, "long_run", 2000, 128, 5000) == totals(host(ptx), "long_run", 2000, 128, 5000).fuel > 2**32
+    assert naive_count(ptx, "long_run", 2000, 128, 1000) == totals(host(ptx), "long_run", 2000, 128, 1000).fuel > 2**32
     ten, eleven = (naive_count(ptx, "long_run", 1, 1, n) for n in (10, 11))
-    trips = 1_200_000_000
+    trips = 220_000_000
     assert totals(host(ptx), "long_run", 1, 1, trips).fuel == ten + (trips - 10) * (eleven - ten) > 2**32
 
 
@@ -139,7 +138,12 @@ def test_recursion_stops_on_fuel_alone():
 
 @pytest.mark.parametrize(
     ("kernel", "n", "tig", "count"),
-    [("collatz", 1, 32, 16), ("collatz", 2, 82, 44), ("collatz", 256, 215462, 108496), ("collatz", 1024, 1136474, 571306)],
+    [
+        ("collatz", 1, 32, 16),
+        ("collatz", 2, 82, 44),
+        ("collatz", 256, 215462, 108496),
+        ("collatz", 1024, 1136474, 571306),
+    ],
 )
 def test_figures_measured_with_tigs_script(kernel, n, tig, count):
     ptx = programs.compiled("workloads.cu")

@@ -80,7 +80,9 @@ class Machine:
     def launch(self, kernel, grid, block, *arguments, patience=3_000_000):
         self._deadline = self.executed + patience
         for number in self._random.sample(range(grid), grid):
-            special = {f"%{name}.{axis}": int(name[0] == "n") for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "yz"}
+            special = {
+                f"%{name}.{axis}": int(name[0] == "n") for name in ("tid", "ntid", "ctaid", "nctaid") for axis in "yz"
+            }
             special |= {"%ntid.x": block, "%nctaid.x": grid, "%ctaid.x": number, "%smid": self._random.randrange(132)}
             shared = defaultdict(int)
             values = [defaultdict(int, enumerate(value.to_bytes(8, "little"))) for value in arguments]
@@ -115,7 +117,9 @@ class Machine:
                 function.code.append((guard, name.split("."), operands, scope))
             elif piece.startswith(".branchtargets"):
                 function.tables[label] = re.findall(r"[\w$]+", piece)[1:]
-            elif kind == "directive" and (found := re.search(r"\.(global|shared|local) .*?([\w$]+)(?:\[(\d+)\])?\s*(?:=(.*))?;", piece)):
+            elif kind == "directive" and (
+                found := re.search(r"\.(global|shared|local) .*?([\w$]+)(?:\[(\d+)\])?\s*(?:=(.*))?;", piece)
+            ):
                 space, name, length, initial = found.groups()
                 if space == "local":
                     function.locals[name] = 16 * len(function.locals)
@@ -155,7 +159,8 @@ class Machine:
         members = [other for other in warp if details[0] >> other % 32 & 1]
         if any(waiting[other][:2] != waiting[tid][:2] for other in members):
             return None
-        return dict.fromkeys(members, {other % 32: waiting[other][2] for other in members})
+        lanes = {other % 32: waiting[other][2] for other in members}
+        return dict.fromkeys(members, lanes)
 
     def _run(self, function, arguments, special, spaces, stack):
         stack -= 16 * len(function.locals) + 16
@@ -202,7 +207,9 @@ class Machine:
                 target, *rest = operands[bool(results) :]
                 callee = next(each for name, each in self.functions.items() if self.symbols[name] == value(target))
                 passed = [
-                    defaultdict(int, enumerate(registers[name].to_bytes(8, "little"))) if name in registers else parameters[name].copy()
+                    defaultdict(int, enumerate(registers[name].to_bytes(8, "little")))
+                    if name in registers
+                    else parameters[name].copy()
                     for name in (_names(rest[0]) if rest and rest[0][0] == "(" else [])
                 ]
                 returned = yield from self._run(callee, passed, special, spaces, stack)
@@ -216,7 +223,9 @@ class Machine:
             elif op == "shfl":
                 own, lane = value(operands[1]), special["%laneid"]
                 lanes = yield (op, value(operands[4]), own)
-                source = {"bfly": lane ^ value(operands[2]), "down": lane + value(operands[2])}.get(words[2], value(operands[2]))
+                source = {"bfly": lane ^ value(operands[2]), "down": lane + value(operands[2])}.get(
+                    words[2], value(operands[2])
+                )
                 registers[operands[0].partition("|")[0]] = lanes.get(source, own)
             elif op == "ld":
                 memory, address = place(words, operands[1])

@@ -124,8 +124,21 @@ def random_counted_loop(seed):
     if rng.random() < 0.25:
         sabotage = [f"mov.b{bits} %at, {start};", f"add.s{bits} %bound, %bound, %step;", f"mov.b{bits} %step, 0;"]
         trip.insert(rng.randint(0, len(trip)), rng.choice([*sabotage, "setp.eq.u32 %p, %n, %n;"]))
-    guard = rng.choice(["%p", "%p", "!%p"])
+    guard = rng.choice(["%p", "%p", "!%p", "%both", "!%both"])
+    trip += [
+        f"setp.{rng.choice(['eq', 'ne'])}.u32 %other, %n, %n;",
+        f"{rng.choice(['and', 'or'])}.pred %both, %other, %p;",
+    ]
     ending = rng.choice([[f"@{guard} bra LOOP;"], [f"@{guard} bra DONE;", "bra LOOP;"]])
     values = {"at": start, "next": start, "bound": bound, "step": step}
-    lines = [*(f"mov.b{bits} %{name}, {value};" for name, value in values.items()), "LOOP:", *trip, *ending, "DONE:", "ret;"]
-    return kernel("\n".join(lines)).replace(".reg .pred", f".reg .b{bits} %at, %next, %bound, %step;\n    .reg .pred")
+    lines = [
+        *(f"mov.b{bits} %{name}, {value};" for name, value in values.items()),
+        "LOOP:",
+        *trip,
+        *ending,
+        "DONE:",
+        "ret;",
+    ]
+    return kernel("\n".join(lines)).replace(
+        ".reg .pred", f".reg .b{bits} %at, %next, %bound, %step;\n    .reg .pred %both, %other,"
+    )

@@ -23,7 +23,7 @@ class Rejected(BuildError):
 def registers(ptx: str, toolchain: Toolchain, arch: str, scratch: Path, *, relocatable: bool) -> dict[str, int]:
     """For each kernel. `relocatable` allows calls to functions that are not in the module."""
     (scratch / "checked.ptx").write_bytes(ptx.encode())
-    command = [toolchain.ptxas(), "-v", f"-arch=sm_{arch}", *["-c"] * relocatable, "checked.ptx", "-o", os.devnull]
+    command = [str(toolchain.ptxas()), "-v", f"-arch=sm_{arch}", *["-c"] * relocatable, "checked.ptx", "-o", os.devnull]
     done = processes.run(command, step="ptxas", cwd=scratch, check=False)
     (scratch / "checked.ptx").unlink()
     log = done.stdout + done.stderr

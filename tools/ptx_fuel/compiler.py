@@ -65,7 +65,7 @@ def _compile(sources: Sources, toolchain: Toolchain, flags: Sequence[str], folde
     environment |= {"TMPDIR": str(scratch), "DEPENDENCIES_OUTPUT": str(rule)}
     if sources.includes:
         environment["CPATH"] = os.pathsep.join(sources.includes)
-    command = [toolchain.nvcc(), *host_compiler(), *flags, "-Xcompiler", "-iquote.", module, "-o", output]
+    command = [str(toolchain.nvcc()), *host_compiler(), *flags, "-Xcompiler", "-iquote.", str(module), f"-o={output}"]
     with console.progress(f"compiling {sources.shown}"):
         done = processes.run(command, step="nvcc", cwd=sources.base, env=environment, check=False)
     messages = _in_users_terms(done.stdout + done.stderr, sources.base, module)

@@ -65,7 +65,9 @@ def _trusted_names(sources: Sources, settings: Settings, toolchain: Toolchain) -
         return {name for name in parse(ptx).definitions() if not name.startswith(_LIBRARY)}
 
 
-def _checked(module: Module, settings: Settings, toolchain: Toolchain, sources: Sources, scratch: Path) -> assembly.Metered:
+def _checked(
+    module: Module, settings: Settings, toolchain: Toolchain, sources: Sources, scratch: Path
+) -> assembly.Metered:
     metered = assembly.meter(module, settings.profile, settings.skip, settings.stack)
     arch = settings.arch or _target(module, toolchain)
 

@@ -11,7 +11,7 @@ from gpuforge.errors import UsageError
 
 
 class Sources(NamedTuple):
-    """One PTX file, or CUDA files to be joined. Every name is relative to `base`, so no output depends on where that is."""
+    """One PTX file, or CUDA files to be joined. Names are relative to `base`, so no output depends on where it is."""
 
     base: Path
     files: Sequence[str]

@@ -14,7 +14,9 @@ FRAMEWORK = "tig-binary/src/framework.cu"
 
 def sources(root: Path, challenge: str, algorithm: str, extra: Sequence[Path]) -> Sources:
     if not (root / FRAMEWORK).is_file():
-        raise UsageError(f"there is no {root / FRAMEWORK}", "run this at the top of tig-monorepo, or name it with --root")
+        raise UsageError(
+            f"there is no {root / FRAMEWORK}", "run this at the top of tig-monorepo, or name it with --root"
+        )
     trusted = [FRAMEWORK, *_cuda_files(root, "tig-challenges/src", "challenge", challenge, "**/*.cu")]
     own = _cuda_files(root, f"tig-algorithms/src/{challenge}", "algorithm", algorithm, "*.cu")
     for path in extra:

@@ -38,7 +38,7 @@ class Toolchain(NamedTuple):
                 if not (_GPU_DRIVER.exists() and _on_path("nvcc")):
                     raise MissingError(error.cause, f"{error.fix}; or name your own compiler with --nvcc") from None
                 console.warn("the pinned nvcc cannot be fetched, so this host's is used; `--nvcc nvcc` asks for that")
-                return choose("nvcc", self.own_ptxas and str(self.own_ptxas))
+                return choose("nvcc", str(self.own_ptxas or ""))
         return self
 
     def nvcc(self) -> Path:

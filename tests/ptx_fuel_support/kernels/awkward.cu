@@ -91,10 +91,14 @@ KERNEL nested(unsigned *out, unsigned n) {
     if (THREAD < n) out[THREAD] = x;
 }
 
-// About 4n instructions a thread.
+// About 20n instructions a thread, most of which ptxas drops.
 KERNEL long_run(unsigned *out, unsigned n) {
     unsigned x = THREAD;
 #pragma unroll 1
-    for (unsigned k = 0; k < n; k++) x = x * x + k;
+    for (unsigned k = 0; k < n; k++) {
+        x = x * x + k;
+#pragma unroll
+        for (int j = 0; j < 16; j++) asm volatile("mov.b32 %0, %0;" : "+r"(x));
+    }
     out[THREAD] = x;
 }

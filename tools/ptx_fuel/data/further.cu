@@ -108,6 +108,7 @@ KERNEL insertion_sort(const float *in, float *medians, int length) {
 __device__ __noinline__ uint64_t scramble(uint64_t x) {
     x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
     x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    while (x % 4096 == 0) x = x / 2 + 1;
     return x ^ x >> 31;
 }
 

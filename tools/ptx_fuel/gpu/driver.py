@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -67,12 +68,13 @@ class Device:
 
 
 class Buffer:
-    """Device memory, zeroed or holding the bytes given. It lasts as long as the process."""
+    """Device memory, zeroed or holding the bytes given."""
 
     def __init__(self, device: Device, content: int | bytes) -> None:
         self._device = device
         self.size = content if isinstance(content, int) else len(content)
         self.address = int(device.call("cuMemAlloc", max(self.size, 1)))
+        weakref.finalize(self, device.api.cuMemFree, self.address).atexit = False
         if isinstance(content, int):
             self.clear()
         elif content:
@@ -99,10 +101,10 @@ class Program:
     ) -> Callable[[], None]:
         """A function that enqueues this launch."""
         function = self.device.call("cuModuleGetFunction", self._module, kernel.encode())
-        values = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in arguments]
         shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
 
         def launch() -> None:
+            values = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in arguments]
             table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
             self.device.call("cuLaunchKernel", function, *shape, shared, 0, ctypes.addressof(table), 0)
 

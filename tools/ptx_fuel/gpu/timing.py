@@ -6,6 +6,7 @@ import ctypes
 import statistics
 from collections.abc import Callable, Mapping
 
+from gpuforge.errors import BuildError
 from ptx_fuel.gpu import workloads
 from ptx_fuel.gpu.driver import Program
 from ptx_fuel.gpu.host import Host
@@ -17,7 +18,7 @@ _HOLD_CYCLES = 2_000_000
 
 
 def microseconds(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, float]:
-    """Medians. The meterings take turns on the same buffers, and the launches wait in the queue before the clock starts."""
+    """Medians. The meterings take turns on the same buffers, and launches are queued before the clock starts."""
     arguments = workloads.arguments(workload, inputs)
     hold = inputs.launcher("hold", [1], [1], [ctypes.c_int(_HOLD_CYCLES)])
 
@@ -39,4 +40,9 @@ def microseconds(workload: Workload, hosts: Mapping[str, Host], inputs: Program)
 
     timers = {name: timer(host) for name, host in hosts.items()}
     _warm_up, *rounds = ({name: measure() for name, measure in timers.items()} for _ in range(1 + ROUNDS))
+    for name, host in hosts.items():
+        if host.totals().error:
+            raise BuildError(
+                f"{workload.kernel} ran out of fuel ({name}), so its time means nothing", "raise the limit"
+            )
     return {name: statistics.median(each[name] for each in rounds) for name in hosts}

@@ -6,15 +6,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ptx_fuel import contract
-from ptx_fuel.metering import ledger
-from ptx_fuel.metering.registers import DECLARATIONS, FUEL, IDLE, PATH, SCALE, SLICE, SLOT, A, B, C, D, P, Q, X, Y
-from ptx_fuel.ptx.induction import Counted
-from ptx_fuel.knobs import K
+from ptx_fuel.metering import gauge, ledger
+from ptx_fuel.metering.registers import DECLARATIONS, FUEL, GAUGE, IDLE, PATH, SLOT, A, P, X, Y
 
-# A slice is about an eighth of a thread's share of the limit, within these powers of two. The upper one keeps a warp's
-# sum within 32 bits.
-SMALLEST_SCALE, LARGEST_SCALE = 8, 25
-_SHARE_SCALE = 3
 _MULTIPLIER = 0x9E3779B5
 
 
@@ -31,13 +25,9 @@ class Account:
     stack: int | None = None
 
     @property
-    def balance(self) -> list[str]:
-        """What a callee changes."""
-        return [FUEL, PATH, IDLE] if self.counts_idle else [FUEL, PATH]
-
-    @property
     def arguments(self) -> list[str]:
-        return [*self.balance, SCALE, SLOT]
+        """What a threaded function takes before its own."""
+        return [GAUGE, PATH, IDLE, SLOT] if self.counts_idle else [GAUGE, PATH, SLOT]
 
     @property
     def parameters(self) -> list[str]:
@@ -47,48 +37,41 @@ class Account:
         lines = list(DECLARATIONS)
         if role is Role.THREADED:
             lines += [f"ld.param.b32 {register}, [{register[1:]}_in];" for register in self.arguments]
-            lines += [*stir(), *charged(charge, seed)]
-            lines += self._test_stack() if calls and self.stack else []
-        else:
-            lines += [f"mov.u32 {FUEL}, {charge};", f"mov.u32 {PATH}, {seed:#x};"]
-            lines += [f"mov.u32 {IDLE}, 0;"] if self.counts_idle else []
-            lines += _scale() if tests else []
-            lines += [".local .align 16 .b8 __fuel_slot[16];", f"mov.u32 {SLOT}, __fuel_slot;"] if calls else []
-        return [*lines, f"shl.b32 {SLICE}, 1, {SCALE};"] if tests else lines
+            lines += [*stir(), *charged(charge, seed & ~1)]
+            return [*lines, *self._test_stack()] if calls and self.stack else lines
+        lines += [*gauge.start(charge, tests=tests), f"mov.u32 {PATH}, {seed:#x};"]
+        lines += [f"mov.u32 {IDLE}, 0;"] if self.counts_idle else []
+        return [*lines, ".local .align 16 .b8 __fuel_slot[16];", f"mov.u32 {SLOT}, __fuel_slot;"] if calls else lines
 
     def pay(self) -> list[str]:
         """Add what is owed to the total that every thread can see, and stop if that is past the limit."""
-        return self._pay(FUEL, contract.FUEL)
-
-    def pay_idle(self) -> list[str]:
-        return [f"add.u32 {IDLE}, {IDLE}, 1;", *self._pay(IDLE, ledger.IDLE)] if self.counts_idle else []
+        return [*gauge.read(FUEL), gauge.deduct(FUEL), *self._add_to(contract.FUEL, FUEL)]
 
     def test(self, label: str, *, timed: bool = False) -> list[str]:
-        """Pay if a slice is owed. In a `timed` loop that must leave PATH + FUEL as it was: see `start_timing`."""
-        if not K["check"]: return []
-        keep = [f"add.u32 {PATH}, {PATH}, {FUEL};"] if timed else []
-        return [f"setp.lt.s32 {P}, {FUEL}, {SLICE};", f"@{P} bra {label};", *keep, *self.pay(), f"{label}:"]
+        """Pay if the slice is spent. In a `timed` loop that must leave PATH + GAUGE as it was: see `start_timing`."""
+        keep = [gauge.deduct(FUEL, PATH, negated=True)] if timed else []
+        return [f"setp.lt.s32 {P}, {GAUGE}, 0;", f"@{P} bra {label};", *self.pay(), *keep, f"{label}:"]
 
-    def test_idle(self, label: str) -> list[str]:
+    def test_idle(self, label: str, batch: int = gauge.SMALLEST_SLICE) -> list[str]:
+        """Count a trip that may cost nothing. Such trips have a total of their own, under the same limit."""
         if not self.counts_idle:
             return []
-        count = [f"add.u32 {IDLE}, {IDLE}, 1;", f"setp.lt.u32 {P}, {IDLE}, {SLICE};", f"@{P} bra {label};"]
-        return [*count, *self._pay(IDLE, ledger.IDLE), f"{label}:"]
+        count = [f"add.u32 {IDLE}, {IDLE}, 1;", f"setp.lt.u32 {P}, {IDLE}, {batch};", f"@{P} bra {label};"]
+        return [*count, *self._add_to(ledger.IDLE, IDLE), f"mov.u32 {IDLE}, 0;", f"{label}:"]
 
     def save(self) -> list[str]:
         idle = [f"st.local.u32 [{SLOT}+8], {IDLE};"] if self.counts_idle else []
-        return [f"st.local.v2.u32 [{SLOT}], {{{FUEL}, {PATH}}};", *idle]
+        return [f"st.local.v2.u32 [{SLOT}], {{{GAUGE}, {PATH}}};", *idle]
 
     def restore(self) -> list[str]:
         idle = [f"ld.local.u32 {IDLE}, [{SLOT}+8];"] if self.counts_idle else []
-        return [f"ld.local.v2.u32 {{{FUEL}, {PATH}}}, [{SLOT}];", *idle]
+        return [f"ld.local.v2.u32 {{{GAUGE}, {PATH}}}, [{SLOT}];", *idle]
 
-    def _pay(self, register: str, total: str) -> list[str]:
+    def _add_to(self, total: str, amount: str) -> list[str]:
         return [
-            f"cvt.u64.u32 {X}, {register};",
+            f"cvt.u64.u32 {X}, {amount};",
             f"atom.global.add.u64 {Y}, [{total}], {X};",
             f"add.u64 {Y}, {Y}, {X};",
-            f"mov.u32 {register}, 0;",
             f"setp.gt.u64 {P}, {Y}, {contract.LIMIT};",
             *self._stop(contract.OUT_OF_FUEL),
         ]
@@ -104,14 +87,15 @@ class Account:
         ]
 
     def _stop(self, error: int) -> list[str]:
-        return [f"@{P} st.global.u64 [{contract.ERROR}], {error};", f"@{P} {'trap' if self.traps else 'exit'};"]
+        """The host's word is 0 or an error, so writing its low half is enough, and takes one register fewer."""
+        return [f"@{P} st.global.u32 [{contract.ERROR}], {error};", f"@{P} {'trap' if self.traps else 'exit'};"]
 
 
-def charged(charge: int, mark: int, guard: str = "") -> list[str]:
+def charged(charge: int, mark: int | None, guard: str = "") -> list[str]:
     """Take an edge. Marks commute, which loses nothing: between two stirs, edges can come in only one order."""
-    prefix = f"@{guard} " if guard else ""
-    pay = [f"{prefix}add.s32 {FUEL}, {FUEL}, {charge};"] if charge else []
-    return [*pay, f"{prefix}xor.b32 {PATH}, {PATH}, {mark:#x};"]
+    lines = [gauge.add(charge)] if charge else []
+    lines += [f"xor.b32 {PATH}, {PATH}, {mark:#x};"] if mark else []
+    return [f"@{guard} {line}" for line in lines] if guard else lines
 
 
 def stir() -> list[str]:
@@ -119,56 +103,14 @@ def stir() -> list[str]:
     return [f"mul.lo.u32 {PATH}, {PATH}, {_MULTIPLIER:#x};"]
 
 
+def stirred(path: int) -> int:
+    return path * _MULTIPLIER % (1 << 32)
+
+
 def start_timing(cost: int) -> list[str]:
-    """A loop of one block is known by its trips, so PATH just gains what FUEL gains. The first trip is paid for."""
-    return [f"sub.s32 {PATH}, {PATH}, {FUEL};", f"sub.s32 {FUEL}, {FUEL}, {cost};"]
-
-
-def timed_trip(cost: int) -> list[str]:
-    return [f"add.s32 {FUEL}, {FUEL}, {cost};"]
+    """A loop of one block is known by its trips, so PATH just gains what GAUGE gains. The first trip is paid for."""
+    return [f"sub.s32 {PATH}, {PATH}, {GAUGE};", gauge.add(-cost)]
 
 
 def stop_timing() -> list[str]:
-    return [f"add.s32 {PATH}, {PATH}, {FUEL};", *stir()]
-
-
-def unless_short(loop: Counted, trip_cost: int, label: str) -> list[str]:
-    """Go to `label` unless under a slice is owed and the loop is sure to end within one more, and three trips."""
-    bits = loop.bits
-    distance, other, step = (B, C, D) if bits == 32 else (X, Y, "%__fuel_d2")
-    kind = f"{'s' if loop.signed else 'u'}{bits}"
-    rising = int(loop.step) > 0 if loop.relation == "ne" else loop.relation in ("lt", "le")
-    near, far = (loop.register, loop.bound) if rising else (loop.bound, loop.register)
-    lines = [
-        f"{'mov' if rising else 'neg'}.s{bits} {step}, {loop.step};",
-        f"sub.s{bits} {distance}, {far}, {near};",
-    ]
-    if loop.relation == "ne":  # it must land on the bound
-        lines += [f"sub.s{bits} {distance}, {distance}, {step};"] if loop.steps_first else []
-        lines += [f"rem.u{bits} {other}, {distance}, {abs(int(loop.step))};", f"setp.eq.u{bits} {Q}, {other}, 0;"]
-    else:  # it must not step over the bound and wrap round
-        lines += [
-            f"add.s{bits} {other}, {loop.bound}, {loop.step};",
-            f"setp.{'gt' if rising else 'lt'}.{kind} {Q}, {other}, {loop.bound};",
-        ]
-    return [
-        *lines,
-        f"sub.s32 {A}, {SCALE}, {trip_cost.bit_length()};",
-        f"max.s32 {A}, {A}, 0;",
-        f"shr.u{bits} {distance}, {distance}, {A};",
-        f"setp.lt.and.u{bits} {Q}, {distance}, {step}, {Q};",
-        f"setp.lt.and.s32 {Q}, {FUEL}, {SLICE}, {Q};",
-        f"@!{Q} bra {label};",
-    ]
-
-
-def _scale() -> list[str]:
-    """The limit is a constant and the launch is the same for all threads, so this takes a few uniform instructions."""
-    if not K["dynamic"]: return [f"mov.u32 {SCALE}, 25;"]
-    lines = [f"mov.u64 {X}, {contract.LIMIT};", f"bfind.u64 {SCALE}, {X};", f"sub.s32 {SCALE}, {SCALE}, {_SHARE_SCALE};"]
-    for first, *others in (("%nctaid.x",), ("%nctaid.y", "%nctaid.z"), ("%ntid.x", "%ntid.y", "%ntid.z")):
-        lines.append(f"mov.u32 {A}, {first};")
-        for factor in others:
-            lines += [f"mov.u32 {B}, {factor};", f"mul.lo.u32 {A}, {A}, {B};"]
-        lines += [f"bfind.u32 {A}, {A};", f"sub.s32 {SCALE}, {SCALE}, {A};"]
-    return [*lines, f"max.s32 {SCALE}, {SCALE}, {SMALLEST_SCALE};", f"min.s32 {SCALE}, {SCALE}, {LARGEST_SCALE};"]
+    return [f"add.s32 {PATH}, {PATH}, {GAUGE};", *stir()]

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Set
 
+from gpuforge.errors import UsageError
 from ptx_fuel import contract
 from ptx_fuel.metering import ledger
 from ptx_fuel.metering.calls import POINTER, Calls
 from ptx_fuel.ptx.module import Function, Module
 from ptx_fuel.ptx.statements import PtxError, Statement
-from gpuforge.errors import UsageError
 
 OLDEST_VERSION = (6, 2)  # for activemask
 # The driver supplies these. A call of one pays for the call alone.

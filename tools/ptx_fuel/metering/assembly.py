@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.metering import admission, ledger, profiles
+from ptx_fuel.metering import admission, gauge, ledger, profiles
 from ptx_fuel.metering.account import Account
 from ptx_fuel.metering.calls import Calls
 from ptx_fuel.metering.plan import Plan
@@ -39,10 +39,11 @@ def meter(
     metered, skipped = admission.metered_names(module, skip)
     calls = Calls(module, metered)
     defined = module.definitions()
+    fixed = {name: _only_cost(defined[name], profile) for name in sorted(calls.straight)}
     books = Account(counts_idle=profile == "tig", stack=stack)
     settings_end = module.setting(".address_size")
     result = Metered("", [], [], bool(skipped - defined.keys() - admission.SYSTEM_CALLS))
-    pieces = []
+    pieces, cost = [], 0
     for item in module.items:
         if isinstance(item, Statement):
             pieces.append("" if _declared_global(item) else item.source)
@@ -51,14 +52,22 @@ def meter(
         elif item.name in ledger.KERNELS:
             pieces.append(_with_prologue(item))
         else:
-            header = editing.with_arguments(item.header, books.parameters) if item.name in calls.threaded else item.header
+            header = (
+                editing.with_arguments(item.header, books.parameters) if item.name in calls.threaded else item.header
+            )
             pieces.append(header.source)
             if item.body and item.name in metered:
                 admission.check_function(item, calls, defined.keys(), skipped)
-                traps = item.name in calls.trapping
                 pieces.append(f"\n.maxnreg {registers[item.name]}" if item.name in registers else "")
-                plan = Plan(item, profile, calls)
-                pieces.append(weave(plan, replace(books, traps=traps)))
+                plan = Plan(item, profile, calls, fixed)
+                cost += plan.total_cost
+                if cost > gauge.LARGEST_COST:
+                    problem = f"with {item.name}, the module's static cost passes the limit of {gauge.LARGEST_COST:,}"
+                    raise PtxError(item.header.line, problem, "split it into several modules")
+                if item.name in fixed:
+                    pieces += (statement.source for statement in item.body)
+                else:
+                    pieces.append(weave(plan, replace(books, traps=item.name in calls.trapping)))
                 result.functions.append(item.name)
                 result.warnings.extend(_warnings(plan, profile))
             else:
@@ -69,12 +78,21 @@ def meter(
     return result._replace(text="".join(pieces))
 
 
+def _only_cost(function: Function, profile: str) -> int:
+    tariff = profiles.tariff(function, profile)
+    return sum(tariff.due) + tariff.owed[-1]
+
+
 def _declared_global(directive: Statement) -> str | None:
     """Which of the host's globals it declares. They move to the top, since any function may need them."""
     found = [name for name in ledger.GLOBALS if name in directive.operands and directive.name != ".section"]
     if not found:
         return None
-    if ".global" not in directive.tokens or {".u64", ".b64", ".s64"}.isdisjoint(directive.tokens) or "," in directive.operands:
+    if (
+        ".global" not in directive.tokens
+        or {".u64", ".b64", ".s64"}.isdisjoint(directive.tokens)
+        or "," in directive.operands
+    ):
         raise PtxError(directive.line, f"{found[0]} is not a 64-bit global of its own", "declare it so, or not at all")
     return found[0]
 
@@ -93,13 +111,14 @@ def _with_prologue(kernel: Function) -> str:
     # Left to itself, ptxas saves registers by loading the shards a few at a time.
     is_bounded = not {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(kernel.header.operands)
     bounds = "" if is_bounded else "\n.maxntid 256\n.minnctapersm 1"
-    return "".join([kernel.header.source, bounds, *texts[:first], editing.inserted(ledger.prologue(kernel)), *texts[first:]])
+    return "".join(
+        [kernel.header.source, bounds, *texts[:first], editing.inserted(ledger.prologue(kernel)), *texts[first:]]
+    )
 
 
 def _warnings(plan: Plan, profile: str) -> Iterable[str]:
     function = plan.function
     if profile == "tig" and (reason := profiles.lost_upstream(function)):
         yield f"{function.name} is metered here, but TIG's own script loses it: {reason}"
-    may_stop = plan.loops or plan.calls.callees(function.name)
-    if function.is_kernel and may_stop and function.name in plan.calls.trapping:
+    if function.is_kernel and plan.tests and function.name in plan.calls.trapping:
         yield f"{function.name} waits for a fixed number of threads, so the limit stops it with a trap"

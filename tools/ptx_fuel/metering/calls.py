@@ -25,6 +25,7 @@ class Calls:
         self._functions = module.definitions()
         self._callees: dict[str, set[str]] = defaultdict(set)
         self._callers: dict[str, set[str]] = defaultdict(set)
+        self._predicated: set[str] = set()
         for directive in module.directives():
             if directive.name != ".section":
                 self._link(POINTER, self._declared.intersection(directive.operands))
@@ -32,17 +33,23 @@ class Calls:
             for statement in function.body:
                 if statement.kind is Kind.INSTRUCTION and statement.opcode == "call":
                     self._link(function.name, [self.callee(statement)])
+                    self._predicated.update([self.callee(statement)] if statement.guard else [])
                 elif not self._declared.isdisjoint(statement.operands):
                     self._link(POINTER, self._declared.intersection(statement.operands))
 
+        lent = self._threaded(metered)
+        # These have one path, which their callers pay for.
+        self.straight = set(filter(self._is_straight, lent - {POINTER} - self._callees[POINTER] - self._predicated))
         # These run on their caller's account, which they take as extra parameters.
-        self.threaded = self._threaded(metered)
+        self.threaded = lent - self.straight
         # These may end the thread.
         self.exiting = self._reaching(name for name in self._functions if "exit" in self._opcodes(name))
         # These may wait for other threads.
         self.collective = self._reaching(name for name in self._functions if COLLECTIVE & self._opcodes(name))
         # A thread that quits in one of these could leave others waiting for ever.
-        waiting = (name for name, function in self._functions.items() if any(map(_counts_threads, function.instructions())))
+        waiting = (
+            name for name, function in self._functions.items() if any(map(_counts_threads, function.instructions()))
+        )
         self.trapping = reachable(self._reaching(waiting), self._callees.__getitem__)
 
     def callee(self, call: Statement) -> str:
@@ -60,13 +67,19 @@ class Calls:
     def _opcodes(self, name: str) -> set[str]:
         return {statement.opcode for statement in self._functions[name].instructions()}
 
+    def _is_straight(self, name: str) -> bool:
+        *body, last = [statement.opcode for statement in self._functions[name].instructions()] or ["ret"]
+        return last == "ret" and {"bra", "brx", "call", "ret", "exit"}.isdisjoint(body)
+
     def _reaching(self, names: Iterable[str]) -> set[str]:
         return reachable(names, self._callers.__getitem__)
 
     def _threaded(self, metered: Set[str]) -> set[str]:
         """Unmetered code has no account to pass, and all that a pointer can reach must take the same parameters."""
         threaded = {
-            name for name in metered if self._callers[name] and all(map(metered.__contains__, self._callers[name] - {POINTER}))
+            name
+            for name in metered
+            if self._callers[name] and all(map(metered.__contains__, self._callers[name] - {POINTER}))
         }
         if self._callees[POINTER] <= threaded and self._callers[POINTER] <= metered:
             return threaded | {POINTER}

@@ -6,18 +6,17 @@ hashes, which only grow; finalize_kernel moves what they have gained since its l
 
 from __future__ import annotations
 
-import re
-
 from ptx_fuel.contract import ERROR, FINALIZE, FUEL, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import PtxError
-from ptx_fuel.knobs import K
 
 # Every name that the meter adds holds this.
 PRIVATE = "__fuel_"
 GLOBALS = (SIGNATURE, FUEL, ERROR)
 
 SHARDS = "__fuel_shards"
+# More shards slow finalize_kernel, and nearer ones share a slice of the L2 cache.
+SHARD_COUNT, SHARD_BYTES = 32, 1024
 # Trips round loops, and calls, that the tig profile charges nothing for.
 IDLE = "__fuel_idle"
 _FOLDED = "__fuel_folded"
@@ -59,9 +58,14 @@ KERNELS = {
 }
 
 
+def plain_contract() -> str:
+    """What a module that is not metered needs, to be launched by the same host."""
+    return "".join([*(f".global .align 8 .u64 {name};\n" for name in GLOBALS), *KERNELS.values()])
+
+
 def declarations() -> list[str]:
     return [
-        f".global .align {K['stride']} .b8 {SHARDS}[{K['shards'] * K['stride']}];",
+        f".global .align {SHARD_BYTES} .b8 {SHARDS}[{SHARD_COUNT * SHARD_BYTES}];",
         f".global .align 16 .b8 {_FOLDED}[16];",
         f".global .align 8 .u64 {IDLE};",
     ]
@@ -69,15 +73,15 @@ def declarations() -> list[str]:
 
 def prologue(kernel: Function) -> list[str]:
     """What initialize_kernel or finalize_kernel does before its own work."""
-    parameters = re.findall(r"\.param (?:\.\w+ |\d+ )*([^ ]+)", " ".join(kernel.header.operands))
+    parameters = kernel.parameters()
     if not kernel.is_kernel or len(parameters) != (1 if kernel.name == INITIALIZE else 3):
         contract = f"{INITIALIZE}(u64 seed) and {FINALIZE}(u64 *fuel, u64 *signature, u64 *error)"
         raise PtxError(kernel.header.line, f"{kernel.name} is not the host's: those are {contract}", "rename it")
-    return ["{", *(_reset() if kernel.name == INITIALIZE else _fold(parameters[0])), "}"]
+    return ["{", *(_reset() if kernel.name == INITIALIZE else _fold(parameters[0].name)), "}"]
 
 
 def _shards() -> list[str]:
-    return [f"{SHARDS}+{number * K['stride']}" for number in range(K['shards'])]
+    return [f"{SHARDS}+{number * SHARD_BYTES}" for number in range(SHARD_COUNT)]
 
 
 def _reset() -> list[str]:
@@ -86,10 +90,10 @@ def _reset() -> list[str]:
 
 
 def _fold(host_fuel: str) -> list[str]:
-    """The signature gains a hash of the new sum and loses that of the old, so it does not matter how often this runs."""
+    """The signature gains a hash of the new sum and loses that of the old, so how often this runs is no matter."""
     fuel, paths, old_fuel, old_paths, total, signature, host, part = (f"%__fuel_{number}" for number in range(8))
     lines = [
-        f".reg .b64 %__fuel_<8>, %__fuel_fuel<{K['shards']}>, %__fuel_paths<{K['shards']}>;",
+        f".reg .b64 %__fuel_<8>, %__fuel_fuel<{SHARD_COUNT}>, %__fuel_paths<{SHARD_COUNT}>;",
         ".reg .pred %__fuel_over;",
         f"ld.param.u64 {host}, [{host_fuel}];",
         f"cvta.to.global.u64 {host}, {host};",
@@ -101,7 +105,7 @@ def _fold(host_fuel: str) -> list[str]:
         f"mov.u64 {fuel}, 0;",
         f"mov.u64 {paths}, 0;",
     ]
-    for number in range(K['shards']):
+    for number in range(SHARD_COUNT):
         lines += [f"add.u64 {fuel}, {fuel}, %__fuel_fuel{number};", f"add.u64 {paths}, {paths}, %__fuel_paths{number};"]
     lines.append(f"st.global.v2.u64 [{_FOLDED}], {{{fuel}, {paths}}};")
     for value in (paths, old_paths):

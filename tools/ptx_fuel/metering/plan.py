@@ -2,21 +2,20 @@
 
 from __future__ import annotations
 
-import graphlib
 import hashlib
-from collections.abc import Set
+import itertools
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cached_property
 
-from ptx_fuel.metering import charges, profiles
+from ptx_fuel.metering import account, charges, profiles
 from ptx_fuel.metering.account import Role
 from ptx_fuel.metering.calls import COLLECTIVE, Calls
 from ptx_fuel.metering.settlement import Forecast
-from ptx_fuel.ptx import induction, loops
-from ptx_fuel.ptx.flow import Block, Edge, Graph
+from ptx_fuel.ptx import induction, loops, paths
+from ptx_fuel.ptx.flow import Block, Graph
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind
-from ptx_fuel.knobs import K
 
 # Beside a loop of more instructions than this, a test on every trip is not worth avoiding.
 _LARGEST_COPIED = 256
@@ -49,47 +48,63 @@ class LoopPlan:
 
 
 class Plan:
-    def __init__(self, function: Function, profile: str, calls: Calls) -> None:
+    def __init__(self, function: Function, profile: str, calls: Calls, fixed: Mapping[str, int]) -> None:
+        """`fixed` has the cost of each function that its callers pay for."""
         self.function, self.calls = function, calls
-        self.role = Role.KERNEL if function.is_kernel else Role.THREADED if function.name in calls.threaded else Role.ROOT
+        self.role = (
+            Role.KERNEL if function.is_kernel else Role.THREADED if function.name in calls.threaded else Role.ROOT
+        )
         self.graph = Graph(function)
         self._tariff = profiles.tariff(function, profile)
         blocks = self.graph.blocks
         self._costs = [sum(self._tariff.due[block.start : block.start + len(block.statements)]) for block in blocks]
+        callees = {number: calls.callee(call) for number, block in enumerate(blocks) if (call := block.call())}
+        for number, callee in callees.items():
+            self._costs[number] += fixed.get(callee, 0)
+        self.total_cost = sum(self._costs) + max(self._tariff.owed)
+        self.makes_calls = any(callee not in fixed for callee in callees.values())
+        self.makes_threaded_calls = not calls.threaded.isdisjoint(callees.values())
         self._free = self._may_circle_for_nothing()
-        self.loops = {loop.header: self._plan_loop(loop) for loop in loops.find(self.graph)}
+        found = loops.find(self.graph)
+        self.loops = {loop.header: self._plan_loop(loop) for loop in found}
+        self._back_edges = {(latch, loop.header) for loop in found for latch in loop.latches}
 
         successors = [list(targets) for targets in self.graph.successors]
         for header, loop in self.loops.items():
             if loop.timed:
                 successors[header].remove(header)
-        exits = {number: cost for number, block in enumerate(blocks) if (cost := self._cost_to_leave(block)) is not None}
+        exits = {
+            number: cost for number, block in enumerate(blocks) if (cost := self._cost_to_leave(block)) is not None
+        }
         self.charges = charges.place(successors, self._costs, exits)
 
         # Comments, spacing and debug lines are left out, so they change no signature.
         code = " ".join(token for each in function.instructions() for token in (each.guard, *each.tokens))
-        self._digest = hashlib.sha256(f"{function.name} {code}".encode()).digest()
-        self.seed = self.mark((0, 0))
+        digest = hashlib.sha256(f"{function.name} {code}".encode()).digest()
+        self.seed = int.from_bytes(digest[:4]) | 1
+        # The only way back to a header needs no mark: the header's stir tells of it.
+        unmarked = {(loop.latches[0], loop.header) for loop in found if len(loop.latches) == 1}
+        marked = [edge for edge in self.charges.edges if edge not in unmarked]
+        self.marks = {edge: _mark(digest, number) for number, edge in enumerate(marked)}
 
-    def mark(self, edge: Edge) -> int:
-        return int.from_bytes(hashlib.sha256(self._digest + b"%d %d" % edge).digest()[:4])
+    @property
+    def tests(self) -> bool:
+        """Whether a thread can be stopped here."""
+        return self.makes_calls or bool(self.loops)
 
     @cached_property
     def forecast(self) -> Forecast | None:
-        """The dearest path of a kernel without loops or calls: the one that passes every `if (i < n)`."""
-        if self.role is not Role.KERNEL or self.loops or self.calls.callees(self.function.name) or not K["bulk"]:
+        """How a thread ends on the kernel's longest path that repeats nothing: it passes every `if (i < n)`."""
+        if self.role is not Role.KERNEL or self.makes_calls:
             return None
-        successors = {block: self.graph.successors[block] for block in loops.reachable([0], self._successors)}
-        dearest: dict[int, Forecast] = {}
-        for block in graphlib.TopologicalSorter(successors).static_order():
-            ways = [Forecast(0, 0)] if self.graph.blocks[block].leaves else []
-            for target in filter(dearest.__contains__, successors[block]):
-                fuel, path = dearest[target]
-                charge = self.charges.edges.get((block, target))
-                ways.append(Forecast(fuel, path) if charge is None else Forecast(fuel + charge, path ^ self.mark((block, target))))
-            if ways:
-                dearest[block] = max(ways)
-        return Forecast(dearest[0].fuel + self.charges.entry, dearest[0].path ^ self.seed) if 0 in dearest else None
+        route = paths.longest(self.graph, [len(block.instructions()) for block in self.graph.blocks], self._back_edges)
+        fuel, path = self.charges.entry, self.seed
+        for edge in itertools.pairwise(route):
+            if edge in self.charges.edges:
+                fuel, path = fuel + self.charges.edges[edge], path ^ self.marks.get(edge, 0)
+            if edge[1] in self.loops:
+                path = account.stirred(path)
+        return Forecast(fuel, path) if route else None
 
     @cached_property
     def bare_returns(self) -> Set[int]:
@@ -112,7 +127,9 @@ class Plan:
         if self.function.name not in self.calls.collective:
             return [0] * len(blocks)
         predecessors = self.graph.predecessors
-        before = (source for number, block in enumerate(blocks) if self._waits(block) for source in predecessors[number])
+        before = (
+            source for number, block in enumerate(blocks) if self._waits(block) for source in predecessors[number]
+        )
         apart = loops.reachable(before, predecessors.__getitem__) | self.bare_returns
 
         def beside(block: int) -> list[int]:
@@ -170,8 +187,8 @@ class Plan:
         size = sum(len(block.instructions()) for block in blocks)
         counted, copies = None, 1
         if is_plain and size <= _LARGEST_COPIED and all(map(self._can_copy, blocks)):
-            counted = induction.counted(self.graph, loop, self._registers) if K["version"] else None
-            copies = min(max(_PER_TEST // size, 1), _MOST_COPIES) if K["unroll"] else 1
+            counted = induction.counted(self.graph, loop, self._registers)
+            copies = min(max(_PER_TEST // size, 1), _MOST_COPIES)
             copies += bool(counted)
         trip_cost = sum(self._costs[number] for number in loop.blocks)
         return LoopPlan(frozenset(loop.blocks), trip_cost, timed, free, counted, copies)
@@ -186,3 +203,8 @@ class Plan:
                 return False
         is_simple = not block.transfer or block.transfer.opcode == "bra"
         return block.depth == depth == 1 and is_simple and not block.call() and not self._waits(block)
+
+
+def _mark(digest: bytes, number: int) -> int:
+    """It is even and the seed is odd, so the hash stays odd, and stirring it has a long period."""
+    return int.from_bytes(hashlib.sha256(digest + number.to_bytes(4)).digest()[:4]) & ~1

@@ -17,7 +17,8 @@ GROUPS = (
     Group(1, "mov cvta selp slct mapa getctarank isspacep istypep createpolicy stacksave stackrestore alloca"),
     Group(
         1,
-        "add sub addc subc neg abs min max and or xor not cnot lop3 shl shr shf prmt set setp testp copysign szext bmsk",
+        "add sub addc subc neg abs min max and or xor not cnot lop3 shl shr shf prmt set setp testp copysign "
+        "szext bmsk",
         wide_integer=2,
         double=4,
     ),

@@ -1,19 +1,18 @@
 """The registers that the meter adds to a function."""
 
-FUEL = "%__fuel_owed"  # spent, and not yet added to any total
+# These live as long as the function. Most functions need only the first two.
+GAUGE = "%__fuel_gauge"  # see gauge.py
 PATH = "%__fuel_path"  # a hash of the path so far
-IDLE = "%__fuel_trips"  # like FUEL, for trips that cost nothing
-SCALE = "%__fuel_scale"  # log2 of SLICE
-SLICE = "%__fuel_slice"  # the FUEL at which a thread pays and looks at the limit
-SLOT = "%__fuel_slot"  # the local address where a callee leaves the account
+IDLE = "%__fuel_trips"  # how many trips have cost nothing
+SLOT = "%__fuel_slot"  # the local address where a callee leaves the others
 
 # Scratch: each snippet writes these before it reads them.
-A, B, C, D = (f"%__fuel_r{number}" for number in range(4))
+FUEL, HASH, A, B, C, D = (f"%__fuel_r{number}" for number in range(6))
 X, Y, Z = (f"%__fuel_d{number}" for number in range(3))
 P, Q = (f"%__fuel_p{number}" for number in range(2))
 
 DECLARATIONS = (
-    f".reg .b32 {FUEL}, {PATH}, {IDLE}, {SCALE}, {SLICE}, {SLOT}, %__fuel_r<4>;",
+    f".reg .b32 {GAUGE}, {PATH}, {IDLE}, {SLOT}, %__fuel_r<6>;",
     ".reg .b64 %__fuel_d<3>;",
     ".reg .pred %__fuel_p<2>;",
 )

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ptx_fuel.metering import ledger
-from ptx_fuel.metering.registers import FUEL, PATH, A, B, C, D, P, Q, X, Y, Z
-from ptx_fuel.knobs import K
+from ptx_fuel.metering import gauge, ledger
+from ptx_fuel.metering.registers import FUEL, HASH, PATH, A, B, C, D, P, Q, X, Y, Z
 
-# 32 values of this many bits have a signed 32-bit sum.
+# 32 values of this many bits have a signed 32-bit sum. What a thread owes fits too: see gauge.LARGEST_COST.
 _BITS = 26
 _MULTIPLIER = 0x85EBCA6B
 _WARP = "0xffffffff"
 
 
 class Forecast(NamedTuple):
-    """How most threads of a kernel without loops are expected to finish."""
+    """How most threads of a kernel are expected to finish."""
 
     fuel: int
     path: int
@@ -24,7 +23,7 @@ class Forecast(NamedTuple):
 def settle(label: str, forecast: Forecast | None = None) -> list[str]:
     """With a forecast, the launch's first thread pays it for every thread, and a warp adds only its difference."""
     done = f"{label}_done"
-    lines = [f"activemask.b32 {D};"]
+    lines = [*gauge.read(FUEL), f"activemask.b32 {D};"]
     if forecast:
         lines += _as_forecast(forecast, label, done)
     lines += [
@@ -32,22 +31,18 @@ def settle(label: str, forecast: Forecast | None = None) -> list[str]:
         f"mul.wide.u32 {X}, {PATH}, {_MULTIPLIER:#x};",
         f"mov.b64 {{{A}, {B}}}, {X};",
         f"xor.b32 {A}, {A}, {B};",
-        f"shr.u32 {PATH}, {A}, {32 - _BITS};",
-        f"setp.lt.u32 {P}, {FUEL}, {1 << _BITS};",
+        f"shr.u32 {HASH}, {A}, {32 - _BITS};",
     ]
     if forecast:
-        lines += [f"sub.s32 {FUEL}, {FUEL}, {forecast.fuel};", f"sub.s32 {PATH}, {PATH}, {_hash(forecast.path)};"]
+        lines += [f"sub.s32 {FUEL}, {FUEL}, {forecast.fuel};", f"sub.s32 {HASH}, {HASH}, {_hash(forecast.path)};"]
     lines += [
         f"mov.u32 {A}, %smid;",
-        f"and.b32 {A}, {A}, {K['shards'] - 1};",
+        f"and.b32 {A}, {A}, {ledger.SHARD_COUNT - 1};",
         f"mov.u64 {Z}, {ledger.SHARDS};",
-        f"mad.wide.u32 {Z}, {A}, {K['stride']}, {Z};",
+        f"mad.wide.u32 {Z}, {A}, {ledger.SHARD_BYTES}, {Z};",
     ]
-    if K["uniform"] is True:
-        lines += _lanes_alike(label, done) + _whole_warp(label, done)
-    else:
-        lines += _whole_warp(label, done) + _lanes_alike(label, done)
-    return [*lines, *_add(FUEL, Z), *_add(PATH, f"{Z}+8"), f"{done}:"]
+    lines += [*_whole_warp(label, done), *_lanes_alike(label, done)]
+    return [*lines, *_add(FUEL, Z), *_add(HASH, f"{Z}+8"), f"{done}:"]
 
 
 def _hash(path: int) -> int:
@@ -62,11 +57,12 @@ def _add(value: str, address: str, guard: str = "") -> list[str]:
 def _as_forecast(forecast: Forecast, label: str, done: str) -> list[str]:
     lines = [
         f"mov.u32 {A}, %ctaid.x;",
-        f"setp.ne.u32 {P}, {A}, 0;",
-        f"setp.eq.and.u32 {P}, {FUEL}, {forecast.fuel}, {P};",
+        f"setp.ne.u32 {Q}, {A}, 0;",
+        f"setp.eq.and.u32 {P}, {FUEL}, {forecast.fuel}, {Q};",
         f"setp.eq.and.u32 {P}, {PATH}, {forecast.path:#x}, {P};",
         f"vote.sync.all.pred {P}, {P}, {D};",
         f"@{P} bra {done};",
+        f"@{Q} bra {label}_rest;",
     ]
     for index in ("%ctaid.y", "%ctaid.z", "%tid.x", "%tid.y", "%tid.z"):
         lines += [f"mov.u32 {B}, {index};", f"or.b32 {A}, {A}, {B};"]
@@ -81,14 +77,13 @@ def _as_forecast(forecast: Forecast, label: str, done: str) -> list[str]:
 def _whole_warp(label: str, done: str) -> list[str]:
     """One butterfly makes both sums: even lanes gather the fuel, and odd lanes the hashes."""
     lines = [
-        f"vote.sync.ballot.b32 {A}, {P}, {D};",
-        f"setp.ne.u32 {Q}, {A}, {_WARP};",
+        f"setp.ne.u32 {Q}, {D}, {_WARP};",
         f"@{Q} bra {label}_partial;",
         f"mov.u32 {C}, %laneid;",
         f"and.b32 {A}, {C}, 1;",
         f"setp.eq.u32 {Q}, {A}, 0;",
-        f"selp.b32 {A}, {FUEL}, {PATH}, {Q};",
-        f"selp.b32 {B}, {PATH}, {FUEL}, {Q};",
+        f"selp.b32 {A}, {FUEL}, {HASH}, {Q};",
+        f"selp.b32 {B}, {HASH}, {FUEL}, {Q};",
     ]
     for distance in (1, 2, 4, 8, 16):
         sent = B if distance == 1 else A
@@ -102,15 +97,15 @@ def _lanes_alike(label: str, done: str) -> list[str]:
     lines = [
         f"bfind.u32 {C}, {D};",
         f"shfl.sync.idx.b32 {A}, {FUEL}, {C}, 31, {D};",
-        f"shfl.sync.idx.b32 {B}, {PATH}, {C}, 31, {D};",
+        f"shfl.sync.idx.b32 {B}, {HASH}, {C}, 31, {D};",
         f"setp.eq.u32 {Q}, {A}, {FUEL};",
-        f"setp.eq.and.u32 {Q}, {B}, {PATH}, {Q};",
+        f"setp.eq.and.u32 {Q}, {B}, {HASH}, {Q};",
         f"vote.sync.all.pred {Q}, {Q}, {D};",
         f"@!{Q} bra {label}_unlike;",
         f"mov.u32 {A}, %laneid;",
         f"setp.eq.u32 {Q}, {A}, {C};",
         f"popc.b32 {A}, {D};",
     ]
-    for value, offset in ((FUEL, 0), (PATH, 8)):
+    for value, offset in ((FUEL, 0), (HASH, 8)):
         lines += [f"mul.wide.s32 {X}, {value}, {A};", f"@{Q} red.global.add.u64 [{Z}+{offset}], {X};"]
     return [*lines, f"bra {done};", f"{label}_unlike:"]

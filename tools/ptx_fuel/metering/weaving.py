@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ptx_fuel.metering import account, settlement
+from ptx_fuel.metering import account, gauge, settlement
 from ptx_fuel.metering.account import Account, Role
 from ptx_fuel.metering.calls import POINTER
 from ptx_fuel.metering.plan import Plan
@@ -65,12 +65,11 @@ class _Weaver:
 
     def _entry(self) -> list[str]:
         plan, books = self._plan, self._books
-        calls = bool(plan.calls.callees(plan.function.name))
-        lines = books.open(plan.role, plan.seed, plan.charges.entry, calls=calls, tests=calls or bool(plan.loops))
-        if calls and plan.role is Role.THREADED:
+        lines = books.open(plan.role, plan.seed, plan.charges.entry, calls=plan.makes_threaded_calls, tests=plan.tests)
+        if plan.makes_calls and plan.role is Role.THREADED:
             lines += [*books.test(self._fresh()), *books.test_idle(self._fresh())]
-        elif calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
-            lines += [*books.pay(), *books.pay_idle()]
+        elif plan.makes_calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
+            lines += [*books.pay(), *books.test_idle(self._fresh(), batch=1)]
         return lines
 
     # Edges. One that is the only way into its block is charged there, and any other as it is taken.
@@ -87,7 +86,7 @@ class _Weaver:
 
     def _charge(self, edge: Edge, guard: str = "") -> list[str]:
         charge = self._plan.charges.edges.get(edge)
-        return [] if charge is None else account.charged(charge, self._plan.mark(edge), guard)
+        return [] if charge is None else account.charged(charge, self._plan.marks.get(edge), guard)
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
         """Where an edge now goes, if not to its block as written."""
@@ -158,14 +157,14 @@ class _Weaver:
         if not loop or not (loop.timed or loop.copies > 1):
             return lines
         lines += account.start_timing(loop.trip_cost) if loop.timed else []
-        lines += account.unless_short(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
+        lines += gauge.unless_within_slice(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
         return [*lines, f"{_label(number, 0)}:"]
 
     def _trip(self, number: int, copy: int) -> list[str]:
         loop = self._plan.loops.get(number)
         if not loop:
             return []
-        lines = account.timed_trip(loop.trip_cost) if loop.timed else account.stir()
+        lines = [gauge.add(loop.trip_cost)] if loop.timed else account.stir()
         lines += self._books.test(self._fresh(), timed=loop.timed) if copy == loop.tested else []
         return [*lines, *self._books.test_idle(self._fresh())] if loop.free else lines
 

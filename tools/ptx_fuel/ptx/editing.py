@@ -35,10 +35,8 @@ def with_arguments(statement: Statement, first: Sequence[str]) -> Statement:
     at = name_position(statement) + 1
     before, after = [*statement.operands[:at]], [*statement.operands[at:]]
     comma = [","] if statement.kind is Kind.INSTRUCTION else []
-    if after[: len(comma) + 1] == [*comma, "("]:
-        after = after[len(comma) + 1 :]
-    else:
-        after = [")", *after]
+    has_list = after[: len(comma) + 1] == [*comma, "("]
+    after = after[len(comma) + 1 :] if has_list else [")", *after]
     joint = [] if after[0] == ")" else [","]
     return _with_operands(statement, [*before, *comma, "(", ", ".join(first), *joint, *after])
 

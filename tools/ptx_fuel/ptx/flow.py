@@ -97,11 +97,14 @@ def _jumps(function: Function) -> dict[int, list[int]]:
     jumps: dict[int, list[int]] = {}
     indexed: dict[int, int] = {}
 
-    def find(name: str, user: Statement) -> int:
-        for scope in reversed(scopes):
-            if name in scope:
-                return scope[name]
-        raise PtxError(user.line, f"{function.name} jumps to {name}, which is no label in scope")
+    def find(name: str, user: int) -> int:
+        found = [scope[name] for scope in reversed(scopes) if name in scope]
+        if not found:
+            raise PtxError(body[user].line, f"{function.name} jumps to {name}, which is no label in scope")
+        # Outside a branch's own scope, ptxas prefers a label that it has read to a nearer one that it has not.
+        if name not in scopes[-1] and min(found) < user < found[0]:
+            raise PtxError(body[user].line, f"{function.name} has two labels that {name} could mean", "rename one")
+        return found[0]
 
     for at, statement in enumerate(body):
         if statement.kind is Kind.OPEN:
@@ -109,12 +112,12 @@ def _jumps(function: Function) -> dict[int, list[int]]:
         elif statement.kind is Kind.CLOSE:
             scopes.pop()
         elif statement.name == ".branchtargets":
-            lists[at - 1] = [find(name, statement) for name in statement.operands if name != ","]
+            lists[at - 1] = [find(name, at) for name in statement.operands if name != ","]
         elif statement.kind is Kind.INSTRUCTION and statement.opcode in ("bra", "brx"):
             is_direct = statement.opcode == "bra"
             if len(statement.operands) != (1 if is_direct else 3):
                 raise PtxError(statement.line, f"{statement.name} in {function.name} has the wrong operands")
-            label = find(statement.operands[-1], statement)
+            label = find(statement.operands[-1], at)
             if is_direct:
                 jumps[at] = [label]
             else:

@@ -65,9 +65,10 @@ def counted(graph: Graph, loop: Loop, registers: Registers) -> Counted | None:
             stays_if_taken = block.targets[0] in members
             if stays_if_taken != (block.next in members):
                 guard = block.transfer.guard
-                found = trip.test(block.transfer, guard.lstrip("!"), stays_if_taken != guard.startswith("!"))
-                if found:
-                    return found
+                stays_if = stays_if_taken != guard.startswith("!")
+                for compare in trip.conditions(block.transfer, guard.lstrip("!"), stays_if):
+                    if found := trip.count(compare, stays_if):
+                        return found
     return None
 
 
@@ -87,10 +88,21 @@ class _Trip:
             if statement.operands[1:2] == (",",) and not statement.guard and self._writes[statement.operands[0]] == 1
         }
 
-    def test(self, branch: Statement, predicate: str, stays_if: bool) -> Counted | None:
-        compare = self._before(predicate, branch)
-        form = compare and _COMPARISON.fullmatch(compare.name)
-        if not compare or not form or len(sides := _sources(compare)) != 2:
+    def conditions(self, user: Statement, predicate: str, value: bool) -> Iterator[Statement]:
+        """Instructions that must give `value` for `predicate` to have it: both sides of an `and`, say."""
+        pending, seen = [(user, predicate)], set()
+        while pending:
+            user, predicate = pending.pop()
+            if predicate not in seen and (definition := self._before(predicate, user)):
+                seen.add(predicate)
+                if definition.name == ("and.pred" if value else "or.pred"):
+                    pending += [(definition, side) for side in _sources(definition)]
+                else:
+                    yield definition
+
+    def count(self, compare: Statement, stays_if: bool) -> Counted | None:
+        form = _COMPARISON.fullmatch(compare.name)
+        if not form or len(sides := _sources(compare)) != 2:
             return None
         relation, bits = form[1] if stays_if else _NEGATED[form[1]], int(form[3])
         for value, bound, holds in ((*sides, relation), (*reversed(sides), _MIRRORED[relation])):

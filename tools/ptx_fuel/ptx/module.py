@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement, is_identifier, split
 
 MAX_NESTING = 256
+
+
+class Parameter(NamedTuple):
+    name: str
+    type: str  # such as "u64"; an aggregate's is "b8"
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,11 @@ class Function:
     @property
     def source(self) -> str:
         return self.header.source + "".join(statement.source for statement in self.body)
+
+    def parameters(self) -> list[Parameter]:
+        listed = " ".join(self.header.operands[name_position(self.header) :])
+        found = re.findall(r"\.param (?:\.align \d+ )?\.(\w+) (?:\.\w+ |\d+ )*(\S+)", listed)
+        return [Parameter(name, kind) for kind, name in found]
 
     def instructions(self) -> Iterator[Statement]:
         return (statement for statement in self.body if statement.kind is Kind.INSTRUCTION)

@@ -120,7 +120,7 @@ def _token(text: str, position: int) -> tuple[str, int, int]:
 
 
 def _instruction(text: str, start: int, line: int) -> tuple[str, str, tuple[str, ...], int]:
-    tokens = []
+    tokens: list[str] = []
     for match in _TOKEN.finditer(text, start):
         token = match[1]
         if token == ";":

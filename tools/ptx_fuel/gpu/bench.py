@@ -1,0 +1,76 @@
+"""`bench`: the meter's overhead on the bundled kernels."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from gpuforge import console, text
+from ptx_fuel import compiler, contract, pipeline, sources
+from ptx_fuel.gpu import timing, workloads
+from ptx_fuel.gpu.driver import Device, Program
+from ptx_fuel.gpu.host import Host
+from ptx_fuel.gpu.workloads import Workload
+from ptx_fuel.metering import ledger
+from ptx_fuel.sources import Settings
+from ptx_fuel.toolchain import Toolchain
+from ptx_fuel.totals import with_limit
+
+# A real limit, which no workload comes near.
+LIMIT = 10**14
+
+
+def measure(settings: Settings, toolchain: Toolchain, baseline: Path | None, *, further: bool) -> dict[str, Any]:
+    device = Device()
+    other = baseline and with_limit(text.read_text(baseline), LIMIT)
+    toolchain = toolchain.available()
+    inputs = device.load(compiler.to_ptx(sources.single(workloads.DATA / "inputs.cu"), toolchain, settings.arch).ptx)
+    suites = {}
+    for suite in workloads.SUITES if further else ["workloads"]:
+        source = sources.single(workloads.DATA / f"{suite}.cu")
+        plain = compiler.to_ptx(source, toolchain, settings.arch).ptx
+        texts = {"unmetered": plain if contract.FINALIZE in plain else plain + ledger.plain_contract()}
+        texts["metered"] = with_limit(pipeline.make(source, settings, toolchain).metered.text, LIMIT)
+        if other and suite == "workloads":
+            tig = pipeline.make(source, settings._replace(profile="tig"), toolchain).metered.text
+            texts |= {"tig": with_limit(tig, LIMIT), "baseline": other}
+        hosts = {name: Host(device.load(ptx)) for name, ptx in texts.items()}
+        with console.progress(f"timing {suite}.cu"):
+            kernels = {workload.kernel: _measured(workload, hosts, inputs) for workload in workloads.SUITES[suite]}
+        means = {
+            name: statistics.geometric_mean(each["ratio"][name] for each in kernels.values())
+            for name in hosts
+            if name != "unmetered"
+        }
+        suites[suite] = {"kernels": kernels, "geometric_mean": means}
+    return {"device": device.name, "profile": settings.profile, "suites": suites}
+
+
+def lines(results: Mapping[str, Any]) -> Iterator[str]:
+    yield f"{results['device']}: kernel + finalize_kernel, time / unmetered; profile {results['profile']}"
+    for name, suite in results["suites"].items():
+        columns = list(suite["geometric_mean"])
+        rows = [[f"{name}.cu", "unmetered", *columns, *(f"fuel: {column}" for column in columns)]]
+        for kernel, found in suite["kernels"].items():
+            ratios = (f"{found['ratio'][column]:.3f}" for column in columns)
+            fuel = (str(found["fuel"][column]) for column in columns)
+            rows.append([kernel, f"{found['microseconds']['unmetered']:.1f} us", *ratios, *fuel])
+        rows.append(
+            ["geometric mean", "", *(f"{mean:.3f}" for mean in suite["geometric_mean"].values()), *[""] * len(columns)]
+        )
+        yield from ("", *console.table(rows))
+
+
+def _measured(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, Any]:
+    times = timing.microseconds(workload, hosts, inputs)
+    fuel = {}
+    for name, host in hosts.items():
+        if name != "unmetered":
+            host.initialize()
+            host.program.launcher(
+                workload.kernel, workload.grid, workload.block, workloads.arguments(workload, inputs)
+            )()
+            fuel[name] = host.totals().fuel
+    return {"microseconds": times, "ratio": {name: times[name] / times["unmetered"] for name in fuel}, "fuel": fuel}

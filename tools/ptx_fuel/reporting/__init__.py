@@ -1,0 +1,1 @@
+"""`report`: what the code costs, before it runs."""

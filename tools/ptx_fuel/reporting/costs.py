@@ -1,0 +1,121 @@
+"""The static cost of each function, loop and source line: the sum of its instructions' prices, each once."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ptx_fuel import compiler, pipeline
+from ptx_fuel.metering import admission, ledger, profiles
+from ptx_fuel.ptx import loops
+from ptx_fuel.ptx.flow import Graph
+from ptx_fuel.ptx.module import Function, parse
+from ptx_fuel.ptx.statements import Kind
+from ptx_fuel.reporting.origins import Line, Origins
+from ptx_fuel.sources import Sources
+from ptx_fuel.toolchain import Toolchain
+
+
+class LoopCost(NamedTuple):
+    line: Line  # of the branch that goes round again
+    depth: int
+    blocks: int
+    cost: int  # with its inner loops, once each
+
+
+@dataclass(frozen=True)
+class FunctionCost:
+    name: str
+    is_kernel: bool
+    blocks: int
+    instructions: int
+    cost: int
+    loops: Sequence[LoopCost]
+    unpriced: Mapping[str, int]  # how often each occurs
+    lines: Mapping[Line, int]
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "kind": "kernel" if self.is_kernel else "function",
+            "blocks": self.blocks,
+            "instructions": self.instructions,
+            "cost": self.cost,
+            "loops": [{**loop._asdict(), "file": loop.line.file, "line": loop.line.number} for loop in self.loops],
+            "unpriced": self.unpriced,
+            "lines": [{"file": file, "line": number, "cost": cost} for (file, number), cost in self.lines.items()],
+        }
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    profile: str
+    functions: Sequence[FunctionCost]
+    texts: Mapping[str, Sequence[str]]  # the lines of the user's own files; PTX cannot make us read another
+
+    def text(self, line: Line) -> str:
+        known = self.texts.get(line.file, ())
+        return known[line.number - 1].rstrip() if 0 < line.number <= len(known) else ""
+
+    def to_data(self) -> dict[str, Any]:
+        return {
+            "source": self.source,
+            "profile": self.profile,
+            "functions": [each.to_data() for each in self.functions],
+        }
+
+
+def of(sources: Sources, profile: str, arch: str | None, toolchain: Toolchain) -> Report:
+    compiled = compiler.to_ptx(sources, toolchain if sources.is_ptx else toolchain.available(), arch, ["-lineinfo"])
+    with pipeline.located(sources):
+        module = parse(compiled.ptx)
+        admission.check_module(module)
+        origins = Origins(module, sources.files[0] if sources.is_ptx else "(PTX)", sources.base, compiled.files)
+        metered = (function for name, function in module.definitions().items() if name not in ledger.KERNELS)
+        functions = [_function(function, profile, list(origins.of(function))) for function in metered]
+    texts = {
+        name: (sources.base / name).read_text("utf-8-sig", errors="replace").split("\n") for name in compiled.files
+    }
+    return Report(sources.files[0], profile, functions, texts)
+
+
+def _function(function: Function, profile: str, origins: Sequence[Line]) -> FunctionCost:
+    prices = profiles.tariff(function, profile).prices
+    graph = Graph(function)
+    lines: Counter[Line] = Counter()
+    unpriced: Counter[str] = Counter()
+    for statement, price, origin in zip(function.body, prices, origins, strict=True):
+        if statement.kind is Kind.INSTRUCTION:
+            lines[origin] += price
+            unpriced[statement.name] += not price
+    return FunctionCost(
+        name=function.name,
+        is_kernel=function.is_kernel,
+        blocks=sum(1 for block in graph.blocks if block.instructions()),
+        instructions=sum(1 for _ in function.instructions()),
+        cost=sum(prices),
+        loops=_loops(graph, prices, origins),
+        unpriced=dict((+unpriced).most_common()),
+        lines=dict(sorted(lines.items())),
+    )
+
+
+def _loops(graph: Graph, prices: Sequence[int], origins: Sequence[Line]) -> list[LoopCost]:
+    found = loops.find(graph)
+    spans = [slice(block.start, block.start + len(block.statements)) for block in graph.blocks]
+    depths: dict[int, int] = {}
+    for loop in reversed(found):
+        depths |= {inner.header: depths.get(loop.header, 1) + 1 for inner in loop.inner}
+    costs: dict[int, LoopCost] = {}
+    for loop in found:
+        inner = [costs[each.header] for each in loop.inner]
+        costs[loop.header] = LoopCost(
+            line=origins[spans[max(loop.latches)].stop - 1],
+            depth=depths.get(loop.header, 1),
+            blocks=len(loop.blocks) + sum(each.blocks for each in inner),
+            cost=sum(sum(prices[spans[block]]) for block in loop.blocks) + sum(each.cost for each in inner),
+        )
+    return [costs[header] for header in sorted(costs)]
