@@ -68,9 +68,9 @@ def _options() -> argparse.ArgumentParser:
         default="windows" if sys.platform == "win32" else "linux",
         help="whose origin and pin to use (default: %(default)s)",
     )
-    add = shared.add_argument_group("where a branch or tag stands").add_mutually_exclusive_group().add_argument
-    add("--update", action="store_true", help="ask the origin again, instead of staying on the recorded commit")
-    add("--commit", type=_commit, metavar="HASH", help="take it to be at this commit, to repeat an earlier checkout")
+    add = shared.add_mutually_exclusive_group().add_argument
+    add("--update", action="store_true", help="follow the branch or tag, instead of staying on the recorded commit")
+    add("--commit", type=_commit, metavar="HASH", help="take the branch or tag to be here, to repeat a checkout")
 
     add = shared.add_argument_group("the checkout").add_argument
     add("--checkout-dir", type=_path, metavar="DIR", help="where it goes (default: ./NAME)")
