@@ -12,7 +12,7 @@ EXECUTOR_SCHEMES = ["grpc", "grpcs", "unix"]
 # These say where and how fast the work is done, and not what comes of it.
 _LOGISTICS = re.compile(
     r"--(no)?(experimental_)?(remote_(?!default_)|bes_|tls_|google_|credential_helper|disk_cache|repository_cache"
-    r"|jobs\b|local_\w*resources|color\b|curses\b)"
+    r"|spawn_strategy|jobs\b|local_\w*resources|color\b|curses\b)"
 )
 
 

@@ -15,24 +15,26 @@ class Compiler(NamedTuple):
     path: str
 
 
-def find(kind: str, clang_path: Optional[str]) -> Compiler:
+def find(kind: str, clang_path: Optional[str], needs_twin: bool) -> Compiler:
     if kind == GCC:
         path, where = shutil.which(GCC), "on PATH"
     elif clang_path:
         path, where = shutil.which(clang_path), f"at {clang_path}"
     else:
-        path, where = newest_clang("/usr/lib") or shutil.which(CLANG), "in /usr/lib/llvm-N/bin or on PATH"
+        path, where = newest_clang("/usr/lib", needs_twin) or shutil.which(CLANG), "in /usr/lib/llvm-N/bin or on PATH"
     if not path:
         raise MissingError(f"there is no {kind} {where}", "install it" + (", or pass --clang-path" * (kind == CLANG)))
     return Compiler(kind, os.path.abspath(path))
 
 
-def newest_clang(base: str) -> Optional[str]:
+def newest_clang(base: str, needs_twin: bool) -> Optional[str]:
     """A newer llvm-N that holds only libraries, as Mesa installs it, is passed over."""
     majors = [int(name[len("llvm-") :]) for name in os.listdir(base) if re.fullmatch(r"llvm-[0-9]+", name)]
     for major in sorted(majors, reverse=True):
         for name in (f"clang-{major}", CLANG):
-            found = shutil.which(os.path.join(base, f"llvm-{major}", "bin", name))
-            if found:
-                return found
+            clang, twin = (
+                os.path.join(base, f"llvm-{major}", "bin", each) for each in (name, name.replace(CLANG, "clang++"))
+            )
+            if shutil.which(clang) and (os.path.exists(twin) or not needs_twin):
+                return clang
     return None

@@ -40,7 +40,8 @@ def stamp(status: os.stat_result) -> Stamp:
 
 def remembered(path: str, stamps: object, changed_at: float, compute: Callable[[], str]) -> str:
     """The digest that `compute` gave for `path` when it last had these `stamps`."""
-    memo, evidence = cache.place("digests", of_data(os.path.abspath(path))), of_data(stamps)
+    memo = os.path.join(cache.place("digests", of_data(os.path.abspath(path))), "memo")
+    evidence = of_data(stamps)
     with suppress(OSError, ValueError):
         known_for, digest = (files.text_if_any(memo) or "").split()
         if known_for == evidence and len(digest) == len(evidence):

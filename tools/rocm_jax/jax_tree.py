@@ -29,6 +29,11 @@ class Tree(NamedTuple):
         """Whether `bazel build` makes the wheels. These releases also compile with clang alone."""
         return numbers(self.version) >= numbers(_FIRST_WITH_WHEEL_RULES)
 
+    @property
+    def needs_clang_twin(self) -> bool:
+        """Whether build.py insists on a clang++-N beside clang-N, which LLVM does not install."""
+        return self.version == "0.6.0"
+
     def text(self, name: str) -> str:
         return files.text_if_any(os.path.join(self.path, name)) or ""
 

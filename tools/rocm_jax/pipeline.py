@@ -2,10 +2,10 @@
 
 import glob
 import os
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, NamedTuple
 
 from rocm_jax import audit, build_py, console, files, progress, repair, sources, wheels
-from rocm_jax.errors import BuildError, MismatchError
+from rocm_jax.errors import BuildError, MismatchError, Problems
 from rocm_jax.interpreters import Interpreter
 from rocm_jax.plan import PURE_COMMAND, Plan, Slot
 from rocm_jax.shelf import Shelf
@@ -30,19 +30,22 @@ def run(plan: Plan, pythons: Dict[str, Interpreter], tools: Toolbox, workspace: 
         _shelve_output(this, python)  # what a failed or killed run completed
     done = progress.of(plan)
     # The pure wheel takes seconds, so whatever is wrong with it is heard of before the hours that the others take.
-    result = {Slot(PURE): _reused(done.finished.get(Slot(PURE))) or _pure(this)}
+    result = {Slot(PURE): _reused(done.finished[Slot(PURE)]) if Slot(PURE) in done.finished else _pure(this)}
     for python in plan.pythons:
         missing = done.to_compile(plan.slots_of(python))
         if missing:
             done.compiled.update(_compile(this, pythons[python], missing))
-        for slot in plan.slots_of(python):
-            result[slot] = _reused(done.finished.get(slot)) or _finish(this, slot, done.compiled[slot])
+        problems = Problems()
+        slots = plan.slots_of(python)
+        new = {slot: problems.attempt(_audited, this, done.compiled[slot]) for slot in slots if slot in done.compiled}
+        problems.raise_if_any()
+        for slot in slots:
+            wheel = new.get(slot)
+            result[slot] = _repaired(this, slot, wheel) if wheel else _reused(done.finished[slot])
     return result
 
 
-def _reused(path: Optional[str]) -> Optional[wheels.Wheel]:
-    if not path:
-        return None
+def _reused(path: str) -> wheels.Wheel:
     console.note(f"reusing {os.path.basename(path)}")
     return wheels.read(path)
 
@@ -93,17 +96,21 @@ def _shelve_output(this: _Run, python: str) -> Dict[Slot, str]:
     return shelved
 
 
-def _finish(this: _Run, slot: Slot, compiled: str) -> wheels.Wheel:
-    console.note(f"auditing and repairing {os.path.basename(compiled)}")
+def _audited(this: _Run, compiled: str) -> wheels.Wheel:
     try:
         wheel = wheels.read(compiled)
         audit.check_targets(wheel, this.plan.gpu_targets)
+        return wheel
     except (MismatchError, wheels.DamagedWheel, wheels.UnreadableCode) as failure:
         # The cure may lie outside the key, as in ~/.bazelrc, so the next run has to compile this wheel again.
         rejected = this.place(os.path.basename(compiled))
         os.replace(compiled, rejected)
         kind = MismatchError if isinstance(failure, MismatchError) else BuildError
         raise kind(f"{failure.cause}\nthe rejected wheel is {rejected}", failure.fix) from None
+
+
+def _repaired(this: _Run, slot: Slot, wheel: wheels.Wheel) -> wheels.Wheel:
+    console.note(f"repairing {os.path.basename(wheel.path)}")
     with files.scratch(this.place("scratch")) as scratch:
         return _shelve_finished(this, slot, repair.repaired(wheel, this.plan.platform, this.tools, scratch))
 

@@ -73,7 +73,7 @@ def checked_target(rocm: Rocm, target: str) -> str:
     if name not in (own or targets.KNOWN):
         import difflib
 
-        close = ", ".join(difflib.get_close_matches(name, sorted(own or targets.KNOWN)))
+        close = ", ".join(difflib.get_close_matches(name, sorted(own or targets.KNOWN), cutoff=0.8))
         raise UsageError(
             f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU",
             "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""),

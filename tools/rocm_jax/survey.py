@@ -47,7 +47,7 @@ def take(options: argparse.Namespace, problems: Problems) -> Survey:
     named_targets = problems.attempt(targets.split, options.gpu_targets) or []
     gpu_targets = [each for each in named_targets if problems.attempt(rocm.checked_target, installation, each)]
     kind = compilers.CLANG if options.clang_path or (tree and tree.has_wheel_rules) else options.compiler
-    compiler = problems.attempt(compilers.find, kind, options.clang_path)
+    compiler = problems.attempt(compilers.find, kind, options.clang_path, bool(tree and tree.needs_clang_twin))
     xla = problems.attempt(_xla_sources, options.xla_path) if options.xla_path else None
     bazel_options = _bazel_options(options, problems)
     paths = {"ROCm": installation.path, "the cache": cache.root(), "the compiler": compiler.path if compiler else kind}

@@ -28,7 +28,7 @@ class Toolbox(NamedTuple):
 def ensure(requirements: List[str], pythons: Sequence[str]) -> Toolbox:
     """The tools, installed now if they are missing or damaged."""
     with cache.workspace("tools", digests.of_data(requirements)) as home:
-        toolbox, seal = Toolbox(os.path.join(home, "venv")), os.path.join(home, _SEAL)
+        toolbox, seal = Toolbox(os.path.join(os.path.realpath(home), "venv")), os.path.join(home, _SEAL)
         if files.text_if_any(seal) != _fingerprint(toolbox):
             with files.scratch(os.path.join(home, "scratch")) as scratch:
                 _install(toolbox, requirements, os.path.realpath(interpreters.for_tools(pythons).path), scratch)

@@ -15,8 +15,9 @@ def run(options: argparse.Namespace) -> None:
     problems.attempt(manylinux.check, options.plat)
     wanted = problems.attempt(targets.parse, options.gpu_targets) or []
     requirements = pins.requirements(pins.lock_text())
-    hashes = {os.path.abspath(path): problems.attempt(digests.of_file, path) or "" for path in options.wheels}
     problems.raise_if_any()
+    # What is not a file is reported later, along with the files that are not wheels.
+    hashes = {os.path.abspath(path): digests.of_file(path) if os.path.isfile(path) else "" for path in options.wheels}
     keys = {
         path: plan.repair_key([os.path.basename(path), digest], options.plat, requirements)
         for path, digest in hashes.items()

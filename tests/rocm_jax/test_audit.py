@@ -1,0 +1,174 @@
+"""`audit`, on the published plugins and on wheels with one fault each."""
+
+import mmap
+import os
+import random
+import re
+import subprocess
+import zipfile
+
+import pytest
+
+from rocm_jax import bundles, elf, targets
+from rocm_jax_support import made_wheels, pinned
+from rocm_jax_support.made_wheels import bundle, compressed
+from rocm_jax_support.sites import finish
+
+
+def mapped(data):
+    image = mmap.mmap(-1, len(data))
+    image.write(data)
+    return image
+
+
+def test_the_published_plugins(site):
+    rocm7, rocm6, newest = (
+        site.run("audit", *map(pinned.wheel, ("rocm7", "rocm6", "compressed")), "--json").ok().json["wheels"]
+    )
+    assert (
+        " ".join(rocm7["gpu_targets"]) == "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1200 gfx1201"
+    )
+    assert {"libamdhip64.so.7", "libhipblas.so.3", "libMIOpen.so.1"} < set(rocm7["rocm_libraries"])
+    assert rocm7["run_paths"] == ["$ORIGIN/../rocm/lib:$ORIGIN/../../rocm/lib:/opt/rocm/lib"]
+    assert (rocm7["tags"], rocm7["other_libraries"]) == (["cp312-cp312-manylinux_2_28_x86_64"], [])
+    assert {"gfx900", "gfx940", "gfx941"} < set(rocm6["gpu_targets"])
+    assert "libamdhip64.so.6" in rocm6["rocm_libraries"]
+    assert {"gfx900", "gfx950", "gfx1151"} < set(newest["gpu_targets"])
+
+
+def test_elf_facts_agree_with_readelf(tmp_path):
+    zipfile.ZipFile(pinned.wheel("rocm7")).extractall(tmp_path)
+    paths = list(tmp_path.glob("*/*.so"))
+    assert len(paths) == 8
+    for path in paths:
+        said, library = subprocess.check_output(["readelf", "-dVW", path]).decode(), elf.read(mapped(path.read_bytes()))
+        assert library.needed == re.findall(r"Shared library: \[(.*)\]", said)
+        assert library.symbol_versions == re.findall(r"Name: (\S+)  Flags", said)
+
+
+def test_a_missing_target_is_exit_3_with_the_report(site):
+    site.run("audit", pinned.wheel("rocm7"), "--gpu-targets", "gfx942 gfx1201").ok()
+    outcome = site.run("audit", pinned.wheel("rocm7"), "--gpu-targets=gfx900,gfx942").refused(
+        3, "no code for gfx900 in"
+    )
+    assert re.search(r"glibc floor +2\.17\n", outcome.out)
+    assert re.search(r"missing +gfx900\n", outcome.out)
+
+
+def test_a_target_must_be_in_every_bundle(site):
+    fat_binary = bundle("gfx90a", "gfx942") + bytes(99) + bundle("gfx90a")
+    wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder, fat_binary)])
+    (report,) = site.run("audit", wheel, "--gpu-targets=gfx942", "--json").refused(3).json["wheels"]
+    assert (report["gpu_targets"], report["partial_targets"]) == (["gfx90a"], ["gfx942"])
+
+
+def test_wheels_with_no_gpu_code(site):
+    plain, with_code = (made_wheels.library(site.folder, code) for code in (b"", bundle("gfx942")))
+    jaxlib = made_wheels.wheel(site.folder, [plain], name="jaxlib")
+    site.run("audit", jaxlib, made_wheels.wheel(site.folder, [with_code]), "--gpu-targets=gfx942").ok()
+    site.run("audit", jaxlib, "--gpu-targets=gfx942").refused(3, "nor for any GPU")
+    site.run("audit", made_wheels.wheel(site.folder, [plain]), "--gpu-targets=gfx942").refused(3, "nor for any GPU")
+
+
+@pytest.mark.parametrize(
+    "wanted, present, covered",
+    [
+        ("gfx90a:xnack+", ["gfx90a"], True),
+        ("gfx90a", ["gfx90a:xnack+"], False),
+        ("gfx90a", ["gfx90a:xnack+", "gfx90a:xnack-"], True),
+        ("gfx90a:sramecc+:xnack-", ["gfx90a:xnack-"], True),
+        ("gfx110", ["gfx1100"], False),
+    ],
+)
+def test_target_features(wanted, present, covered):
+    assert targets.covered(wanted, present) == covered
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("method", [0, 1])
+def test_compressed_bundles_back_to_back(version, method):
+    large = bundle("gfx942") + bytes(random.Random(3).choices(range(256), k=200_000))
+    data = compressed(large, version, method) + compressed(bundle("gfx1100"), version, method) + bundle("gfx908")
+    assert list(bundles.read(mapped(data), 0, len(data))) == [["gfx942"], ["gfx1100"], ["gfx908"]]
+
+
+@pytest.mark.parametrize(
+    "fat_binary",
+    [
+        compressed(bundle("gfx942"), 4, 1),
+        compressed(bundle("gfx942"), 3, 7),
+        compressed(bundle("gfx942"), 3, 1)[:-9],
+        compressed(b"something else", 2, 0),
+        bundle("gfx942")[:-9],
+        bundle("gfx942") + b"\0\0not a bundle",
+    ],
+    ids=["newer", "other-method", "cut-zstd", "other-content", "cut", "junk"],
+)
+def test_a_bundle_that_cannot_be_read_is_never_no_targets(site, fat_binary):
+    wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder, fat_binary)])
+    outcome = site.run("audit", wheel).refused(2, "cannot tell which GPUs jax_rocm7_plugin/_0.so in", "is unreadable")
+    assert outcome.out == ""
+
+
+def test_damage_anywhere_in_a_library_is_read_or_refused(tmp_path):
+    rng = random.Random(4)
+    code = bundle("gfx942") + compressed(bundle("gfx942"), 3, 1) + compressed(bundle("gfx942"), 2, 0)
+    sound, refusals = made_wheels.library(tmp_path, code, made_wheels.TOO_NEW), 0
+    places = [at for at in range(len(sound)) if any(sound[max(0, at - 7) : at + 1])]
+    for _ in range(3000):
+        image = mapped(sound)
+        for at in rng.sample(places, 4):
+            image[at] = rng.choice([0, 255, rng.randrange(256)])
+        try:
+            for start, end in elf.read(image).fat_binaries:
+                list(bundles.read(image, start, end))
+        except ValueError:
+            refusals += 1
+    assert 0 < refusals < 3000
+
+
+def test_untrue_tags(site):
+    too_new = made_wheels.library(site.folder, source=made_wheels.TOO_NEW)
+    wheel = made_wheels.wheel(site.folder, [too_new], platform="manylinux2014_x86_64")
+    site.run("audit", wheel).refused(3, "needs glibc 2.33, so its tag manylinux2014_x86_64 is not true")
+    renamed = wheel.with_name(wheel.name.replace("manylinux2014", "linux"))
+    wheel.rename(renamed)
+    site.run("audit", renamed).refused(3, "is tagged cp312-cp312-manylinux2014_x86_64 inside")
+
+
+@pytest.mark.parametrize("command", ["audit", "repair"])
+def test_files_that_are_not_whole_wheels_are_all_reported(site, command):
+    sound = pinned.wheel("rocm7").read_bytes()
+    damaged = {
+        "cut": sound[:-1000],
+        "flipped": sound[:9000] + bytes(100) + sound[9100:],
+        "html": b"<html>",
+        "empty": b"",
+    }
+    for name, data in damaged.items():
+        (site.folder / f"{name}-1-py3-none-any.whl").write_bytes(data)
+    with zipfile.ZipFile(site.folder / "zip-1-py3-none-any.whl", "w") as archive:
+        archive.writestr("a.txt", "")
+    edited = made_wheels.wheel(site.folder, [], name="edited")
+    with zipfile.ZipFile(edited, "a") as archive:
+        archive.writestr("extra.py", "")
+    site.run(command, *site.folder.glob("*.whl"), "jax/pyproject.toml", "jax", "gone-1-py3-none-any.whl").refused(
+        2,
+        "cut-1-py3-none-any.whl is truncated or damaged",
+        "flipped-1-py3-none-any.whl is truncated or damaged",
+        "html-1-py3-none-any.whl is not a wheel",
+        "empty-1-py3-none-any.whl is not a wheel",
+        "zip-1-py3-none-any.whl is not a wheel",
+        "extra.py is not in RECORD",
+        "pyproject.toml is not a wheel",
+        "jax is not a wheel",
+        "gone-1-py3-none-any.whl: No such file",
+    )
+
+
+def test_a_closed_pipe_is_quiet(site):
+    reader, writer = os.pipe()
+    os.close(reader)
+    outcome = finish(site.start("audit", pinned.wheel("compressed"), stdout=writer))
+    os.close(writer)
+    assert (outcome.code, outcome.err) == (141, "")
