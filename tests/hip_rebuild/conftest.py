@@ -3,7 +3,21 @@ from pathlib import Path
 
 import pytest
 
+from gpuforge import cache
 from hip_rebuild_support import running
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    """Of the user's cache only the downloads are shared, so every helper is built anew and none is left behind."""
+    downloads, folder = cache.slots() / "downloads", tmp_path_factory.mktemp("cache")
+    downloads.mkdir(parents=True, exist_ok=True)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUFORGE_CACHE", str(folder))
+        cache.slots().mkdir(parents=True)
+        (cache.slots() / "downloads").symlink_to(downloads)
+        yield
+    shutil.rmtree(folder)
 
 
 @pytest.fixture(scope="session")
@@ -30,8 +44,8 @@ def cold(tmp_path_factory, mirror):
         return {**mirror, "GPUFORGE_CACHE": str(caches[-1])}
 
     yield make
-    for cache in caches:
-        shutil.rmtree(cache)
+    for folder in caches:
+        shutil.rmtree(folder)
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import archives, digests, downloads, receipts, toolchains
+from gpuforge import archives, digests, downloads, toolchains
+from gpuforge.commands import verify
 from hip_rebuild import cli, load_test, request, windows
 from hip_rebuild_support import running
 
@@ -72,18 +73,19 @@ def test_one_command_fixes_triton(machine, version):
     cuda, hip = map(Path, done.stdout.splitlines())
     assert cuda.name == "cuda_utils.cp312-win_amd64.pyd"
     assert digests.of_content(hip) == wanted.recorded_sha256
-    assert receipts.read(receipts.beside(hip)).outputs == {hip.name: wanted.recorded_sha256}
+    assert verify.main([str(hip), "--rebuild"]) == 0
     assert machine.use_triton().stdout.split() == ["gfx1100", "launch"]
 
 
 def test_without_rocm_it_fixes_cuda_and_keeps_what_was_there(machine):
-    machine.add_triton("3.7.0.post26")
+    machine.add_triton("3.6.0.post26")
     done = machine.install("--backend", "hip")
     assert done.returncode == 4 and "cannot locate amdhip64.dll" in done.stderr
 
     done = machine.install()
     [helper] = map(Path, done.stdout.splitlines())
     assert "no hip helper can be installed" in done.stderr
+    assert "warning: Triton 3.6.0.post26 also compiles a launcher" in done.stderr
     ours = helper.read_bytes()
     helper.write_bytes(b"compiled by Triton")
     assert "is kept as" in machine.install("--backend", "cuda").stderr
@@ -96,6 +98,7 @@ def test_a_triton_that_is_absent_or_changed_is_refused(machine):
     assert done.returncode == 4 and "has no triton-windows" in done.stderr
 
     machine.add_triton("3.7.1.post27")
+    assert "would build the CUDA helper of Triton 3.7.1.post27 for CPython 3.12" in machine.install("--dry-run").stdout
     with (machine.packages / "triton/backends/nvidia/driver.c").open("a") as source:
         source.write("// patched\n")
     done = machine.install()

@@ -1,4 +1,4 @@
-"""Running the tool as a user does, with the user's cache or one of its own."""
+"""Running the tool as a user does, and the registries that it may find."""
 
 import json
 import os

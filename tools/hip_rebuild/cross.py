@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from gpuforge import toolchains
 from hip_rebuild import recipes
 from hip_rebuild.backends import CUDA, Backend
 from hip_rebuild.recipes import Recipe
@@ -41,7 +42,6 @@ _DLL = (
     "-entry:DllMainCRTStartup",
     "-alternatename:__image_base__=__ImageBase",
     "-libpath:{mingw}/Library/x86_64-w64-mingw32/sysroot/usr/lib",
-    "-libpath:{mingw}/Library/lib/gcc/x86_64-w64-mingw32/15.2.0",
 )
 _RUNTIME = ("dllcrt2.o", "libmingw32.a", "libgcc.a", "libmingwex.a", "libucrt.a", "libkernel32.a")
 
@@ -70,10 +70,15 @@ def dll(source: str, output: str, headers: Sequence[str] = (), libraries: Sequen
     """The commands that compile one C file and link it. Its import library is named after `source`."""
     stem = source.removesuffix(".c")
     compiler = [_ZIG, "clang", *_OPTIONS, *_SYSTEM_HEADERS, "-I{triton}/include", *headers]
-    linker = [_ZIG, "lld-link", *_DLL, f"-out:{output}", f"-implib:{stem}.lib"]
+    linker = [_ZIG, "lld-link", *_DLL, f"-libpath:{_libgcc_folder()}", f"-out:{output}", f"-implib:{stem}.lib"]
     return [[*compiler, "-c", source, "-o", f"{stem}.o"], [*linker, f"{stem}.o", *libraries, *_RUNTIME]]
 
 
 def driver_exports(cuda_header: str) -> str:
     """A module definition with every function of cuda.h. The linker imports only those that the helper calls."""
     return "\n".join(["LIBRARY nvcuda.dll", "EXPORTS", *sorted(set(re.findall(r"cu[A-Z]\w*", cuda_header))), ""])
+
+
+def _libgcc_folder() -> str:
+    versions = {package["name"]: package["version"] for package in toolchains.packages(TOOLCHAINS["mingw"])}
+    return f"{{mingw}}/Library/lib/gcc/x86_64-w64-mingw32/{versions['libgcc-devel_win-64']}"

@@ -87,5 +87,9 @@ def _place(wanted: Request, helper: Path, python: Path, environment: Mapping[str
     if placed["kept"]:
         console.note(f"the helper that was there is kept as {placed['kept']}")
     path = windows.host_path(placed["path"], environment)
-    publish.write(receipts.beside(path), outputs.receipt_for(wanted, wanted.key(), [helper], path.parent).to_bytes())
+    # Triton gives each helper a folder of its own, so the licences and the receipt can go with it.
+    receipt = outputs.receipt_for(wanted, wanted.key(), helper.parent, path.parent)
+    for name in receipt.outputs.keys() - {helper.name}:
+        publish.write(path.with_name(name), helper.with_name(name).read_bytes())
+    publish.write(receipts.inside(path.parent), receipt.to_bytes())
     return path

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge import console, digests, receipts
@@ -41,7 +41,7 @@ def ensure(request: Request, folder: Path) -> tuple[str, bool]:
     from hip_rebuild import build
 
     built = build.helper(request)
-    receipt = receipt_for(request, key, built.iterdir(), folder)
+    receipt = receipt_for(request, key, built, folder)
     with publish.claim(folder):
         if not receipts.current(receipts.inside(folder), key):  # a parallel build may have been quicker
             earlier = _our_receipt(folder)
@@ -52,15 +52,15 @@ def ensure(request: Request, folder: Path) -> tuple[str, bool]:
     return str(receipt.outputs[request.binary]), False
 
 
-def receipt_for(request: Request, key: str, files: Iterable[Path], folder: Path) -> Receipt:
-    """The receipt of `files` once they are in `folder`."""
+def receipt_for(request: Request, key: str, built: Path, folder: Path) -> Receipt:
+    """The receipt of the files in `built`, once they are in `folder`."""
     inputs = {wheel["file"]: wheel["sha256"] for wheel in (request.release.wheel, request.release.headers)}
     inputs |= receipts.toolchain_inputs(*request.recipe.toolchains.values())
     if request.manifest:
         inputs["manifest"] = digests.of_data(request.manifest.fields)
     if request.toolset:
         inputs[request.toolset.compiler.name] = digests.of_file(request.toolset.compiler)
-    outputs = {file.name: digests.of_file(file) for file in files}
+    outputs = {file.name: digests.of_file(file) for file in built.iterdir()}
     return Receipt(TOOL, key, outputs, request.arguments(folder), inputs, request.recipe.commands)
 
 
