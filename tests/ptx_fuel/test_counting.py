@@ -16,6 +16,7 @@ AWKWARD = {
     "awkward.cu": [
         "recursion",
         "pointers",
+        "results",
         "inline_asm",
         "return_before_barrier",
         "return_before_shuffle",

@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -19,6 +20,7 @@ from ptx_fuel_support import naive, programs
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not programs.has_gpu(), reason="there is no NVIDIA GPU")]
 
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(places.PACKAGES)}
 NO_LIMIT = 2**64 - 1
 # Grid, block and n: one thread, partial warps, whole warps with a ragged end, and several waves of blocks.
 SHAPES = [(1, 1, 1), (3, 45, 120), (4, 128, 500), (3000, 100, 299_990)]
@@ -74,13 +76,14 @@ def assert_exact(ptx, *launch):
 
 
 def command(*words):
-    environment = os.environ | {"PYTHONPATH": str(places.PACKAGES)}
     argv = [sys.executable, "-m", "ptx_fuel", *map(str, words)]
-    return subprocess.run(argv, env=environment, capture_output=True, text=True, timeout=200)
+    return subprocess.run(argv, env=ENVIRONMENT, capture_output=True, text=True, timeout=200)
 
 
 @pytest.mark.parametrize(
-    "source", [("awkward.ptx",), ("awkward.cu",), ("awkward.cu", "-lineinfo"), ("awkward.cu", "-G")], ids=" ".join
+    "source",
+    [("awkward.ptx",), ("nvrtc.ptx",), ("awkward.cu",), ("awkward.cu", "-lineinfo"), ("awkward.cu", "-G")],
+    ids=" ".join,
 )
 def test_count_is_exact_and_outputs_do_not_change(source):
     ptx = programs.compiled(*source)
@@ -170,3 +173,59 @@ def test_workloads(suite):
         run(workload, loaded(naive.counting(ptx)))
         assert fuel["count"] == take_count(loaded(naive.counting(ptx))), workload.kernel
         assert fuel["tig"] == TIG_FUEL.get(workload.kernel, fuel["tig"]), workload.kernel
+
+
+def test_triton():
+    ptx = programs.compiled("triton.ptx")
+
+    def run(program):
+        out = Buffer(device(), 4 * 128 * 50)
+        unused = [ctypes.c_uint64(0)] * 2  # Triton's scratch pointers
+        program.launcher("tiles", [50], [128], [out, ctypes.c_int(6000), *unused], shared=8192)()
+        return out.read()
+
+    counting = loaded(naive.counting(ptx))
+    host(ptx).initialize()
+    assert run(host(ptx).program) == run(loaded(ptx)) == run(counting) != bytes(4 * 128 * 50)
+    assert host(ptx).totals().fuel == take_count(counting)
+
+
+def test_run():
+    source = workloads.DATA / "workloads.cu"
+    saxpy = ["run", source, "saxpy", "zeros:4096", "zeros:4096", 1024, "--grid", 4, "--block", 256, "--profile", "tig"]
+    result = json.loads(command(*saxpy, "--json").stdout)
+    assert (result["fuel"], result["status"]) == (49152, "ok")
+    assert int(result["signature"], 16) ^ 5 == int(
+        json.loads(command(*saxpy, "--json", "--seed=5").stdout)["signature"], 16
+    )
+    for words, code, message in [
+        (["spin", "zeros:4", 0, "--limit", "1e6"], 1, "out of fuel"),
+        (["deep", "zeros:4", 0], 1, "out of stack"),
+        (["around_counted_barrier", 0, 0, "--block", 64, "--limit", "1e6"], 1, "a trap"),
+        (["spin", "zeros:4"], 2, "takes 2 arguments (u64, u32)"),
+        (["spin", "zeros:4", "1.5"], 2, "does not fit"),
+        (["spun"], 2, "choose from: spin"),
+    ]:
+        done = command("run", KERNELS / "endless.cu", *words)
+        assert (done.returncode, message in done.stdout + done.stderr) == (code, True), done.stderr
+
+
+def test_bench(tmp_path):
+    baseline = tmp_path / "count.ptx"
+    assert (
+        command("meter", workloads.DATA / "workloads.cu", "--profile=count", "--nvcc=nvcc", "-o", baseline).returncode
+        == 0
+    )
+    kernels = json.loads(command("bench", "--baseline", baseline, "--json").stdout)["suites"]["workloads"]["kernels"]
+    assert {name: found["fuel"]["tig"] for name, found in kernels.items()} == TIG_FUEL
+    assert kernels["saxpy"]["fuel"]["baseline"] == 19 * 2**24
+
+
+def test_the_manuals_cupy_example(tmp_path):
+    pytest.importorskip("cupy")
+    [example] = re.findall(r"```python\n(.*?)```", (places.PROJECT / "docs/ptx_fuel.md").read_text(), re.DOTALL)
+    (tmp_path / "kernels.ptx").write_text(programs.compiled("workloads.cu"))
+    done = subprocess.run(
+        [sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True
+    )
+    assert re.fullmatch(r"Totals\(fuel=45056, signature=\d+, error=0\)\n", done.stdout), done.stderr

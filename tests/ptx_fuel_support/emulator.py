@@ -85,7 +85,7 @@ class Machine:
             }
             special |= {"%ntid.x": block, "%nctaid.x": grid, "%ctaid.x": number, "%smid": self._random.randrange(132)}
             shared = defaultdict(int)
-            values = [defaultdict(int, enumerate(value.to_bytes(8, "little"))) for value in arguments]
+            values = [_bytes(value) for value in arguments]
             self._schedule(
                 {
                     tid: self._run(
@@ -167,6 +167,8 @@ class Machine:
         registers = special | {name: stack + offset for name, offset in function.locals.items()}
         parameters = defaultdict(lambda: defaultdict(int), zip(function.parameters, arguments, strict=True))
 
+        registers |= {name: _load(content, 0, 4) for name, content in parameters.items() if name[0] == "%"}
+
         def value(operand):
             if operand in registers:
                 return registers[operand]
@@ -207,13 +209,13 @@ class Machine:
                 target, *rest = operands[bool(results) :]
                 callee = next(each for name, each in self.functions.items() if self.symbols[name] == value(target))
                 passed = [
-                    defaultdict(int, enumerate(registers[name].to_bytes(8, "little")))
-                    if name in registers
-                    else parameters[name].copy()
+                    _bytes(registers[name]) if name in registers else parameters[name].copy()
                     for name in (_names(rest[0]) if rest and rest[0][0] == "(" else [])
                 ]
                 returned = yield from self._run(callee, passed, special, spaces, stack)
-                parameters.update(zip(results, returned, strict=True))
+                for name, content in zip(results, returned, strict=True):
+                    parameters[name] = content
+                    registers |= {name: _load(content, 0, 4)} if name[0] == "%" else {}
             elif op == "activemask":
                 registers[operands[0]] = yield (op, function.name, at)
             elif op == "vote":
@@ -254,7 +256,7 @@ class Machine:
                 result = _ARITHMETIC[op](*sources) >> (bits if "hi" in words else 0)
                 width = 2 * bits if "wide" in words else _type(words[-2])[0] if op == "cvt" else bits
                 registers[operands[0]] = result % (1 << (32 if op in ("bfind", "popc") else width))
-        return [parameters[name] for name in function.results]
+        return [_bytes(registers[name]) if name[0] == "%" else parameters[name] for name in function.results]
 
 
 @functools.cache
@@ -269,6 +271,10 @@ def _as(number, bits, signed):
 
 def _names(operand):
     return [name for name in operand.strip("(){}").split(",") if name]
+
+
+def _bytes(number):
+    return defaultdict(int, enumerate(number.to_bytes(8, "little")))
 
 
 def _load(memory, address, size):

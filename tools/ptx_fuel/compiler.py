@@ -10,7 +10,7 @@ from functools import cache as remembered
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, processes, text
+from gpuforge import cache, console, digests, processes, publish, text
 from gpuforge.errors import BuildError, UsageError
 from ptx_fuel.sources import Sources
 from ptx_fuel.toolchain import Toolchain, host_compiler
@@ -58,24 +58,34 @@ def oldest_arch(toolchain: Toolchain) -> int:
 
 def _compile(sources: Sources, toolchain: Toolchain, flags: Sequence[str], folder: Path) -> None:
     """nvcc hands its arguments to a shell, so the user's names reach it only in a file and in the environment."""
-    module, output, rule, scratch = (folder / name for name in ("module.cu", "module.ptx", "module.d", "scratch"))
-    module.write_bytes(os.fsencode(_joined(sources)))
+    scratch = folder / "scratch"
     scratch.mkdir()
+    module, output = scratch / "module.cu", scratch / "module.ptx"
+    module.write_bytes(os.fsencode(_joined(sources)))
     environment = {name: value for name, value in os.environ.items() if name not in _HIDDEN_INPUTS}
-    environment |= {"TMPDIR": str(scratch), "DEPENDENCIES_OUTPUT": str(rule)}
-    if sources.includes:
-        environment["CPATH"] = os.pathsep.join(sources.includes)
-    command = [str(toolchain.nvcc()), *host_compiler(), *flags, "-Xcompiler", "-iquote.", str(module), f"-o={output}"]
+    environment |= {"TMPDIR": str(scratch)} | ({"CPATH": os.pathsep.join(sources.includes)} if sources.includes else {})
+    command = [
+        str(toolchain.nvcc()),
+        *host_compiler(),
+        *flags,
+        "-Xcompiler",
+        "-iquote.",
+        str(module),
+        "-o",
+        str(output),
+    ]
     with console.progress(f"compiling {sources.shown}"):
-        done = processes.run(command, step="nvcc", cwd=sources.base, env=environment, check=False)
+        keep = ["--keep", "--keep-dir", str(scratch)]
+        done = processes.run([*command, *keep], step="nvcc", cwd=sources.base, env=environment, check=False)
     messages = _in_users_terms(done.stdout + done.stderr, sources.base, module)
     if done.returncode:
         raise BuildError(f"nvcc could not compile {sources.shown}\n{messages}", "correct what it reports")
     if messages:
         console.note(messages)
-    output.write_bytes(_with_stable_names(text.read_text(output)).encode())
-    headers = {os.path.normpath(name) for name in _prerequisites(rule) if not os.path.isabs(name)}
-    (folder / "files.json").write_bytes(text.to_json(sources.hashes(sorted({*sources.files, *headers}))))
+    (folder / "module.ptx").write_bytes(_with_stable_names(text.read_text(output)).encode())
+    read = sorted({*sources.files, *_headers(scratch / "module.cpp1.ii")})
+    (folder / "files.json").write_bytes(text.to_json(sources.hashes(read)))
+    publish.discard(scratch)
 
 
 def _joined(sources: Sources) -> str:
@@ -93,10 +103,11 @@ def _in_users_terms(messages: str, base: Path, module: Path) -> str:
     return shown.replace(str(module), "(the joined sources)").strip()
 
 
-def _prerequisites(rule: Path) -> list[str]:
-    """The files that a rule for make lists."""
-    words = re.findall(r"(?:\\[ #]|\S)+", os.fsdecode(rule.read_bytes()).replace("\\\n", " "))
-    return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in words if not word.endswith(":")]
+def _headers(preprocessed: Path) -> set[str]:
+    """The files that the preprocessor says it entered, but for the system's and the toolkit's, which is at `bin/..`."""
+    entered = re.findall(rb'^# 1 "([^<].*)" 1$', preprocessed.read_bytes(), re.MULTILINE)
+    names = (os.fsdecode(re.sub(rb"\\(.)", rb"\1", name)) for name in entered)
+    return {Path(name).as_posix() for name in names if not (os.path.isabs(name) and "/bin/../" in name)}
 
 
 def _with_stable_names(ptx: str) -> str:

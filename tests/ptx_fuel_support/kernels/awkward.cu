@@ -27,6 +27,37 @@ KERNEL pointers(unsigned *out, unsigned n) {
     if (THREAD < n) out[THREAD] = x;
 }
 
+struct Triple {
+    unsigned long long wide;
+    unsigned narrow;
+    unsigned short tiny;
+};
+struct Row {
+    unsigned cells[40];
+};
+
+__device__ __noinline__ Triple triple(unsigned x) {
+    Triple made = {x, 0, 3};
+    for (; x; x /= 4) made.wide *= 9, made.narrow++;
+    return made;
+}
+__device__ __noinline__ Row row(unsigned x) {
+    Row made;
+    for (; x > 50; x /= 3) {}
+#pragma unroll
+    for (unsigned k = 0; k < 40; k++) made.cells[k] = x + k;
+    return made;
+}
+__device__ __noinline__ bool is_smooth(unsigned x) {
+    while (x && x % 3 == 0) x /= 3;
+    return x < 9;
+}
+
+KERNEL results(unsigned *out, unsigned n) {
+    Triple made = triple(THREAD);
+    if (THREAD < n) out[THREAD] = made.wide + made.narrow + made.tiny + row(THREAD).cells[39] + is_smooth(THREAD);
+}
+
 KERNEL inline_asm(unsigned *out, unsigned n) {
     unsigned x = THREAD % 37;
     for (unsigned k = 0; k < n % 7 + 2; k++) {

@@ -1,4 +1,4 @@
-"""The PTX that keeps one thread's account: opening it, charging it, testing the limit, and lending it to a callee."""
+"""The PTX that keeps one thread's account: opening it, charging it, and testing the limit."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from enum import Enum, auto
 
 from ptx_fuel import contract
 from ptx_fuel.metering import gauge, ledger
-from ptx_fuel.metering.registers import DECLARATIONS, FUEL, GAUGE, IDLE, PATH, SLOT, A, P, X, Y
+from ptx_fuel.metering.registers import FUEL, GAUGE, IDLE, PATH, TOP, A, P, X, Y
 
 _MULTIPLIER = 0x9E3779B5
 
@@ -25,23 +25,18 @@ class Account:
     stack: int | None = None
 
     @property
-    def arguments(self) -> list[str]:
-        """What a threaded function takes before its own."""
-        return [GAUGE, PATH, IDLE, SLOT] if self.counts_idle else [GAUGE, PATH, SLOT]
+    def balance(self) -> list[str]:
+        """What a threaded function takes, changes and gives back."""
+        return [GAUGE, PATH, IDLE] if self.counts_idle else [GAUGE, PATH]
 
     @property
-    def parameters(self) -> list[str]:
-        return [f".param .b32 {register[1:]}_in" for register in self.arguments]
+    def arguments(self) -> list[str]:
+        return [*self.balance, TOP] if self.stack else self.balance
 
-    def open(self, role: Role, seed: int, charge: int, *, calls: bool, tests: bool) -> list[str]:
-        lines = list(DECLARATIONS)
-        if role is Role.THREADED:
-            lines += [f"ld.param.b32 {register}, [{register[1:]}_in];" for register in self.arguments]
-            lines += [*stir(), *charged(charge, seed & ~1)]
-            return [*lines, *self._test_stack()] if calls and self.stack else lines
-        lines += [*gauge.start(charge, tests=tests), f"mov.u32 {PATH}, {seed:#x};"]
+    def open(self, seed: int, charge: int, *, calls: bool, tests: bool) -> list[str]:
+        lines = [*gauge.start(charge, tests=tests), f"mov.u32 {PATH}, {seed:#x};"]
         lines += [f"mov.u32 {IDLE}, 0;"] if self.counts_idle else []
-        return [*lines, ".local .align 16 .b8 __fuel_slot[16];", f"mov.u32 {SLOT}, __fuel_slot;"] if calls else lines
+        return [*lines, *_stack_pointer(TOP)] if calls and self.stack else lines
 
     def pay(self) -> list[str]:
         """Add what is owed to the total that every thread can see, and stop if that is past the limit."""
@@ -59,13 +54,11 @@ class Account:
         count = [f"add.u32 {IDLE}, {IDLE}, 1;", f"setp.lt.u32 {P}, {IDLE}, {batch};", f"@{P} bra {label};"]
         return [*count, *self._add_to(ledger.IDLE, IDLE), f"mov.u32 {IDLE}, 0;", f"{label}:"]
 
-    def save(self) -> list[str]:
-        idle = [f"st.local.u32 [{SLOT}+8], {IDLE};"] if self.counts_idle else []
-        return [f"st.local.v2.u32 [{SLOT}], {{{GAUGE}, {PATH}}};", *idle]
-
-    def restore(self) -> list[str]:
-        idle = [f"ld.local.u32 {IDLE}, [{SLOT}+8];"] if self.counts_idle else []
-        return [f"ld.local.v2.u32 {{{GAUGE}, {PATH}}}, [{SLOT}];", *idle]
+    def test_stack(self) -> list[str]:
+        if not self.stack:
+            return []
+        used = [*_stack_pointer(A), f"sub.s32 {A}, {TOP}, {A};"]
+        return [*used, f"setp.gt.s32 {P}, {A}, {self.stack};", *self._stop(contract.OUT_OF_STACK)]
 
     def _add_to(self, total: str, amount: str) -> list[str]:
         return [
@@ -76,19 +69,13 @@ class Account:
             *self._stop(contract.OUT_OF_FUEL),
         ]
 
-    def _test_stack(self) -> list[str]:
-        """The stack grows down from the slot, which is in the kernel's frame."""
-        return [
-            ".local .b32 __fuel_frame;",
-            f"mov.u32 {A}, __fuel_frame;",
-            f"sub.s32 {A}, {SLOT}, {A};",
-            f"setp.gt.s32 {P}, {A}, {self.stack};",
-            *self._stop(contract.OUT_OF_STACK),
-        ]
-
     def _stop(self, error: int) -> list[str]:
         """The host's word is 0 or an error, so writing its low half is enough, and takes one register fewer."""
         return [f"@{P} st.global.u32 [{contract.ERROR}], {error};", f"@{P} {'trap' if self.traps else 'exit'};"]
+
+
+def _stack_pointer(register: str) -> list[str]:
+    return [".local .b32 __fuel_frame;", f"mov.u32 {register}, __fuel_frame;"]
 
 
 def charged(charge: int, mark: int | None, guard: str = "") -> list[str]:

@@ -66,15 +66,16 @@ def check_module(module: Module) -> None:
             _check_names(directive, directive.operands[directive.operands.index("=") :], "an initializer")
 
 
-def check_function(function: Function, calls: Calls, defined: Set[str], skipped: Set[str]) -> None:
-    for statement in function.body:
-        if "gbl_" in statement.text or "_kernel" in statement.text:
-            _check_names(statement, statement.tokens, function.name)
-    _check_names(function.header, function.header.operands, function.name)
-    for call in (statement for statement in function.instructions() if statement.opcode == "call"):
-        callee = calls.callee(call)
-        for name in sorted(calls.callees(POINTER)) if callee == POINTER else [callee]:
-            if name not in defined and name not in skipped and name not in SYSTEM_CALLS:
+def check_functions(functions: Iterable[Function], calls: Calls, skipped: Set[str]) -> None:
+    absent = {name: name for name in calls.undefined - skipped - SYSTEM_CALLS}
+    if pointed_to := calls.callees(POINTER) & absent.keys():
+        absent[POINTER] = min(pointed_to)
+    for function in functions:
+        for statement in (function.header, *function.body):
+            if "gbl_" in statement.text or "_kernel" in statement.text:
+                _check_names(statement, statement.tokens, function.name)
+        for call in (statement for statement in function.instructions() if statement.opcode == "call"):
+            if name := absent.get(calls.callee(call)):
                 problem = f"{function.name} calls {name}, whose code is not in the module"
                 raise PtxError(call.line, problem, f"compile it into the module, or leave it unmetered: --skip {name}")
 

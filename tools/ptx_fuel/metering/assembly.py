@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.metering import admission, gauge, ledger, profiles
+from ptx_fuel.metering import admission, gauge, ledger, lending, profiles
 from ptx_fuel.metering.account import Account
 from ptx_fuel.metering.calls import Calls
 from ptx_fuel.metering.plan import Plan
 from ptx_fuel.metering.weaving import weave
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.module import Function, Module, parse
+from ptx_fuel.ptx.signatures import Signatures
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
 LARGEST_STACK = 512 << 10  # CUDA's limit on a thread's local memory
@@ -37,45 +38,47 @@ def meter(
         raise UsageError(f"a stack of {stack} bytes is out of range", f"give 1 to {LARGEST_STACK}")
     admission.check_module(module)
     metered, skipped = admission.metered_names(module, skip)
-    calls = Calls(module, metered)
-    defined = module.definitions()
-    fixed = {name: _only_cost(defined[name], profile) for name in sorted(calls.straight)}
+    calls, defined = Calls(module, metered), module.definitions()
+    admission.check_functions([function for name, function in defined.items() if name in metered], calls, skipped)
     books = Account(counts_idle=profile == "tig", stack=stack)
-    settings_end = module.setting(".address_size")
-    result = Metered("", [], [], bool(skipped - defined.keys() - admission.SYSTEM_CALLS))
-    pieces, cost = [], 0
+    bodies, warnings = _bodies(module, metered, calls, books, profile)
+
+    pieces = []
+    last_setting = module.setting(".address_size")
     for item in module.items:
         if isinstance(item, Statement):
-            pieces.append("" if _declared_global(item) else item.source)
-            if item is settings_end:
-                pieces.append(_preamble(module, profile))
+            pieces += ["" if _declared_global(item) else item.source]
+            pieces += [_preamble(module, profile)] if item is last_setting else []
         elif item.name in ledger.KERNELS:
-            pieces.append(_with_prologue(item))
+            pieces += [_with_prologue(item)]
         else:
-            header = (
-                editing.with_arguments(item.header, books.parameters) if item.name in calls.threaded else item.header
-            )
-            pieces.append(header.source)
-            if item.body and item.name in metered:
-                admission.check_function(item, calls, defined.keys(), skipped)
-                pieces.append(f"\n.maxnreg {registers[item.name]}" if item.name in registers else "")
-                plan = Plan(item, profile, calls, fixed)
-                cost += plan.total_cost
-                if cost > gauge.LARGEST_COST:
-                    problem = f"with {item.name}, the module's static cost passes the limit of {gauge.LARGEST_COST:,}"
-                    raise PtxError(item.header.line, problem, "split it into several modules")
-                if item.name in fixed:
-                    pieces += (statement.source for statement in item.body)
-                else:
-                    pieces.append(weave(plan, replace(books, traps=item.name in calls.trapping)))
-                result.functions.append(item.name)
-                result.warnings.extend(_warnings(plan, profile))
-            else:
-                pieces += (statement.source for statement in item.body)
+            pieces += [(lending.header(item.header, books) if item.name in calls.threaded else item.header).source]
+            pieces += [f"\n.maxnreg {registers[item.name]}"] if item.body and item.name in registers else []
+            pieces += [bodies[item.name]] if item.body and item.name in bodies else [each.source for each in item.body]
     for name, text in ledger.KERNELS.items():
-        if name not in defined:
-            pieces.append("\n" + _with_prologue(parse(text).definitions()[name]) + "\n")
-    return result._replace(text="".join(pieces))
+        pieces += [] if name in defined else ["\n", _with_prologue(parse(text).definitions()[name]), "\n"]
+    needs_linking = bool(skipped - defined.keys() - admission.SYSTEM_CALLS)
+    return Metered("".join(pieces), [name for name in defined if name in metered], warnings, needs_linking)
+
+
+def _bodies(
+    module: Module, metered: Set[str], calls: Calls, books: Account, profile: str
+) -> tuple[dict[str, str], list[str]]:
+    """The text of each body that changes, and the warnings. Only one function's plan is in memory at a time."""
+    functions = {name: function for name, function in module.definitions().items() if name in metered}
+    fixed = {name: _only_cost(function, profile) for name, function in functions.items() if name in calls.straight}
+    known = Signatures(module)
+    bodies, warnings, cost = {}, list[str](), 0
+    for name, function in functions.items():
+        plan = Plan(function, profile, calls, fixed)
+        cost += plan.total_cost
+        if cost > gauge.LARGEST_COST:
+            problem = f"with {name}, the module's static cost passes the limit of {gauge.LARGEST_COST:,}"
+            raise PtxError(function.header.line, problem, "split it into several modules")
+        if name not in fixed:
+            bodies[name] = weave(plan, replace(books, traps=name in calls.trapping), known)
+        warnings += _warnings(plan, profile)
+    return bodies, warnings
 
 
 def _only_cost(function: Function, profile: str) -> int:

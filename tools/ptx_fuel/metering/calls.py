@@ -23,6 +23,7 @@ class Calls:
     def __init__(self, module: Module, metered: Set[str]) -> None:
         self._declared = {item.name for item in module.items if isinstance(item, Function) and not item.is_kernel}
         self._functions = module.definitions()
+        self.undefined = self._declared - self._functions.keys()
         self._callees: dict[str, set[str]] = defaultdict(set)
         self._callers: dict[str, set[str]] = defaultdict(set)
         self._predicated: set[str] = set()

@@ -63,7 +63,6 @@ class Plan:
             self._costs[number] += fixed.get(callee, 0)
         self.total_cost = sum(self._costs) + max(self._tariff.owed)
         self.makes_calls = any(callee not in fixed for callee in callees.values())
-        self.makes_threaded_calls = not calls.threaded.isdisjoint(callees.values())
         self._free = self._may_circle_for_nothing()
         found = loops.find(self.graph)
         self.loops = {loop.header: self._plan_loop(loop) for loop in found}
@@ -98,6 +97,8 @@ class Plan:
         if self.role is not Role.KERNEL or self.makes_calls:
             return None
         route = paths.longest(self.graph, [len(block.instructions()) for block in self.graph.blocks], self._back_edges)
+        if any(block in self.loops and not self.loops[block].counted for block in route):
+            return None  # a grid-stride loop often makes one trip; a loop of another kind seldom does
         fuel, path = self.charges.entry, self.seed
         for edge in itertools.pairwise(route):
             if edge in self.charges.edges:
@@ -187,14 +188,15 @@ class Plan:
         size = sum(len(block.instructions()) for block in blocks)
         counted, copies = None, 1
         if is_plain and size <= _LARGEST_COPIED and all(map(self._can_copy, blocks)):
-            counted = induction.counted(self.graph, loop, self._registers)
+            # Each lane chooses between a counted loop's copies for itself, so none of them may wait for the others.
+            counted = None if any(map(self._waits, blocks)) else induction.counted(self.graph, loop, self._registers)
             copies = min(max(_PER_TEST // size, 1), _MOST_COPIES)
             copies += bool(counted)
         trip_cost = sum(self._costs[number] for number in loop.blocks)
         return LoopPlan(frozenset(loop.blocks), trip_cost, timed, free, counted, copies)
 
     def _can_copy(self, block: Block) -> bool:
-        """Lanes may be in different copies, and a copy stands at the end of the function, in its outermost scope."""
+        """A copy stands at the end of the function, in its outermost scope."""
         depth = block.depth
         for statement in block.statements:
             depth += (statement.kind is Kind.OPEN) - (statement.kind is Kind.CLOSE)
@@ -202,7 +204,7 @@ class Plan:
             if statement.kind is Kind.DIRECTIVE and statement.name not in allowed:
                 return False
         is_simple = not block.transfer or block.transfer.opcode == "bra"
-        return block.depth == depth == 1 and is_simple and not block.call() and not self._waits(block)
+        return block.depth == depth == 1 and is_simple and not block.call()
 
 
 def _mark(digest: bytes, number: int) -> int:

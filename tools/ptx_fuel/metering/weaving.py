@@ -7,21 +7,24 @@ from collections.abc import Iterable, Sequence
 
 from ptx_fuel.metering import account, gauge, settlement
 from ptx_fuel.metering.account import Account, Role
-from ptx_fuel.metering.calls import POINTER
+from ptx_fuel.metering.lending import Lender
 from ptx_fuel.metering.plan import Plan
+from ptx_fuel.metering.registers import DECLARATIONS
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
+from ptx_fuel.ptx.signatures import Signatures
 from ptx_fuel.ptx.statements import Kind, Statement
 
 
-def weave(plan: Plan, books: Account) -> str:
+def weave(plan: Plan, books: Account, known: Signatures) -> str:
     """The metered body."""
-    return _Weaver(plan, books).body()
+    return _Weaver(plan, books, known).body()
 
 
 class _Weaver:
-    def __init__(self, plan: Plan, books: Account) -> None:
+    def __init__(self, plan: Plan, books: Account, known: Signatures) -> None:
         self._plan, self._books = plan, books
+        self._lender = Lender(plan.function, books, plan.calls, known)
         self._blocks = plan.graph.blocks
         self._text: list[str] = []
         self._numbers = itertools.count()
@@ -56,7 +59,7 @@ class _Weaver:
             self._add(self._loop_entry(number))
         self._keep(pragmas)
         self._add([*self._arrival(number), *self._trip(number, copy), *self._before_call(block)])
-        self._keep(map(self._with_account, rest))
+        self._text += self._lender.sources(rest)
         self._add(self._entry() if number == 0 else self._after_call(block))
         if block.transfer:
             self._transfer(number, copy, block.transfer)
@@ -64,13 +67,17 @@ class _Weaver:
             self._fall_through(number, copy, block.next)
 
     def _entry(self) -> list[str]:
+        """A function that calls may recurse, so it tests the limit as a loop's header does."""
         plan, books = self._plan, self._books
-        lines = books.open(plan.role, plan.seed, plan.charges.entry, calls=plan.makes_threaded_calls, tests=plan.tests)
-        if plan.makes_calls and plan.role is Role.THREADED:
-            lines += [*books.test(self._fresh()), *books.test_idle(self._fresh())]
-        elif plan.makes_calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
-            lines += [*books.pay(), *books.test_idle(self._fresh(), batch=1)]
-        return lines
+        if plan.role is Role.THREADED:
+            lines = [*self._lender.receive(), *account.stir(), *account.charged(plan.charges.entry, plan.seed & ~1)]
+            if plan.makes_calls:
+                lines += [*books.test_stack(), *books.test(self._fresh()), *books.test_idle(self._fresh())]
+        else:
+            lines = books.open(plan.seed, plan.charges.entry, calls=plan.makes_calls, tests=plan.tests)
+            if plan.makes_calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
+                lines += [*books.pay(), *books.test_idle(self._fresh(), batch=1)]
+        return [*DECLARATIONS, *lines]
 
     # Edges. One that is the only way into its block is charged there, and any other as it is taken.
 
@@ -138,7 +145,7 @@ class _Weaver:
     def _leaving(self, number: int, opcode: str, guard: str) -> list[str]:
         prefix = f"@{guard} " if guard else ""
         if opcode == "ret" and self._plan.role is Role.THREADED:
-            return [*self._books.save(), f"{prefix}ret;"]
+            return [*self._lender.give_back(), f"{prefix}ret;"]
         if number in self._plan.bare_returns:  # nothing leads here any more
             return [f"{opcode};"]
         return [f"{prefix}bra {self._ending(number, 'exit' if self._plan.role is Role.KERNEL else opcode)};"]
@@ -170,30 +177,16 @@ class _Weaver:
 
     # Calls.
 
-    def _is_threaded(self, call: Statement) -> bool:
-        return self._plan.calls.callee(call) in self._plan.calls.threaded
-
     def _before_call(self, block: Block) -> list[str]:
-        call = block.call()
-        if not call:
-            return []
-        if self._is_threaded(call):
-            return self._books.save() if call.guard else []
-        if self._plan.calls.callee(call) not in self._plan.calls.exiting:
-            return []
-        # The callee may end the thread, and knows nothing of this account.
-        return [*self._books.pay(), *settlement.settle(self._fresh())]
-
-    def _with_account(self, statement: Statement) -> Statement:
-        if statement.kind is Kind.INSTRUCTION and statement.opcode == "call" and self._is_threaded(statement):
-            return editing.with_arguments(statement, self._books.arguments)
-        if statement.name == ".callprototype" and POINTER in self._plan.calls.threaded:
-            return editing.with_arguments(statement, [".param .b32 _"] * len(self._books.arguments))
-        return statement
+        """A callee that may end the thread, and knows nothing of this account, finds it settled."""
+        call, calls = block.call(), self._plan.calls
+        if call and not self._lender.is_threaded(call) and calls.callee(call) in calls.exiting:
+            return [*self._books.pay(), *settlement.settle(self._fresh())]
+        return []
 
     def _after_call(self, block: Block) -> list[str]:
         call = block.call()
-        return [*self._books.restore(), *self._books.test(self._fresh())] if call and self._is_threaded(call) else []
+        return self._books.test(self._fresh()) if call and self._lender.is_threaded(call) else []
 
     # The text.
 

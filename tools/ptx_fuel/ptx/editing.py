@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from ptx_fuel.ptx.module import name_position
+from ptx_fuel.ptx.signatures import result_tokens
 from ptx_fuel.ptx.statements import Kind, Statement
 
 # A label before one of these is its name, and marks no place in the code.
@@ -30,15 +30,25 @@ def with_last_operand(statement: Statement, operand: str) -> Statement:
     return _with_operands(statement, [*statement.operands[:-1], operand])
 
 
-def with_arguments(statement: Statement, first: Sequence[str]) -> Statement:
-    """A header, a call or a prototype, with `first` at the start of its list, where a variadic list allows them."""
-    at = name_position(statement) + 1
-    before, after = [*statement.operands[:at]], [*statement.operands[at:]]
+def with_renamed(statement: Statement, old: str, new: str) -> Statement:
+    if old not in statement.operands:
+        return statement
+    return _with_operands(statement, [new if token == old else token for token in statement.operands])
+
+
+def with_signature(statement: Statement, result: str, first: Sequence[str]) -> Statement:
+    """A header, a call or a prototype with another result, and with `first` at the start of its list."""
+    span = result_tokens(statement)
+    name, *rest = (token for token in statement.operands[span.stop :] if token != ".noreturn")
     comma = [","] if statement.kind is Kind.INSTRUCTION else []
-    has_list = after[: len(comma) + 1] == [*comma, "("]
-    after = after[len(comma) + 1 :] if has_list else [")", *after]
-    joint = [] if after[0] == ")" else [","]
-    return _with_operands(statement, [*before, *comma, "(", ", ".join(first), *joint, *after])
+    rest = rest[len(comma) + 1 :] if rest[: len(comma) + 1] == [*comma, "("] else [")", *rest]
+    joint = [] if rest[0] == ")" else [","]
+    start = [*statement.operands[: span.start], "(", result, ")", *comma, name, *comma]
+    return _with_operands(statement, [*start, "(", ", ".join(first), *joint, *rest])
+
+
+def negated(guard: str) -> str:
+    return guard[1:] if guard.startswith("!") else f"!{guard}"
 
 
 def _with_operands(statement: Statement, operands: Sequence[str]) -> Statement:

@@ -1,0 +1,287 @@
+"""The commands, with the real nvcc and ptxas."""
+
+import html.parser
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import ptx_fuel
+from gpuforge import places, receipts, toolchains
+from ptx_fuel_support import KERNELS, programs
+from ptx_fuel_support.emulator import Machine
+
+SAMPLES = Path(__file__).parent / "samples"
+EXAMPLE = Path(ptx_fuel.__file__).parent / "data/example"
+BUILD = ("build", "linear_scan", "--challenge", "closest_point")
+CHALLENGE = "tig-challenges/src/closest_point"
+ALGORITHM = "tig-algorithms/src/closest_point/linear_scan"
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    """Results go into a cache of the tests' own. The toolchains, which are large, are the user's."""
+    return tmp_path_factory.mktemp("a caché")
+
+
+@pytest.fixture
+def command(cache, tmp_path):
+    def run(*words, code=0, cwd=tmp_path, module="ptx_fuel", pinned=False, **variables):
+        own = [] if pinned or module != "ptx_fuel" or "--nvcc" in words else ["--nvcc", programs.toolchain().nvcc()]
+        environment = os.environ | {"PYTHONPATH": str(places.PACKAGES), "CHALLENGE": ""} | variables
+        environment |= {} if pinned else {"GPUFORGE_CACHE": str(cache)}
+        argv = [sys.executable, "-m", module, *map(str, [*words, *own])]
+        done = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True)
+        assert "Traceback" not in done.stderr
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(content)
+    return path
+
+
+def assert_rebuilds(command, output, scratch):
+    """As `gpuforge verify --rebuild` does."""
+    words = [word.replace(receipts.OUTPUT, str(scratch)) for word in receipts.read(receipts.beside(output)).arguments]
+    assert "metering" in command(*words, cwd=output.parent, GPUFORGE_REBUILD="1").stderr
+    assert (scratch / output.name).read_bytes() == output.read_bytes()
+
+
+def test_the_example_builds_with_the_pinned_compiler_and_prints_its_path(command, tmp_path):
+    path = tmp_path / "build/ptx_fuel/tig-algorithms/lib/closest_point/ptx/linear_scan.ptx"
+    assert command("example", pinned=True).stdout == f"{path}\n"
+    again = json.loads(command("example", "--json", pinned=True, PATH="").stdout)
+    assert (again["up_to_date"], again["metered"], again["profile"]) == (True, ["find_closest"], "tig")
+    assert receipts.toolchain_inputs("nvcc").items() <= receipts.read(receipts.beside(path)).inputs.items()
+
+
+def test_an_unchanged_rerun_loads_nothing_heavy(command):
+    command("example", pinned=True)
+    loaded = re.findall(
+        r"\| +(\S+)$", command("example", pinned=True, PYTHONPROFILEIMPORTTIME="1").stderr, re.MULTILINE
+    )
+    assert "ptx_fuel.outputs" in loaded
+    assert {"subprocess", "filelock", "dataclasses", "ptx_fuel.metering"}.isdisjoint(loaded)
+
+
+def test_build_meters_what_the_algorithm_and_the_extra_files_define(command, tmp_path):
+    root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
+    write(
+        root / CHALLENGE / "inner/helpers.cu",
+        """#include <curand_kernel.h>
+template <class T> __device__ __noinline__ T *after(T *at) { return at + at[0]; }
+static __device__ __noinline__ int hidden(int x) { return x * x; }
+__device__ __noinline__ int offered(int x) { return x * 7; }
+__global__ void mangled(int *out) { *after(out) = hidden(*out); }
+""",
+    )
+    write(
+        root / ALGORITHM / "more.cu",
+        f"""#line 1 "{CHALLENGE}/kernels.cu"
+__device__ __noinline__ float offered(float x) {{ return x * 3; }}
+extern "C" __global__ void second(int *out) {{ *after(out) = offered(out[1]) + offered(0.5f * out[2]) + hidden(out[3]); }}
+""",
+    )
+    write(root / ALGORITHM / "._more.cu", "not code")
+    write(tmp_path / "extra file.cu", 'extern "C" __global__ void third(int *out) { *out = 3; }')
+    words = ["build", "linear_scan", "--root", "tree", "--extra-cu-files", "extra file.cu", "--json"]
+    made = json.loads(command(*words, CHALLENGE="closest_point").stdout)
+    assert made["path"] == str(root / "tig-algorithms/lib/closest_point/ptx/linear_scan.ptx")
+    assert sorted(made["metered"]) == ["_Z7offeredf", "find_closest", "second", "third"]
+    assert_rebuilds(command, Path(made["path"]), tmp_path / "again")
+
+
+def test_the_same_bytes_in_any_folder_under_any_hash_seed_however_the_files_are_saved(command, tmp_path):
+    sources = {
+        "a.cu": "#include <assert.h>\nnamespace { __device__ __noinline__ int f(int x) {\n assert(x); return x; } }\n",
+        "b.cu": "static __device__ __noinline__ int g(int x) { return f(x) + 1; }\n",
+        "c.cu": 'extern "C" __global__ void k(int *out) { *out = g(*out); }\n',
+    }
+    outputs = []
+    for seed, folder in enumerate(["plain", "é $HOME `x`/deeper"]):
+        root = Path(shutil.copytree(EXAMPLE, tmp_path / folder))
+        for name, code in sorted(sources.items(), reverse=bool(seed)):
+            write(root / ALGORITHM / name, "\ufeff" + code.replace("\n", "\r\n") if seed else code)
+        done = command(*BUILD, "--root", root, PYTHONHASHSEED=str(seed), GPUFORGE_REBUILD="1")
+        outputs.append(Path(done.stdout.strip()).read_bytes())
+    assert outputs[0] == outputs[1]
+
+
+def test_results_are_cached_on_content_with_headers(command, tmp_path):
+    code = '#include "near.h"\n#include <far.h>\nextern "C" __global__ void k(int *out) { *out = NEAR + FAR + GIVEN; }'
+    write(tmp_path / "src/k $x.cu", code)
+    near, far = write(tmp_path / "src/near.h", "#define NEAR 1000"), write(tmp_path / "a b/far.h", "#define FAR 200")
+
+    def meter(output="k.ptx"):
+        done = command("meter", "src/k $x.cu", "-I", "a b", "-DGIVEN=30", "-o", output)
+        return re.search(r", (\d{4});", (tmp_path / output).read_text())[1], "compiling" in done.stderr
+
+    assert [meter(), meter(), meter("other/k.ptx")] == [("1230", True), ("1230", False), ("1230", False)]
+    far.write_text("#define FAR 400")
+    assert meter() == ("1430", True)
+    near.write_text('#include "new.h"')
+    new = write(tmp_path / "src/new.h", "#define NEAR 2000")
+    assert meter() == ("2430", True)
+    new.write_text("#define NEAR 3000")
+    assert meter() == ("3430", True)
+    new.write_text("#define NEAR 2000")
+    (tmp_path / "k.ptx").write_text("damaged")
+    assert meter() == ("2430", False)
+    assert_rebuilds(command, tmp_path / "k.ptx", tmp_path / "again")
+
+
+def test_errors_name_the_users_file_and_line(command, tmp_path):
+    root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
+    write(root / ALGORITHM / "wrong.cu", "\n\n__global__ void k() { missing(); }")
+    assert f"\ntree/{ALGORITHM}/wrong.cu(3): error" in command(*BUILD, "--root", "tree", code=1).stderr
+    write(tmp_path / "k.cu", '\n#include "absent.h"')
+    assert "\nk.cu:2:" in command("meter", "k.cu", "-o", "out.ptx", code=1).stderr
+    write(tmp_path / "k.ptx", programs.kernel("bra NOWHERE;"))
+    assert "k.ptx:17: k jumps to NOWHERE" in command("meter", "k.ptx", "-o", "out.ptx", code=2).stderr
+    write(tmp_path / "k.ptx", programs.kernel("add.u32 %x, %undeclared, 1;"))
+    assert "k.ptx, line 17" in command("meter", "k.ptx", "-o", "out.ptx", code=2).stderr
+    assert not (tmp_path / "out.ptx").exists()
+
+
+@pytest.mark.parametrize(
+    ("words", "code", "message"),
+    [
+        (["build", "x"], 2, "set CHALLENGE"),
+        (BUILD, 2, "top of tig-monorepo"),
+        (["build", "x", "--challenge", "y", "--root", EXAMPLE], 2, "choose from: closest_point"),
+        (["build", "..", *BUILD[2:], "--root", EXAMPLE], 2, "choose from: linear_scan"),
+        (["meter", "absent.cu", "-o", "k.ptx"], 2, "there is no file absent.cu"),
+        (["meter", "notes.txt", "-o", "k.ptx"], 2, "neither CUDA nor PTX"),
+        (["meter", "in.ptx", "-o", "in.ptx"], 2, "is an input"),
+        (["meter", "in.ptx", "-o", "notes.txt"], 2, "did not make it"),
+        (["meter", "in.ptx", "-o", "."], 2, "is not a file"),
+        (["meter", "in.ptx", "-o", "k.ptx", "--arch", "sm_5"], 2, "sm_5"),
+        (["meter", "in.ptx", "-o", "k.ptx", "--nvcc", "no-such-nvcc"], 4, "no program no-such-nvcc"),
+        (["report", "in.ptx", "--html", "notes.txt"], 2, "did not make it"),
+        (["run", "in.ptx", "k", "--grid", "0"], 2, "sizes"),
+        (["run", "in.ptx", "k"], 4, "GPU|cuda-bindings"),
+        (["bench"], 4, "GPU|cuda-bindings"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_refusals_lose_nothing(command, tmp_path, words, code, message):
+    files = {write(tmp_path / "in.ptx", programs.kernel("ret;")), write(tmp_path / "notes.txt", "mine")}
+    before = {path: path.read_text() for path in files}
+    done = command(*words, code=code, CUDA_VISIBLE_DEVICES="")
+    assert re.search(message, done.stderr)
+    assert not done.stdout
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "source",
+    [("awkward.ptx",), ("triton.ptx",), ("nvrtc.ptx",), ("awkward.cu", "-G"), ("endless.cu", "-lineinfo")],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("profile", ["tig", "weighted"])
+def test_ptxas_accepts_what_we_make_of(command, tmp_path, source, profile):
+    text = programs.compiled(*source)
+    write(tmp_path / "in.ptx", text)
+    made = json.loads(command("meter", "in.ptx", "-o", "k.ptx", "--profile", profile, "--stack=999", "--json").stdout)
+    assert set(programs.kernel_names(text)) <= set(made["metered"])
+
+
+def test_a_function_in_another_module_can_be_skipped(command, tmp_path):
+    write(tmp_path / "in.ptx", programs.kernel("call far;\nret;", before=".extern .func far();"))
+    assert "--skip far" in command("meter", "in.ptx", "-o", "k.ptx", code=2).stderr
+    command("meter", "in.ptx", "-o", "k.ptx", "--skip", "far")
+    assert "call far;" in (tmp_path / "k.ptx").read_text()
+
+
+def test_a_kernel_that_could_have_1024_threads_still_can(command, tmp_path):
+    def crowded(count):
+        loads = "".join(f"ld.volatile.u32 %v{n}, [%out+{4 * n}];\n" for n in range(count))
+        stores = "".join(f"st.volatile.u32 [%out+{4 * n}], %v{n};\n" for n in range(count))
+        loop = "L: ld.volatile.u32 %x, [%out];\nsetp.eq.u32 %p, %x, 0;\n@%p bra L;\n"
+        return programs.kernel(f".reg .b32 %v<{count}>;\n{loads}{loop}{stores}ret;")
+
+    def registers(name):
+        argv = [programs.toolchain().ptxas(), "-v", "-arch=sm_90", tmp_path / name, "-o", os.devnull]
+        return int(
+            re.search(r"function 'k'.*?Used (\d+)", subprocess.getoutput(subprocess.list2cmdline(argv)), re.DOTALL)[1]
+        )
+
+    write(tmp_path / "in.ptx", crowded(56))
+    write(tmp_path / "uncapped.ptx", ptx_fuel.meter(crowded(56)))
+    command("meter", "in.ptx", "-o", "k.ptx", "--arch", "90")
+    assert max(registers("in.ptx"), registers("k.ptx")) <= 64 < registers("uncapped.ptx")
+
+
+def test_a_machine_without_a_cxx_compiler_gets_the_pinned_one(command, tmp_path):
+    toolchains.ensure("gxx")
+    command("meter", KERNELS / "endless.cu", "-DONLY_THIS_TEST_COMPILES_IT", "-o", "k.ptx", pinned=True, PATH="")
+    assert (tmp_path / "k.ptx").read_text().count(".entry") == 11
+
+
+class Page(html.parser.HTMLParser):
+    def __init__(self, text):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        self.feed(text)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("href", "src")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_report(command, tmp_path):
+    code = """extern "C" __global__ void k(float *x, int n) {
+#pragma unroll 1
+    for (int i = 0; i < n; i++)
+#pragma unroll 1
+        for (int j = 0; j < n; j++)
+            x[j] = fmaxf(x[i], 2) / x[j];  // <script>alert(1)</script>
+}"""
+    write(tmp_path / "é dir/k.cu", code)
+    [function] = json.loads(command("report", "é dir/k.cu", "--json").stdout)["functions"]
+    assert [(loop["line"], loop["depth"]) for loop in function["loops"]] == [(3, 1), (5, 2)]
+    assert sum(line["cost"] for line in function["lines"]) == function["cost"] > function["loops"][0]["cost"]
+    assert max(function["lines"], key=lambda line: line["cost"])["line"] == 6
+    assert ({line["file"] for line in function["lines"]}, function["unpriced"]) == ({"k.cu"}, {})
+    assert re.search(
+        r"without a price: .*ld.global.f32 \(2\)", command("report", "é dir/k.cu", "--profile", "tig").stdout
+    )
+    assert command("report", "é dir/k.cu", "--html", "k.html").stdout == f"{tmp_path / 'k.html'}\n"
+    assert command("report", "é dir/k.cu", "--html").stdout == (tmp_path / "k.html").read_text()
+    page = Page((tmp_path / "k.html").read_text())
+    assert "<script>alert(1)</script>" in page.text
+    assert (page.tags & {"script", "link", "img"}, page.links) == (set(), ["#f0"])
+
+
+def test_report_shows_no_file_that_ptx_merely_names(command, tmp_path):
+    write(tmp_path / "private.txt", "not for the page")
+    write(tmp_path / "k.ptx", programs.kernel(".loc 1 1 0\nret;") + '.file 1 "private.txt"')
+    page = command("report", "k.ptx", "--html").stdout
+    assert "private.txt:1" in page
+    assert "not for the page" not in page
+
+
+def test_a_module_of_format_1_keeps_the_contract():
+    machine = Machine(ptx_fuel.with_limit((SAMPLES / "format-1.ptx").read_text(), 100))
+    machine.launch("k", 1, 4, machine.allocate(16), 0)
+    assert machine.totals()[::2] == (4 * 9, 0)
+
+
+def test_a_receipt_of_format_1_opens_and_a_newer_one_is_refused(command, tmp_path):
+    assert receipts.changed(receipts.read(receipts.beside(SAMPLES / "format-1.ptx")), SAMPLES) == []
+    newer = receipts.beside(SAMPLES / "format-1.ptx").read_text().replace('"format": 1', '"format": 2')
+    write(receipts.beside(tmp_path / "k.ptx"), newer)
+    assert "upgrade gpuforge" in command("meter", KERNELS / "awkward.ptx", "-o", "k.ptx", code=2).stderr
