@@ -30,7 +30,7 @@ def built(tmp_path_factory, tools):
     site = Site(tmp_path_factory.mktemp("built"), tools)
     (site.jax / "dist").mkdir()
     (site.jax / "dist/mine.txt").write_text("the user's")
-    (site.jax / ".jax_configure.bazelrc").write_text("build --mine\n")
+    (site.jax / ".jax_configure.bazelrc").write_bytes(b"build --mine\r\n")
     site.before = contents(site.jax), contents(site.rocm)
     site.outcome = site.build(*BOTH).ok()
     return site
@@ -111,7 +111,7 @@ def test_the_same_bytes_in_another_place_with_another_umask(built, tmp_path, too
 def test_gpuforge_rebuilds_it_from_the_receipt(site):
     site.build("--gpu-targets", "gfx942").ok()
     site.built()
-    site.program = [pinned.MODERN_PYTHON, "-m", "gpuforge.commands.verify"]
+    site.program = [pinned.MODERN_PYTHON, "-m", "gpuforge", "verify"]
     site.run(site.wheelhouse, "--rebuild").ok()
     assert len(site.built()) == 3
 

@@ -39,8 +39,8 @@ def test_an_unchecked_tag_is_replaced_and_the_input_is_untouched(site, small):
     assert first.json["wheels"][0]["tags"] == ["cp312-cp312-manylinux_2_28_x86_64"]
     assert contents(wheel.parent) == before
     assert site.run("repair", wheel, "--json") == (0, first.out, "")
-    site.program = [pinned.MODERN_PYTHON, "-m", "gpuforge.commands.verify"]
-    site.run("wheelhouse", "--rebuild").ok()
+    site.program = [pinned.MODERN_PYTHON, "-m", "gpuforge", "verify"]
+    assert "wheelhouse" in site.run("wheelhouse", "--rebuild").ok().out
 
 
 def test_a_library_that_is_installed_is_still_not_bundled(site):

@@ -8,6 +8,7 @@ import sys
 from typing import Any, List, Optional, Sequence
 
 from rocm_jax import __version__, console, credentials, manylinux, targets
+from rocm_jax.errors import MissingError
 
 _COMMANDS = {
     "build": "build, repair and audit JAX's wheels for ROCm (the default command)",
@@ -98,6 +99,9 @@ def _add_build_options(build: argparse.ArgumentParser) -> None:
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
+    if not sys.platform.startswith("linux"):
+        console.note("error: rocm-jax runs only on Linux\nfix: run it in a Linux container")
+        return MissingError.exit_code
     words = _spelled_out(list(sys.argv[1:] if argv is None else argv))
 
     def run() -> None:

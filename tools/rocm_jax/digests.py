@@ -2,10 +2,11 @@
 
 import hashlib
 import json
+import marshal
 import os
 import time
 from contextlib import suppress
-from typing import Callable, Tuple
+from typing import Callable, Dict, Tuple, Union
 
 from rocm_jax import cache, console, files
 
@@ -14,6 +15,8 @@ Stamp = Tuple[int, int, int, int]
 
 # A file changed within one tick of the file system's clock can change again without its stamp showing it.
 _COARSEST_TICK_SECONDS = 1.0
+# From version 3, the bytes also depend on which objects are shared.
+_MARSHAL_WITHOUT_REFERENCES = 2
 
 
 def of_data(data: object) -> str:
@@ -38,10 +41,10 @@ def stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def remembered(path: str, stamps: object, changed_at: float, compute: Callable[[], str]) -> str:
+def remembered(path: str, stamps: Union[Stamp, Dict[str, Stamp]], changed_at: float, compute: Callable[[], str]) -> str:
     """The digest that `compute` gave for `path` when it last had these `stamps`."""
     memo = os.path.join(cache.place("digests", of_data(os.path.abspath(path))), "memo")
-    evidence = of_data(stamps)
+    evidence = hashlib.sha256(marshal.dumps(stamps, _MARSHAL_WITHOUT_REFERENCES)).hexdigest()  # JSON is slower
     with suppress(OSError, ValueError):
         known_for, digest = (files.text_if_any(memo) or "").split()
         if known_for == evidence and len(digest) == len(evidence):

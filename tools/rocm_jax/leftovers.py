@@ -3,9 +3,9 @@
 import json
 import os
 from contextlib import contextmanager, suppress
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
-from rocm_jax import console, files
+from rocm_jax import files
 
 _CONFIGURATION = ".jax_configure.bazelrc"
 # What the tree held before the build. It is kept in the tree, so that any later run can tidy up after a killed one.
@@ -17,7 +17,7 @@ def removed(tree: str) -> Iterator[None]:
     """Have the tree alone for the block; then remove Bazel's new links, and restore the file that build.py writes."""
     with files.locked(tree):
         _restore(tree)
-        before = {"links": _links(tree), "configuration": files.text_if_any(os.path.join(tree, _CONFIGURATION))}
+        before = {"links": _links(tree), "configuration": _verbatim(os.path.join(tree, _CONFIGURATION))}
         files.write(os.path.join(tree, _JOURNAL), json.dumps(before).encode())
         try:
             yield
@@ -36,9 +36,16 @@ def _restore(tree: str) -> None:
     if before["configuration"] is None:
         with suppress(FileNotFoundError):
             os.unlink(configuration)
-    elif before["configuration"] != files.text_if_any(configuration):
-        files.write(configuration, console.encoded(before["configuration"]))
+    elif before["configuration"] != _verbatim(configuration):
+        files.write(configuration, before["configuration"].encode("latin-1"))
     os.unlink(journal)
+
+
+def _verbatim(path: str) -> Optional[str]:
+    """A file's bytes in a form that JSON can hold."""
+    with suppress(FileNotFoundError), open(path, "rb") as stream:
+        return stream.read().decode("latin-1")
+    return None
 
 
 def _links(tree: str) -> List[str]:

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import shutil
 from typing import Dict, List, NamedTuple
 
 from rocm_jax import audit, build_py, console, files, progress, repair, sources, wheels
@@ -29,6 +30,7 @@ def run(plan: Plan, pythons: Dict[str, Interpreter], tools: Toolbox, workspace: 
     for python in plan.pythons:
         _shelve_output(this, python)  # what a failed or killed run completed
     done = progress.of(plan)
+    done.finished.update({slot: _secured(this, slot, path) for slot, path in done.finished.items()})
     # The pure wheel takes seconds, so whatever is wrong with it is heard of before the hours that the others take.
     result = {Slot(PURE): _reused(done.finished[Slot(PURE)]) if Slot(PURE) in done.finished else _pure(this)}
     for python in plan.pythons:
@@ -43,6 +45,14 @@ def run(plan: Plan, pythons: Dict[str, Interpreter], tools: Toolbox, workspace: 
             wheel = new.get(slot)
             result[slot] = _repaired(this, slot, wheel) if wheel else _reused(done.finished[slot])
     return result
+
+
+def _secured(this: _Run, slot: Slot, path: str) -> str:
+    """A wheel that is only in the wheelhouse is copied, since another run may replace it there in the hours to come."""
+    if os.path.dirname(path) != this.plan.wheelhouse:
+        return path
+    with files.scratch(this.place("scratch")) as scratch:
+        return this.shelf.put(this.plan.finished_key(slot), shutil.copy(path, scratch))
 
 
 def _reused(path: str) -> wheels.Wheel:

@@ -3,31 +3,37 @@
 git is not asked: a container's user seldom owns the checkout, and uncommitted and ignored files are built too.
 """
 
-import fnmatch
 import os
-import re
 import shutil
 import stat
-from typing import Dict, FrozenSet, List, NamedTuple, Optional
+from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
 from rocm_jax import cache, digests
 
+
+class _Names(NamedTuple):
+    starts: Tuple[str, ...]
+    ends: Tuple[str, ...]
+    whole: Tuple[str, ...]
+
+    def without(self, entries: List["os.DirEntry[str]"]) -> List["os.DirEntry[str]"]:
+        starts, ends, whole = self
+        return [e for e in entries if not (e.name.endswith(ends) or e.name.startswith(starts) or e.name in whole)]
+
+
 # What builds, editors and this tool leave in a tree.
-_ANYWHERE = (
-    ".git __pycache__ .*_cache .hypothesis .idea .vscode .*.sw? *~ *.pyc *.egg-info *.whl "
-    "SHA256SUMS gpuforge-receipt.json .rocm-jax-* .*.partial"
+_ANYWHERE = _Names(
+    starts=(".rocm-jax-", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".hypothesis"),
+    ends=(".pyc", ".egg-info", ".whl", ".partial", ".swp", "~"),
+    whole=(".git", "__pycache__", ".idea", ".vscode", "SHA256SUMS", "gpuforge-receipt.json"),
 )
-_AT_THE_TOP = "bazel-* .jax_configure.bazelrc MODULE.bazel.lock dist *.log *.out *.err *.json *.pyz"
+_AT_THE_TOP = _Names(
+    starts=("bazel-",),
+    ends=(".log", ".out", ".err", ".json", ".pyz"),
+    whole=(".jax_configure.bazelrc", "MODULE.bazel.lock", "dist"),
+)
 # setuptools would also put whatever is in here into the next pure wheel.
 _SETUPTOOLS_LEFTOVER = "build/lib/"
-
-
-def _matcher(patterns: str) -> str:
-    return "|".join(map(fnmatch.translate, patterns.split()))
-
-
-_IGNORED = re.compile(_matcher(_ANYWHERE))
-_IGNORED_AT_THE_TOP = re.compile(_matcher(_AT_THE_TOP))
 
 
 class Sources(NamedTuple):
@@ -73,13 +79,11 @@ def _listing(root: str) -> Dict[str, digests.Stamp]:
     own_cache = os.path.realpath(os.path.dirname(cache.root()))
 
     def walk(folder: str, prefix: str, ancestors: FrozenSet[str]) -> None:
-        entries = list(os.scandir(folder))
-        is_venv = any(entry.name == "pyvenv.cfg" for entry in entries)
+        entries = _ANYWHERE.without(list(os.scandir(folder)))
+        is_venv = "pyvenv.cfg" in [entry.name for entry in entries]
         if prefix and (is_venv or folder == own_cache or prefix == _SETUPTOOLS_LEFTOVER):
             return
-        for entry in entries:
-            if _IGNORED.match(entry.name) or (not prefix and _IGNORED_AT_THE_TOP.match(entry.name)):
-                continue
+        for entry in entries if prefix else _AT_THE_TOP.without(entries):
             if entry.is_file():
                 found[prefix + entry.name] = digests.stamp(entry.stat())
             elif entry.is_dir():

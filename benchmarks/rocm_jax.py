@@ -1,0 +1,83 @@
+"""rocm-jax: what it adds to a build, each beside the plainest way to do the same job."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
+from gpuforge import downloads, pins
+from rocm_jax.standin import trees
+
+# As many as JAX 0.11.0 has.
+_SOURCE_FILES = 2000
+_FLOOD = "yes 'é漢🙂 [1,234 / 56,789] Compiling xla/service/gpu/kernel.cc' | head -c {size}"
+_STREAM = """
+import sys
+from rocm_jax import processes
+with open(sys.argv[2], "wb") as log:
+    processes.run(["sh", "-c", sys.argv[1]], "flooding", log=log, private=["--remote_cache=https://me:password@host"])
+print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
+"""
+
+
+def main() -> None:
+    wheel = downloads.fetch(pins.load("rocm_jax")["wheels"]["rocm7"])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+        report([*_building(folder), _auditing(folder, wheel), *_streaming(folder)])
+
+
+def _building(folder: Path) -> list[Ratio]:
+    trees.write_jax(str(folder / "jax"))
+    trees.write_rocm(str(folder / "rocm"), "6.1.1")
+    for number in range(_SOURCE_FILES):
+        source = folder / f"jax/tests/{number % 150}/{number}.py"
+        source.parent.mkdir(parents=True, exist_ok=True)
+        source.write_text(f"# {number}\n" * 3000)
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    words = ["jax", "--rocm-path=rocm", f"--python-versions={version}", f"--python={sys.executable}"]
+    build, check = (command(SCRIPTS / "rocm-jax", *words, *more, cwd=folder) for more in ([], ["--check"]))
+    check()  # installs the repair tools
+    preflight = medians({"check": check}, rounds=3)["check"]
+    whole = seconds(build)
+    time.sleep(1)  # a digest is remembered once its file has been still for a second
+    build()
+    times = medians({"rerun": build, "python": command(SCRIPTS / "python", "-c", "pass")}, rounds=21)
+    return [
+        Ratio(f"up to date, {_SOURCE_FILES} sources / python -c pass", times["rerun"], times["python"], at_most=6),
+        Ratio("preflight / the whole stand-in build", preflight, whole),
+    ]
+
+
+def _auditing(folder: Path, wheel: Path) -> Ratio:
+    (auditwheel,) = folder.glob("cache/rocm_jax/v1/tools/*/venv/bin/auditwheel")
+    actions = {"ours": command(SCRIPTS / "rocm-jax", "audit", wheel), "theirs": command(auditwheel, "show", wheel)}
+    times = medians(actions, rounds=3)
+    return Ratio("audit jax-rocm7-plugin / auditwheel show", times["ours"], times["theirs"], at_most=1)
+
+
+def _streaming(folder: Path) -> list[Ratio]:
+    log, gigabyte = folder / "log", _FLOOD.format(size=10**9)
+
+    def peak_megabytes(flood: str) -> float:
+        argv = [str(SCRIPTS / "python"), "-c", _STREAM, flood, str(log)]
+        return int(subprocess.check_output(argv, stderr=subprocess.DEVNULL)) / 1024
+
+    peaks = []
+    tee = command("sh", "-c", f'{gigabyte} | tee "$0" >/dev/null', log)
+    times = medians({"ours": lambda: peaks.append(peak_megabytes(gigabyte)), "tee": tee}, rounds=3)
+    return [
+        Ratio("1 GB of build output, masked and logged / tee", times["ours"], times["tee"]),
+        Ratio("peak memory for 1 GB / for 1 MB", max(peaks), peak_megabytes(_FLOOD.format(size=10**6)), 1.1, "MB"),
+    ]
+
+
+if __name__ == "__main__":
+    main()
