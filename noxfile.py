@@ -26,10 +26,10 @@ SUITES = {
 
 
 @nox.session
-@nox.parametrize("backend,cpython", [nox.param("cuda", "3.11", id="cuda"), nox.param("hip", "3.12", id="hip")])
-def hip_rebuild(session: nox.Session, backend: str, cpython: str) -> None:
+@nox.parametrize("cpython,words", [nox.param("3.11", [], id="cuda"), nox.param("3.12", ["--backend=hip"], id="hip")])
+def hip_rebuild(session: nox.Session, cpython: str, words: list[str]) -> None:
     """Prebuild Triton's driver helper."""
-    tool(session, cpython, "hip_rebuild", "hip_rebuild", ["--backend", backend, *session.posargs])
+    tool(session, cpython, "hip_rebuild", "hip_rebuild", [*words, *session.posargs])
 
 
 @nox.session
@@ -73,7 +73,9 @@ def test(session: nox.Session, suite: str) -> None:
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
     """Check the style of all code, and the direction of its imports."""
-    chore(session, "3.12", "linting", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs])
+    chore(
+        session, "3.12", "linting", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs]
+    )
 
 
 @nox.session(tags=["ci"])

@@ -13,10 +13,8 @@ from gpuforge.doors.forwarding import Words, collect, command, sessions, task
 @task("hip_rebuild.cli")
 def rebuild(words: Words) -> int:
     """Prebuild Triton's CUDA or HIP driver helper from a pinned wheel."""
-    spaced = [part for word in words for part in word.split("=", 1)]
-    named = [value for flag, value in pairwise(spaced) if flag == "--backend"]
-    backend = named[-1] if named else "all" if "install" in words else "cuda"
-    return sessions([f"hip_rebuild({'cuda' if backend == 'cuda' else 'hip'})"], ["--backend", backend, *words])
+    hip = "--backend=hip" in words or ("--backend", "hip") in pairwise(words)
+    return sessions(["hip_rebuild(hip)" if hip else "hip_rebuild(cuda)"], words)
 
 
 @task("ptx_fuel.cli")

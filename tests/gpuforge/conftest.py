@@ -8,7 +8,7 @@ from gpuforge_support import registries
 
 @pytest.fixture(autouse=True)
 def cold_cache(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("home") / "caché dir"
+    folder = tmp_path_factory.mktemp("home") / "Zoë's cache"
     monkeypatch.setenv("GPUFORGE_CACHE", str(folder))
     monkeypatch.delenv("GPUFORGE_PYTHONS", raising=False)
     return folder

@@ -1,7 +1,9 @@
 import json
 import os
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -81,6 +83,11 @@ def test_a_touched_entry_is_read_once_and_kept(monkeypatch):
     monkeypatch.setattr(digests, "of_content", pytest.fail)
     cache.entry("things", 1, make)
     assert make.calls == 1
+
+
+def test_a_copy_of_a_released_cache_is_used_as_it_is(cold_cache):
+    shutil.copytree(Path(__file__).with_name("samples") / "cache-1", cold_cache)
+    assert tree(cache.entry("things", {"key": 1}, pytest.fail)) == {"data": b"kept\n"}
 
 
 def test_a_failure_leaves_nothing():

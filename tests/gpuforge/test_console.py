@@ -44,12 +44,12 @@ def test_a_closed_pipe_is_quiet():
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interrupt_ends_the_children_of_every_thread(tmp_path, number, code):
+def test_an_interrupt_ends_the_children_of_every_thread_even_deaf_ones(tmp_path, number, code):
     script = """
 from concurrent.futures import ThreadPoolExecutor
 from gpuforge import console, processes
 def work(name):
-    processes.run(["sh", "-c", f"echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="sleeping")
+    processes.run(["sh", "-c", f"trap '' INT; echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="sleeping")
 def main():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, "123"))

@@ -97,7 +97,8 @@ with publish.claim(pathlib.Path("out")):
         assert (tmp_path / "finished").exists()
 
 
-def test_an_output_under_a_file_is_refused(tmp_path):
+@pytest.mark.parametrize(("name", "said"), [("file/out", "file is not a folder"), ("/", "root of a file system")])
+def test_an_impossible_output_is_refused(tmp_path, name, said):
     (tmp_path / "file").touch()
-    with pytest.raises(UsageError, match="file is not a folder"), publish.claim(tmp_path / "file/out"):
+    with pytest.raises(UsageError, match=said), publish.claim(tmp_path / name):
         pass

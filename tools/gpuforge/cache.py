@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuforge import console, digests, leases, locks, places, publish, receipts, seals
+from gpuforge import console, digests, leases, locks, places, publish, rebuilds, seals
 
 _SEAL = "seal.json"
 _THIS_RUN = os.urandom(8).hex()
@@ -30,7 +30,7 @@ def entry(kind: str, key: object, make: Callable[[Path], object]) -> Path:
 
 def result(kind: str, key: object, make: Callable[[Path], object]) -> Path:
     """An `entry` that holds what a tool built, which `verify --rebuild` must see built again."""
-    return entry(kind, [key, _THIS_RUN] if receipts.rebuilding() else key, make)
+    return entry(kind, [key, _THIS_RUN] if rebuilds.rebuilding() else key, make)
 
 
 def peek(kind: str, key: object) -> Path | None:

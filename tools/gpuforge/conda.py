@@ -19,6 +19,9 @@ from gpuforge.errors import BuildError, MissingError, UsageError
 from gpuforge.pins import Package
 
 CHANNEL = "conda-forge"
+# Packages have their prefix pasted into scripts and Python modules unquoted, which a path such as /home/O'Neil breaks.
+# The programs that we pin find their files relative to themselves, so they are given a prefix that is never there.
+_NOMINAL_PREFIX = "/nonexistent/gpuforge"
 
 
 def channel_url() -> str:
@@ -59,6 +62,7 @@ def install(archives: Sequence[Path], platform: str, prefix: Path) -> None:
             prefix,
             cache_dir=unpacked,
             platform=rattler.Subdir(for_platform),
+            alternative_target_prefix=_NOMINAL_PREFIX,
             execute_link_scripts=False,
             show_progress=False,
             config=rattler.Config.from_toml("[concurrency]\ndownloads = 1"),  # each unpacking holds its own buffers

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,14 +73,21 @@ def started(argv: Command, *, grace: float = _GRACE_SECONDS, **options: Any) -> 
         if os.fspath(error.filename or argv[0]) != os.fspath(argv[0]):
             raise  # the working directory, not the program
         raise MissingError(f"cannot run {argv[0]}: {error.strerror}", "install it, or check its path") from None
-    interrupts.children.add(child.send_signal)
+
+    def interrupt(number: int) -> None:
+        deadline = threading.Timer(grace, child.kill)  # a worker thread would wait for ever on a child that is deaf
+        deadline.daemon = True
+        deadline.start()
+        child.send_signal(number)
+
+    interrupts.children.add(interrupt)
     try:
         if number := interrupts.received():  # it came while the child was starting
-            child.send_signal(number)
+            interrupt(number)
         yield child
     finally:
         _end(child, grace)
-        interrupts.children.discard(child.send_signal)
+        interrupts.children.discard(interrupt)
     if interrupts.received():
         raise KeyboardInterrupt
 

@@ -93,7 +93,9 @@ def _draft(path: Path) -> Path:
 
 def _refuse_read_only(path: Path) -> None:
     """A rename would replace an output that the user has protected; and the refusal should name it, not our lock."""
-    parent = next(folder for folder in path.parents if folder.exists())
+    parent = next((folder for folder in path.parents if folder.exists()), None)
+    if parent is None:
+        raise UsageError(f"cannot write {path}: it is the root of a file system", "name a folder inside it")
     if not parent.is_dir():
         raise UsageError(f"cannot write {path}: {parent} is not a folder", "name another output")
     for place in (path, parent):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from gpuforge import __version__, digests, text
 from gpuforge.errors import UsageError
+from gpuforge.rebuilds import rebuilding as rebuilding
 
 FORMAT = 1
 NAME = "gpuforge-receipt.json"
@@ -105,11 +106,6 @@ def changed(receipt: Receipt, folder: Path) -> list[str]:
         for name, digest in receipt.outputs.items()
         if isinstance(digest, str) and not ((folder / name).is_file() and digests.of_file(folder / name) == digest)
     ]
-
-
-def rebuilding() -> bool:
-    """Whether `verify --rebuild` is asking, so that earlier results do not count. Downloads and toolchains still do."""
-    return os.environ.get("GPUFORGE_REBUILD") == "1"
 
 
 def relative(path: Path, folder: Path) -> str:

@@ -47,17 +47,13 @@ def ensure(name: str) -> Path:
     """The toolchain's folder: its wheels unpacked together, or a conda prefix."""
     from gpuforge import cache
 
-    return cache.entry("toolchains", _key(name), lambda folder: _install(name, folder))
+    return cache.entry("toolchains", identity(name), lambda folder: _install(name, folder))
 
 
 def is_cached(name: str) -> bool:
     from gpuforge import cache
 
-    return cache.peek("toolchains", _key(name)) is not None
-
-
-def _key(name: str) -> object:
-    return [identity(name), places.cache()]  # a conda prefix holds its own path
+    return cache.peek("toolchains", identity(name)) is not None
 
 
 def _platform(pin: dict[str, Any]) -> str:

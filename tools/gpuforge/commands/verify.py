@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import TOOLS, console, processes, receipts
+from gpuforge import TOOLS, console, processes, rebuilds, receipts
 from gpuforge.errors import BuildError, MismatchError, UsageError
 
 
@@ -118,7 +118,7 @@ def _rebuild(receipt: receipts.Receipt, output: Output) -> tuple[list[str], list
         words = [word.replace(receipts.OUTPUT, str(scratch)) for word in receipt.arguments]
         console.note(f"rebuilding: {processes.quoted([receipt.tool.replace('_', '-'), *words])}")
         command = [sys.executable, "-P", "-m", receipt.tool, *words]
-        code = processes.call(command, cwd=output.folder, env={**os.environ, "GPUFORGE_REBUILD": "1"}, stdout=2)
+        code = processes.call(command, cwd=output.folder, env=os.environ | rebuilds.SETTING, stdout=2)
         if code:
             error = BuildError("the second build failed", "put its inputs back where they were, relative to the output")
             error.exit_code = code

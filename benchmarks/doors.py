@@ -1,0 +1,48 @@
+"""What it costs to find that there is nothing to do, at each door."""
+
+from __future__ import annotations
+
+import tempfile
+from pathlib import Path
+
+from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report
+from gpuforge import places
+
+ROUNDS = 21
+# For each console script: its task, and the words that follow either.
+JOBS = {
+    "hip-rebuild": ("rebuild", ["--backend", "hip"]),
+    "ptx-fuel": ("ptx-fuel", ["example"]),
+    "triton-pins": ("triton-checkout", ["--torch-dir=example/pytorch", "--gitrepo-origin=example/triton.git"]),
+    "rocm-jax": ("rocm-jax", ["example"]),
+    "rr-native": ("rr-native", ["example"]),
+}
+EMPTY_TASK = "import invoke\n\n@invoke.task\ndef empty(context): pass\n"
+EMPTY_SESSION = "import nox\n\n@nox.session(reuse_venv=True)\ndef empty(session): pass\n"
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        command(SCRIPTS / "triton-pins", "example", cwd=Path(scratch))()
+        folder = Path(scratch, "build", "triton_pins")
+        (folder / "tasks.py").write_text(EMPTY_TASK)
+        (folder / "noxfile.py").write_text(EMPTY_SESSION)
+        actions = {
+            "python": command(SCRIPTS / "python", "-c", "pass"),
+            "task": command(SCRIPTS / "invoke", "empty", cwd=folder),
+            "session": command(SCRIPTS / "nox", "-s", "empty", cwd=folder),
+        }
+        for script, (task, words) in JOBS.items():
+            subcommand = ["checkout"] if script == "triton-pins" else []
+            actions[script] = command(SCRIPTS / script, *subcommand, *words, cwd=folder)
+            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", places.PROJECT, task, *words, cwd=folder)
+        medians(actions, 2)  # the first round builds
+        times = medians(actions, ROUNDS)
+    ratios = [Ratio(script, times[script], times["python"], 6) for script in JOBS]
+    for script, (task, _) in JOBS.items():
+        ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], 1.3))
+    report(ratios)
+
+
+if __name__ == "__main__":
+    main()

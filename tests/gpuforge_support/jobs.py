@@ -1,0 +1,68 @@
+"""One small, real job for each tool, so that the same faults can be tried on all five."""
+
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from rocm_jax.standin import trees
+from rr_native import standin
+from triton_pins_support.origins import make_world
+
+
+class Job(NamedTuple):
+    # Writes the inputs into the working directory.
+    prepare: Callable
+    # A shell command that builds into the folder $OUT, and an option that makes it build something else there.
+    command: str
+    variation: str
+    # The exit code when there is no network and the cache is empty.
+    offline_code: int = 4
+
+
+def write_kernel(folder):
+    (folder / "step.h").write_text("#define STEP 3\n")
+    (folder / "k é.cu").write_text(
+        '#include "step.h"\n'
+        'extern "C" __global__ void walk(int *x) { while (x[threadIdx.x] % 7) x[threadIdx.x] += STEP; }\n'
+    )
+
+
+def write_jax(folder):
+    trees.write_jax(str(folder / "jax"))
+    trees.write_rocm(str(folder / "rocm"), "6.4.1")
+    (folder / "python").symlink_to(Path(sys.executable).resolve())
+
+
+def write_d4r(folder):
+    standin.write_checkout(folder / "d4r")
+    standin.write_capture(folder / "capture", 4096)
+    standin.write_model(folder / "model")
+
+
+JOBS = {
+    "hip_rebuild": Job(lambda folder: None, 'hip-rebuild --backend hip --output "$OUT"', "--python 3.11"),
+    "ptx_fuel": Job(write_kernel, 'ptx-fuel meter "k é.cu" -o "$OUT/k.ptx"', "--profile count"),
+    "triton_pins": Job(
+        make_world,
+        'triton-pins checkout --gitrepo-origin origins/triton --checkout-dir "$OUT"',
+        "--repo-hashtag main",
+        offline_code=0,
+    ),
+    "rocm_jax": Job(
+        write_jax,
+        "rocm-jax jax --rocm-path rocm --rocm-version 6.4.1 --python python"
+        ' --python-versions {}.{} --wheelhouse "$OUT"'.format(*sys.version_info),
+        "--gpu-targets gfx942",
+    ),
+    "rr_native": Job(write_d4r, 'rr-native capture model --d4r-dir d4r --output "$OUT"', "-D VARIATION"),
+}
+
+
+def forget_results(cache):
+    """Empty the cache, but for what is slow to fetch and unpack."""
+    slow = {"downloads", "environments", "toolchains", "tools"}
+    for kind in [*cache.glob("v1/slots/*"), *cache.glob("rocm_jax/v1/*")]:
+        if kind.name not in slow:
+            shutil.rmtree(kind)

@@ -1,0 +1,59 @@
+"""These tests use gpuforge as a stranger does: from a copy of the checkout, in a real bash."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+
+from gpuforge import cache, places
+from gpuforge_support.shells import Shell
+
+
+@pytest.fixture(scope="session")
+def copy_checkout():
+    def copy(folder):
+        listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+        for name in subprocess.check_output(listing, cwd=places.PROJECT, text=True).split("\0")[:-1]:
+            if (places.PROJECT / name).is_file():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(places.PROJECT / name, folder / name)
+        return folder
+
+    return copy
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("product") / "Zoë's home"
+    folder.mkdir()
+    yield folder
+    shutil.rmtree(folder)  # gigabytes, which pytest would keep
+
+
+@pytest.fixture(scope="session")
+def stranger(home):
+    """A shell with nothing of gpuforge in it. Its cache is empty, but for the downloads that the machine has."""
+    downloads = cache.slots() / "downloads"
+    downloads.mkdir(parents=True, exist_ok=True)
+    link = home / "cache" / downloads.relative_to(places.cache())
+    link.parent.mkdir(parents=True)
+    link.symlink_to(downloads)
+    inherited = ("GPUFORGE_", "NOX", "PYTEST_", "PYTHON", "VIRTUAL_ENV", "D4R_")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
+    return Shell(home, env | {"GPUFORGE_CACHE": str(home / "cache")})
+
+
+@pytest.fixture(scope="session")
+def checkout(home, stranger, copy_checkout):
+    folder = copy_checkout(home / "gpu forgé")
+    stranger.at(folder).out("./run --list")
+    return folder
+
+
+@pytest.fixture
+def shell(stranger, checkout, request):
+    """A shell with .venv activated, in an empty folder below the checkout, where invoke finds the tasks."""
+    name = f"{request.node.originalname[5:45]} {os.urandom(3).hex()}"
+    activated = stranger.with_programs(checkout / ".venv/bin").at(checkout / "build" / name)
+    return activated._replace(env=activated.env | {"CHECKOUT": str(checkout)})
