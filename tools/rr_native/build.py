@@ -23,7 +23,8 @@ def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -
     copied = {} if request.in_place else _hashes(request.model, manifest.contents(request.model))
     steps = [planned.key(step) for step in planned.steps]
     key = digests.of_data([digests.of_package(__file__), request.arguments(), steps, planned.hashes, copied])
-    if receipts.current(receipts.inside(request.output), key) and request.work.is_dir():
+    tidy = request.work.is_dir() and not (request.output / manifest.INCOMING).exists()
+    if receipts.current(receipts.inside(request.output), key) and tidy:
         return [Outcome(step, "cached") for step in planned.steps]
 
     from rr_native import graph, model

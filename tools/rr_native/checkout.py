@@ -9,7 +9,7 @@ from gpuforge import console, pins
 
 _FROM_IMPORT = re.compile(r"from +(\w+) +import\b")
 _IMPORT = re.compile(r"import +([\w ,]+)")
-_QUOTED_FILE = re.compile(r"""['"](\w[\w-]*\.\w+)['"]""")
+_QUOTED_FILE = re.compile(r"""['"](?<!#include ")(\w[\w-]*\.\w+)['"]""")
 _VARIABLE = re.compile(r"""['"](D4R_\w+)['"]""")
 _INCLUDE_SUFFIXES = (".glsl", ".h", ".inc")
 

@@ -1,13 +1,14 @@
 """Taking each stage through its steps: from the cache where it can be, and side by side where it cannot."""
 
 import json
+import signal
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, publish
+from gpuforge import cache, console, digests, interrupts, publish
 from rr_native.commands import INCLUDED, Commands
 from rr_native.manifest import native_files
 from rr_native.plan import Plan, Stage, Step
@@ -15,6 +16,7 @@ from rr_native.request import Request
 
 # Change it when the same command on the same files is to give another result.
 _RECIPE = 1
+_GRACE_SECONDS = 2
 
 
 class Built(NamedTuple):
@@ -31,7 +33,10 @@ def run(plan: Plan, request: Request, commands: Commands) -> Built:
     """After a failure no step starts. Those under way finish, since the next build can use them."""
     cores, gpu = threading.Semaphore(request.jobs), threading.Semaphore(1)
     failures: list[BaseException] = []
+    files: dict[str, bytes] = {}
     ran: list[Step] = []
+    # The pool loses track of a thread if Ctrl-C comes while it starts, so none may have begun a step by then.
+    all_started = threading.Event()
 
     def obtain(step: Step, made: Mapping[str, Path]) -> Path | None:
         def make(folder: Path) -> None:
@@ -52,16 +57,26 @@ def run(plan: Plan, request: Request, commands: Commands) -> Built:
             _show(folder / name, request.work / step.stage / name)
         return folder
 
-    def build(stage: Stage) -> dict[str, bytes]:
+    def build(stage: Stage) -> None:
+        all_started.wait()
         try:
-            return _products(stage, _walk(stage, obtain))
+            files.update(_products(stage, _walk(stage, obtain)))
         except BaseException as failure:
             failures.append(failure)
-            return {}
 
     # A stage's thread mostly waits for its turn, so every stage has one.
     with console.progress(f"building {len(plan.stages)} stage(s)"), ThreadPoolExecutor(len(plan.stages)) as pool:
-        files = {name: data for products in pool.map(build, plan.stages) for name, data in products.items()}
+        stages: list[Future[None]] = []
+        try:
+            stages += (pool.submit(build, stage) for stage in plan.stages)
+            all_started.set()
+            wait(stages)
+        except BaseException as failure:
+            failures.append(failure)
+            all_started.set()
+            wait(stages, _GRACE_SECONDS)
+            interrupts.pass_on(signal.SIGKILL)  # for a child that ignores Ctrl-C, or lost it while starting
+            raise
     if failures:
         raise failures[0]
     return Built(files, ran)

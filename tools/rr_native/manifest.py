@@ -10,6 +10,8 @@ from gpuforge.errors import UsageError
 
 NAME = "rr.txt"
 MAGIC = "D4RR0001"
+# The side folder that holds a model's new files while they are being published.
+INCOMING = ".rr-native-incoming"
 STAGES = ("enc0", "enc1", "enc2", "enc3", "enc4", "enc5", "dec4", "dec3", "dec2", "dec1", "dec0", "hkpn")
 NATIVE_STAGES = STAGES[:-1]
 TEMPLATE_SIZES = {"enc0": 1032, "hkpn": 480}

@@ -14,11 +14,10 @@ from pathlib import Path
 from gpuforge import console, publish, receipts, text
 from gpuforge.errors import BuildError, UsageError
 from rr_native import check, loader, manifest
-from rr_native.manifest import Manifest, native_files
+from rr_native.manifest import INCOMING, Manifest, native_files
 from rr_native.request import DEFAULT_WORK, WORK_SUBFOLDER
 
 TRANSLATED = "rr.translated.txt"
-_INCOMING = ".rr-native-incoming"
 
 Describe = Callable[[Path, Manifest], bytes]
 
@@ -31,9 +30,9 @@ def update(model: Path, files: Mapping[str, bytes], receipt: Describe, jobs: int
         staged = dict(usual)
         for stage, (shader, weights) in usual.items():
             if not (_holds(model / shader, files[shader]) and _holds(model / weights, files[weights])):
-                staged[stage] = f"{_INCOMING}/{shader}", f"{_INCOMING}/{weights}"
+                staged[stage] = f"{INCOMING}/{shader}", f"{INCOMING}/{weights}"
                 for name in (shader, weights):
-                    publish.write(model / _INCOMING / name, files[name])
+                    publish.write(model / INCOMING / name, files[name])
         candidate = live.with_files(staged)
         if problems := check.problems(model, candidate, jobs):
             raise BuildError(
@@ -61,13 +60,13 @@ def export(model: Path, output: Path, files: Mapping[str, bytes], receipt: Descr
 
 def restore(model: Path) -> list[str]:
     """Go back to the translated model, and return the stages that were native."""
-    native = manifest.read(model).native_stages
-    if not native and not (model / TRANSLATED).exists():
-        return []
+    manifest.read(model)  # before the lock is made in a folder that may be no model
     with _editing(model):
         live = manifest.read(model)
         if live.native_stages:
             _put(model, manifest.NAME, _translated(model, live))
+        elif not (model / TRANSLATED).exists():
+            return []
         in_use = manifest.read(model).files
         for name in (receipts.NAME, *(name for stage in manifest.NATIVE_STAGES for name in native_files(stage))):
             if name not in in_use:
@@ -97,12 +96,12 @@ def _translated(model: Path, live: Manifest) -> bytes:
 def _editing(model: Path) -> Iterator[None]:
     with publish.claim(model / manifest.NAME):
         _settle(model)  # after a build that was killed
-        (model / _INCOMING).mkdir(exist_ok=True)
+        (model / INCOMING).mkdir(exist_ok=True)
         try:
             yield
         finally:
             if not _incoming_stages(manifest.read(model)):
-                publish.discard(model / _INCOMING)
+                publish.discard(model / INCOMING)
 
 
 def _settle(model: Path) -> None:
@@ -110,19 +109,19 @@ def _settle(model: Path) -> None:
     live = manifest.read(model)
     usual = {stage: native_files(stage) for stage in _incoming_stages(live)}
     for name in (name for names in usual.values() for name in names):
-        _put(model, name, (model / _INCOMING / name).read_bytes())
+        _put(model, name, (model / INCOMING / name).read_bytes())
     if usual:
         _put(model, manifest.NAME, live.with_files(usual).to_bytes())
 
 
 def _incoming_stages(live: Manifest) -> list[str]:
-    return [stage for stage, line in live.stages.items() if line.shader.startswith(f"{_INCOMING}/")]
+    return [stage for stage, line in live.stages.items() if line.shader.startswith(f"{INCOMING}/")]
 
 
 def _put(model: Path, name: str, data: bytes) -> None:
     """Replace a file in one step, by way of the side folder, so that a kill leaves nothing anywhere else."""
     if not _holds(model / name, data):
-        draft = model / _INCOMING / "draft"
+        draft = model / INCOMING / "draft"
         publish.write(draft, data)
         draft.replace(model / name)
 

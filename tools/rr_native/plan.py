@@ -88,7 +88,7 @@ def make(request: Request, checkout: Checkout, launches: Mapping[str, Launch]) -
         stages,
         hashes={name: digests.of_file(path) for name, path in files.items()},
         compiler=toolchains.identity(TOOLCHAIN),
-        interpreter=digests.of_data([SCRIPTS_PYTHON, requirements.read(SCRIPTS_LOCK)]),
+        interpreter=digests.of_data([SCRIPTS_PYTHON, requirements.entries(SCRIPTS_LOCK)]),
     )
 
 
