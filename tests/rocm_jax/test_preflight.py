@@ -154,3 +154,19 @@ def test_a_versioned_rocm_comes_first(tmp_path):
     (tmp_path / "rocm-7.0.0").mkdir()
     found = [rocm.locate(version, None, str(tmp_path)) for version in ("7.0.0", "6.1.1")]
     assert [(os.path.basename(each.path), each.label) for each in found] == [("rocm-7.0.0", "7"), ("rocm", "60")]
+
+
+@pytest.mark.parametrize(
+    "version, file, warning",
+    [
+        ("0.4.36", "a.py", "which gcc rejects; pass --compiler clang"),
+        ("0.6.0", "jax_plugins/rocm/__init__.py", "has to be patched to load jax_rocm7_plugin"),
+        ("0.7.1", "jaxlib/tools/BUILD.bazel", "names its wheels jax_rocm60_*"),
+        ("0.7.1", "a.py", "builds only with clang"),
+        ("9.0.0", "a.py", "is newer than any that this tool was tried with"),
+    ],
+)
+def test_the_surprises_of_a_release_are_told_first(tmp_path, version, file, warning):
+    site = Site(tmp_path, jax_version=version)
+    program(site.jax / file, "jax_rocm60_plugin")
+    assert warning in site.build("--rocm-version=7", "--dry-run").err

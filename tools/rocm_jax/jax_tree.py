@@ -30,6 +30,10 @@ class Tree(NamedTuple):
         return numbers(self.version) >= numbers(_FIRST_WITH_WHEEL_RULES)
 
     @property
+    def always_passes_clang_flags(self) -> bool:
+        return numbers(self.version) < (0, 5)
+
+    @property
     def needs_clang_twin(self) -> bool:
         """Whether build.py insists on a clang++-N beside clang-N, which LLVM does not install."""
         return self.version == "0.6.0"

@@ -47,7 +47,7 @@ def inspect(survey: Survey, options: argparse.Namespace, problems: Problems) -> 
     problems.attempt(wheelhouse.check_writable, survey.wheelhouse)
     if survey.plan:
         problems.attempt(_check_room, survey.plan)
-        _warn(survey.plan, options.compiler)
+        _warn(survey.plan, options.compiler == compilers.GCC and not options.clang_path)
     return {each.version: each for each in found if each}
 
 
@@ -96,10 +96,12 @@ def _rehearse(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
                     build_py.rehearse(plan, python, scratch)
 
 
-def _warn(plan: Plan, asked_compiler: str) -> None:
+def _warn(plan: Plan, asked_for_gcc: bool) -> None:
     caveats = [jax_tree.caveat(plan.tree, plan.rocm.label), rocm.caveat(plan.rocm)]
-    if plan.tree.has_wheel_rules and asked_compiler == compilers.GCC:
-        caveats.append(f"JAX {plan.tree.version} builds only with clang, so --compiler gcc does not apply")
+    if plan.tree.has_wheel_rules and asked_for_gcc:
+        caveats.append(f"JAX {plan.tree.version} builds only with clang, so gcc is not used")
+    if plan.tree.always_passes_clang_flags and plan.compiler.kind == compilers.GCC:
+        caveats.append(f"JAX {plan.tree.version} passes -Qunused-arguments, which gcc rejects; pass --compiler clang")
     own, promised = manylinux.own_glibc(), manylinux.glibc_of(plan.platform)
     if promised and own > promised:
         caveats.append(

@@ -10,6 +10,10 @@ from rocm_jax.errors import MismatchError, MissingError, UsageError
 # The earliest time that a zip file can hold. It stands in for the time of the build.
 _EPOCH = "315532800"
 _SEAL = "ready"
+_INSTALL = (
+    "pip install --require-hashes --no-deps --only-binary=:all: --no-user "
+    "--quiet --no-input --disable-pip-version-check --retries=2"
+)
 
 
 class Toolbox(NamedTuple):
@@ -53,16 +57,13 @@ def check_platform(toolbox: Toolbox, platform: str) -> None:
 def _install(toolbox: Toolbox, requirements: List[str], python: str, scratch: str) -> None:
     console.note("installing the repair tools")
     files.discard(toolbox.folder)
-    processes.run([python, "-I", "-m", "venv", toolbox.folder], f"making a virtual environment with {python}")
+    processes.run([python, "-I", "-m", "venv", "--without-pip", toolbox.folder], f"making an environment with {python}")
+    toolbox.run(["ensurepip"], "installing pip", scratch)  # venv would do this too, but hides why it failed
     listing = os.path.join(scratch, "requirements.txt")
     files.write(listing, "\n".join(requirements).encode())
-    install = "pip install --quiet --no-input --disable-pip-version-check --retries=2 --no-user"
-    strictly = "--require-hashes --no-deps --only-binary=:all:"
     try:
         # pip runs where the user is, since its settings may name relative paths.
-        toolbox.run(
-            [*f"{install} {strictly}".split(), "-r", listing], "installing the repair tools", scratch, os.curdir
-        )
+        toolbox.run([*_INSTALL.split(), "-r", listing], "installing the repair tools", scratch, cwd=os.curdir)
     except processes.ChildError as error:
         if "DO NOT MATCH THE HASHES" in error.output:
             raise MismatchError(
