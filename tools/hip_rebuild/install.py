@@ -21,7 +21,11 @@ _REINSTALL = "reinstall triton-windows in that Python"
 
 def run(options: argparse.Namespace) -> None:
     python = _executable(options.python_exe)
-    environment = windows.prepared(os.environ)
+    with windows.session(os.environ) as environment:
+        _install(options, python, environment)
+
+
+def _install(options: argparse.Namespace, python: Path, environment: Mapping[str, str]) -> None:
     target = windows.ask(python, _SCRIPT, {}, environment, f"asking {python} about its Triton")
     requests = _requests(options, python, target)
     if options.dry_run:

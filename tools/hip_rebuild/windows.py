@@ -10,6 +10,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE
 from typing import Any
 
 from gpuforge import processes
@@ -48,18 +49,22 @@ def host_path(path: str, environment: Mapping[str, str]) -> Path:
     return Path(done.stdout.rstrip("\r\n")).resolve()
 
 
-def prepared(environment: Mapping[str, str]) -> dict[str, str]:
-    """`environment`, ready for Windows programs."""
+@contextmanager
+def session(environment: Mapping[str, str]) -> Iterator[dict[str, str]]:
+    """`environment`, ready for Windows programs until the block ends."""
     if NATIVE:
-        return dict(environment)
+        yield dict(environment)
+        return
     overrides = ";".join(filter(None, [_DISABLED, environment.get("WINEDLLOVERRIDES")]))
     # Wine decodes file names by the locale.
     ready = {"WINEDEBUG": "-all", **environment, "WINEDLLOVERRIDES": overrides, "LC_ALL": "C.UTF-8"}
-    # Wine's services outlive the program that starts them, and would hold its pipes open. So this one has none.
-    silent = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    with processes.started([*launcher(), "cmd", "/c", "exit"], env=ready, **silent) as starter:
-        starter.wait()
-    return ready
+    # Wine's services take seconds to start, hold the pipes of the program that starts them, and stop with the last
+    # program. So an idle shell starts them and keeps them up. It ends when its input does, even if we are killed.
+    with processes.started([*launcher(), "cmd"], env=ready, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as shell:
+        assert shell.stdin and shell.stdout
+        with shell.stdin:
+            shell.stdout.read(1)  # its banner
+            yield ready
 
 
 @contextmanager
@@ -69,7 +74,8 @@ def pristine(scratch: Path) -> Iterator[dict[str, str]]:
     environment = {name: value for name, value in os.environ.items() if not name.startswith(unwanted)}
     environment |= {"PYTHONNOUSERSITE": "1", "WINEPREFIX": str(scratch / "wine")}
     try:
-        yield prepared(environment)
+        with session(environment) as ready:
+            yield ready
     finally:
         if not NATIVE and (server := shutil.which("wineserver")):
             # Not `processes.run`, which starts nothing after an interrupt. Only this prefix's programs are ended.
