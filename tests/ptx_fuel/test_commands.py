@@ -89,7 +89,7 @@ __global__ void mangled(int *out) { *after(out) = hidden(*out); }
         root / ALGORITHM / "more.cu",
         f"""#line 1 "{CHALLENGE}/kernels.cu"
 __device__ __noinline__ float offered(float x) {{ return x * 3; }}
-extern "C" __global__ void second(int *out) {{ *after(out) = offered(out[1]) + offered(0.5f * out[2]) + hidden(out[3]); }}
+extern "C" __global__ void second(int *x) {{ *after(x) = offered(x[1]) + offered(0.5f * x[2]) + hidden(x[3]); }}
 """,
     )
     write(root / ALGORITHM / "._more.cu", "not code")

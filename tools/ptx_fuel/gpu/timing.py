@@ -8,8 +8,8 @@ from collections.abc import Callable, Mapping
 
 from gpuforge.errors import BuildError
 from ptx_fuel.gpu import workloads
-from ptx_fuel.gpu.driver import Program
-from ptx_fuel.gpu.host import Host
+from ptx_fuel.gpu.driver import Buffer, Program
+from ptx_fuel.gpu.host import WORDS, Host
 from ptx_fuel.gpu.workloads import Workload
 
 ROUNDS = 9
@@ -20,17 +20,20 @@ _HOLD_CYCLES = 2_000_000
 def microseconds(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, float]:
     """Medians. The meterings take turns on the same buffers, and launches are queued before the clock starts."""
     arguments = workloads.arguments(workload, inputs)
+    words = Buffer(inputs.device, WORDS.size * _LAUNCHES)
     hold = inputs.launcher("hold", [1], [1], [ctypes.c_int(_HOLD_CYCLES)])
 
     def timer(host: Host) -> Callable[[], float]:
         launch = host.program.launcher(workload.kernel, workload.grid, workload.block, arguments)
+        finalizers = [host.finalizer(words.address + offset) for offset in range(0, words.size, WORDS.size)]
 
         def enqueue() -> None:
-            for _ in range(_LAUNCHES):
+            for finalize in finalizers:
                 launch()
-                host.finalize()
+                finalize()
 
         def measure() -> float:
+            words.clear()
             host.initialize()
             hold()
             launch()

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
+# Of all the `brx` in a function, which may share their lists.
+MAX_CASES = 100_000
 _TRANSFERS = frozenset({"bra", "brx", "ret", "exit", "trap"})
 
 Edge = tuple[int, int]
@@ -122,10 +124,14 @@ def _jumps(function: Function) -> dict[int, list[int]]:
                 jumps[at] = [label]
             else:
                 indexed[at] = label
+    cases = 0
     for at, label in indexed.items():
         if not lists.get(label):
             raise PtxError(body[at].line, f"brx in {function.name} names no .branchtargets list")
         jumps[at] = lists[label]
+        cases += len(lists[label])
+        if cases > MAX_CASES:
+            raise PtxError(body[at].line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
     return jumps
 
 

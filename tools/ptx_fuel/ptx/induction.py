@@ -41,7 +41,7 @@ class Registers:
         self._families: dict[str, int] = {}
         for statement in graph.blocks[0].statements:
             if statement.name == ".reg":
-                for name, count in re.findall(r"(?<![\w.])([A-Za-z_$%][\w$]*)(?: < (\d+))?", _spaced(statement)):
+                for name, count in re.findall(r"(?<![\w.])([A-Za-z_$%][\w$]*)(?: < (\d{1,9}))?", _spaced(statement)):
                     if count:
                         self._families[name] = int(count)
                     else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ptx_fuel.ptx.module import Function, Module, name_position
 from ptx_fuel.ptx.statements import PtxError, Statement
 
-_RESULT = re.compile(r"\.(param|reg) (?:\.align (\d+) )?\.([a-z]+(\d+)) ([^ ]+)(?: \[ (\d+) \])?")
+_RESULT = re.compile(r"\.(param|reg) (?:\.align ([1-9]\d{0,3}) )?\.([a-z]+(8|16|32|64|128)) (\S+)(?: \[ (\d{1,9}) \])?")
 
 
 class Result(NamedTuple):

@@ -32,7 +32,7 @@ _UNTERMINATED = {
     ".loc": re.compile(r"000(,a(a(\+0)?|000))*"),
 }
 _LONGEST_SHAPE = 20
-_NUMBER = re.compile(r"[\d.]+")
+_NUMBER = re.compile(r"[\d.]{1,20}")
 
 
 class PtxError(UsageError):
