@@ -56,7 +56,11 @@ def parser() -> argparse.ArgumentParser:
     for each in (build, example):
         each.add_argument("--dry-run", action="store_true", help="print the plan and its problems, and build nothing")
     zipapp.add_argument(
-        "-o", "--output", metavar="FILE", default="build/rocm_jax/rocm-jax.pyz", help="(default: %(default)s)"
+        "-o",
+        "--output",
+        metavar="FILE",
+        default="build/rocm_jax/rocm-jax.pyz",
+        help="the file to write (default: %(default)s)",
     )
     for each in commands.values():
         each.add_argument("--json", action="store_true", help="print the result as one JSON object")

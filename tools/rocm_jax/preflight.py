@@ -28,7 +28,7 @@ from rocm_jax.interpreters import Interpreter
 from rocm_jax.plan import Plan
 from rocm_jax.survey import Survey
 
-_PROGRAM = "#include <string>\nstd::string greeting() { return std::string(3, 'x'); }\n"
+_PROGRAM = "#include <new>\nint *made() { return new (std::nothrow) int; }\n"
 
 
 class Equipment(NamedTuple):
