@@ -16,7 +16,7 @@ from rr_native import manifest, standin
 sys.path.insert(0, str(places.PROJECT / "tests"))
 
 from rr_native_support import serial
-from rr_native_support.sites import Site
+from rr_native_support.sites import Site, replace
 
 # The stand-in's arenas are sparse files, so the large capture needs no disk space. A build reads one frame of it.
 LARGE_ARENA_BYTES = 96 << 20
@@ -27,6 +27,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="builds of each kind (default: %(default)s)")
     rounds = parser.parse_args().rounds
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory(prefix="rr_native-") as scratch:
         os.environ["GPUFORGE_CACHE"] = str(Path(scratch, "cache"))
         site = Site.create(Path(scratch, "site"))
@@ -47,15 +48,15 @@ def _beside_a_serial_run(site: Site, scratch: Path, rounds: int) -> list[Ratio]:
         available = seconds(build) * len(os.sched_getaffinity(0))
         idle_shares.append(1 - (_cpu_seconds() - before) / available)
 
-    def after_touching(name: str) -> Callable[[], object]:
-        return lambda: (site.touch(name), build())
+    def after_editing(name: str) -> Callable[[], object]:
+        return lambda: (replace(site.sources / name, "shade()", "shade() * 1.5"), build())
 
     actions: dict[str, Callable[[], object]] = {
         "serial": lambda: serial.build(plain.d4r, plain.capture, plain.model, plain.root / "work"),
         "full": full,
         "none": build,
-        "dec0": after_touching("dec0_m.comp"),
-        "swin": after_touching("swin_m.comp"),
+        "dec0": after_editing("dec0_m.comp"),
+        "swin": after_editing("swin_m.comp"),
     }
     times = medians(actions, rounds)
     return [

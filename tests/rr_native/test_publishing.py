@@ -64,6 +64,12 @@ def test_a_kill_at_any_instant_of_publishing(before, request, tmp_path, monkeypa
         assert tree(site.model) == finished
 
 
+def test_a_side_folder_that_was_deleted_while_in_use_is_built_again(built, reference):
+    replace(built.model / "rr.txt", "dec0_m.spv 32 ", ".rr-native-incoming/dec0_m.spv 32 .rr-native-incoming/")
+    built.build()
+    assert tree(built.model) == tree(reference.model)
+
+
 def test_a_kill_at_any_instant_of_restoring(site, tmp_path, monkeypatch):
     translated = tree(site.model)
     site.build("--stage", "enc1", "dec0")

@@ -20,8 +20,8 @@ class Launch(NamedTuple):
     # By file name: the size of each buffer that the launch points into.
     buffers: Mapping[str, int]
     weight_image: Path | None
-    # What the buffers and images held after the launch.
-    results: Sequence[Path]
+    # The files of dump/ with what the buffers and images held after the launch.
+    results: Sequence[str]
 
     @property
     def block(self) -> str:
@@ -29,8 +29,10 @@ class Launch(NamedTuple):
         return "5,5" if min(self.grid) > 5 else "1,1"
 
     @property
-    def files(self) -> list[Path]:
-        return [*(self.folder / name for name in ("manifest.txt", "args.bin", *self.buffers)), *self.results]
+    def files(self) -> list[str]:
+        """Every file of the launch, relative to the capture."""
+        before = [f"replay/{self.folder.name}/{name}" for name in ("manifest.txt", "args.bin", *self.buffers)]
+        return before + [f"dump/{name}" for name in self.results]
 
 
 def select(capture: Path, stages: Sequence[str], frame: int, problems: list[str]) -> dict[str, Launch]:
@@ -60,10 +62,10 @@ def select(capture: Path, stages: Sequence[str], frame: int, problems: list[str]
 
 
 def _launches(capture: Path, problems: list[str]) -> list[Launch]:
-    results: dict[tuple[int, str], list[Path]] = {}
+    results: dict[tuple[int, str], list[str]] = {}
     for name in sorted(os.listdir(capture / "dump")) if (capture / "dump").is_dir() else ():
         if found := re.match(r"launch-(\d+)-(.+?)-arg", name):
-            results.setdefault((int(found[1]), found[2]), []).append(capture / "dump" / name)
+            results.setdefault((int(found[1]), found[2]), []).append(name)
 
     # d4r's scripts open every launch, whichever one they are asked for.
     launches = []
@@ -80,7 +82,7 @@ def _launches(capture: Path, problems: list[str]) -> list[Launch]:
     return launches
 
 
-def _launch(folder: Path, sequence: int, results: Mapping[tuple[int, str], list[Path]]) -> Launch:
+def _launch(folder: Path, sequence: int, results: Mapping[tuple[int, str], list[str]]) -> Launch:
     title, shape, *records = (line.split() for line in text.read_text(folder / "manifest.txt").split("\n"))
     sizes = {int(words[1]): int(words[3]) for words in records if words[:1] == ["alloc"]}
     pointers = {int(words[1]): int(words[2]) for words in records if words[:1] == ["pointer"]}
@@ -104,6 +106,6 @@ def _gaps(stage: str, launch: Launch) -> list[str]:
     ]
     if launch.weight_image is None:
         gaps.append(f"{launch.folder} has no weight image (argument {_WEIGHTS_ARGUMENT})")
-    if stage not in ("enc0", "dec0") and not any("-buffer-" in path.name for path in launch.results):
+    if stage not in ("enc0", "dec0") and not any("-buffer-" in name for name in launch.results):
         gaps.append(f"dump/ has no buffer of {launch.folder.name}; capture with D4R_CUDA_LAUNCH_DUMP_DIR set")
     return gaps

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuforge import processes, toolchains
-from rr_native import loader, manifest, plan, spirv
+from rr_native import bindings, loader, manifest, plan, spirv
 from rr_native.manifest import Manifest
 
 
@@ -28,21 +28,21 @@ def problems(folder: Path, candidate: Manifest, jobs: int) -> list[str]:
         return list(candidate.problems)
     toolchain = toolchains.ensure(plan.TOOLCHAIN)
 
-    def of_pipeline(pipeline: tuple[str, str, list[loader.Slot]]) -> list[str]:
+    def of_pipeline(pipeline: tuple[str, str, list[bindings.Slot]]) -> list[str]:
         stage, shader, layout = pipeline
         if loader.size_problem(folder / shader):
             return []  # reported with the other files
         found = validate(toolchain, folder / shader)
-        found = found or loader.binding_problems(spirv.interface((folder / shader).read_bytes()), layout)
+        found = found or bindings.problems(spirv.interface((folder / shader).read_bytes()), layout)
         return [f"{stage}: {Path(shader).name} {problem}" for problem in found]
 
     with ThreadPoolExecutor(jobs) as pool:
-        of_shaders = [problem for found in pool.map(of_pipeline, loader.pipelines(candidate)) for problem in found]
+        of_shaders = [problem for found in pool.map(of_pipeline, bindings.pipelines(candidate)) for problem in found]
     return [*candidate.problems, *loader.file_problems(folder, candidate), *of_shaders]
 
 
 def validate(toolchain: Path, shader: Path) -> list[str]:
-    if not loader.is_spirv(shader.read_bytes()):
+    if not spirv.is_module(shader.read_bytes()):
         return ["is not SPIR-V"]
     command: processes.Command = [toolchain / "bin" / "spirv-val", "--target-env", "vulkan1.3", shader]
     done = processes.run(command, step=f"validating {shader}", check=False)

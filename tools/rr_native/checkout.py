@@ -25,9 +25,8 @@ class Checkout:
     def __init__(self, root: Path) -> None:
         self.root = root
         self.sources = root / "engine" / "rr"
-        self.names: frozenset[str] = frozenset()
-        if self.sources.is_dir():
-            self.names = frozenset(entry.name for entry in os.scandir(self.sources) if entry.is_file())
+        entries = os.scandir(self.sources) if self.sources.is_dir() else ()
+        self.files = {entry.name: self.sources / entry.name for entry in entries if entry.is_file()}
         self._named_by: dict[str, Needs] = {}
 
     def needs(self, script: str) -> Needs:
@@ -45,7 +44,7 @@ class Checkout:
         return Needs(frozenset(files), frozenset(variables))
 
     def includes(self) -> list[str]:
-        return sorted(name for name in self.names if name.endswith(_INCLUDE_SUFFIXES))
+        return sorted(name for name in self.files if name.endswith(_INCLUDE_SUFFIXES))
 
     def replay_files(self) -> dict[str, Path]:
         """What a replay runs, where d4r's scripts look for it: their program, the DLL's PTX, and ZLUDA."""
@@ -74,8 +73,8 @@ class Checkout:
     def _named(self, script: str) -> Needs:
         # Patterns, since parsing d4r's scripts would cost more than all the rest of an up-to-date build.
         if script not in self._named_by:
-            source = (self.sources / script).read_text(encoding="utf-8", errors="replace")
+            source = self.files[script].read_text(encoding="utf-8", errors="replace")
             modules = _FROM_IMPORT.findall(source) + re.findall(r"\w+", " ".join(_IMPORT.findall(source)))
             named = {*(f"{module}.py" for module in modules), *_QUOTED_FILE.findall(source)}
-            self._named_by[script] = Needs(self.names & named, frozenset(_VARIABLE.findall(source)))
+            self._named_by[script] = Needs(frozenset(named & self.files.keys()), frozenset(_VARIABLE.findall(source)))
         return self._named_by[script]

@@ -1,14 +1,13 @@
 """Taking each stage through its steps: from the cache where it can be, and side by side where it cannot."""
 
 import json
-import signal
 import threading
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, interrupts, publish
+from gpuforge import cache, console, digests, publish
 from rr_native.commands import INCLUDED, Commands
 from rr_native.manifest import native_files
 from rr_native.plan import Plan, Stage, Step
@@ -16,7 +15,6 @@ from rr_native.request import Request
 
 # Change it when the same command on the same files is to give another result.
 _RECIPE = 1
-_GRACE_SECONDS = 2
 
 
 class Built(NamedTuple):
@@ -66,17 +64,13 @@ def run(plan: Plan, request: Request, commands: Commands) -> Built:
 
     # A stage's thread mostly waits for its turn, so every stage has one.
     with console.progress(f"building {len(plan.stages)} stage(s)"), ThreadPoolExecutor(len(plan.stages)) as pool:
-        stages: list[Future[None]] = []
         try:
-            stages += (pool.submit(build, stage) for stage in plan.stages)
+            stages = [pool.submit(build, stage) for stage in plan.stages]
             all_started.set()
             wait(stages)
         except BaseException as failure:
             failures.append(failure)
             all_started.set()
-            wait(stages, _GRACE_SECONDS)
-            interrupts.pass_on(signal.SIGKILL)  # for a child that ignores Ctrl-C, or lost it while starting
-            raise
     if failures:
         raise failures[0]
     return Built(files, ran)

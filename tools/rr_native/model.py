@@ -100,22 +100,27 @@ def _editing(model: Path) -> Iterator[None]:
         try:
             yield
         finally:
-            if not _incoming_stages(manifest.read(model)):
+            if not _incoming_stages(model, manifest.read(model)):
                 publish.discard(model / INCOMING)
 
 
 def _settle(model: Path) -> None:
     """Give the files that `rr.txt` finds in the side folder their usual names."""
     live = manifest.read(model)
-    usual = {stage: native_files(stage) for stage in _incoming_stages(live)}
+    usual = {stage: native_files(stage) for stage in _incoming_stages(model, live)}
     for name in (name for names in usual.values() for name in names):
         _put(model, name, (model / INCOMING / name).read_bytes())
     if usual:
         _put(model, manifest.NAME, live.with_files(usual).to_bytes())
 
 
-def _incoming_stages(live: Manifest) -> list[str]:
-    return [stage for stage, line in live.stages.items() if line.shader.startswith(f"{INCOMING}/")]
+def _incoming_stages(model: Path, live: Manifest) -> list[str]:
+    """A stage whose files someone has deleted from the side folder is left for a build to replace."""
+    return [
+        stage
+        for stage, line in live.stages.items()
+        if line.shader.startswith(f"{INCOMING}/") and (model / line.shader).exists() and (model / line.weights).exists()
+    ]
 
 
 def _put(model: Path, name: str, data: bytes) -> None:

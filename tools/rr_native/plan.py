@@ -42,8 +42,10 @@ class Step(NamedTuple):
 
     @property
     def portable_command(self) -> list[str]:
-        names = {path: name for name, path in self.reads.items()}
-        return [names.get(word, "capture") if isinstance(word, Path) else word for word in self.command]
+        return [word if isinstance(word, str) else self._name(word) for word in self.command]
+
+    def _name(self, path: Path) -> str:
+        return next((name for name, read in self.reads.items() if read == path), "capture")
 
 
 class Stage(NamedTuple):
@@ -98,7 +100,7 @@ def _family(stage: str) -> str:
 
 def _stage(name: str, request: Request, checkout: Checkout, launch: Launch, replay_files: Mapping[str, Path]) -> Stage:
     def located(*sources: str) -> dict[str, Path]:
-        return {f"d4r/engine/rr/{source}": checkout.sources / source for source in sources}
+        return {f"d4r/engine/rr/{source}": checkout.files[source] for source in sources}
 
     def script(
         action: str, file: str, *words: str | Path, reads: Mapping[str, Path], takes: str = "", makes: tuple[str, ...]
@@ -109,12 +111,12 @@ def _stage(name: str, request: Request, checkout: Checkout, launch: Launch, repl
             for variable, value in request.variables.items()
             if variable in needs.variables or (action == "dump" and variable.startswith("D4R_ZLUDA"))
         }
-        command = ("python", checkout.sources / file, *words)
+        command = ("python", checkout.files[file], *words)
         return Step(name, action, command, located(*needs.files) | dict(reads), tuple(takes.split()), makes, variables)
 
     family, capture, frame = _family(name), request.capture, str(request.frame)
     dumper, extractor, packer, last = sources_of(name)
-    recorded = {f"capture/{path.relative_to(capture).as_posix()}": path for path in launch.files}
+    recorded = {f"capture/{file}": capture / file for file in launch.files}
     dump, weights, source = f"{name}_all.npz", f"{name}_w.npz", f"{family}_m.comp"
     shader, packed = native_files(name)
     header = "swin_stage.h" if family == "swin" else f"{name}_m_w.h"

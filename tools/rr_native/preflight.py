@@ -23,10 +23,10 @@ def inspect(request: Request, checkout: Checkout) -> dict[str, capture.Launch]:
 
 
 def _checkout_problems(request: Request, checkout: Checkout) -> list[str]:
-    if not checkout.names:
+    if not checkout.files:
         return [f"{checkout.root} is not a checkout of d4r (it has no engine/rr/); name one with --d4r-dir or $D4R_DIR"]
     needed = {name for stage in request.stages for name in plan.sources_of(stage)}
-    return [f"{checkout.sources / name} is missing" for name in sorted(needed - checkout.names)]
+    return [f"{checkout.sources / name} is missing" for name in sorted(needed - checkout.files.keys())]
 
 
 def _model_problems(request: Request) -> list[str]:

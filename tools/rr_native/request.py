@@ -33,10 +33,12 @@ class Request(NamedTuple):
 
     def arguments(self) -> list[str]:
         """The command line that builds the same model elsewhere, when it is run in the output folder."""
-        capture, model, d4r = (receipts.relative(path, self.output) for path in (self.capture, self.model, self.d4r))
+        paths = (receipts.relative(path, self.output) for path in (self.capture, self.model, self.d4r))
+        # With ./ in front, no folder's name is taken for a command or a home directory.
+        capture, model, d4r = (path if path.startswith(".") else f"./{path}" for path in paths)
         return [
-            # With ./ in front, no folder's name is taken for a command or a home directory.
-            *(path if path.startswith(".") else f"./{path}" for path in (capture, model)),
+            capture,
+            model,
             f"--d4r-dir={d4r}",
             f"--frame={self.frame}",
             "--fuse" if self.variables.get(FUSE) == "1" else "--no-fuse",

@@ -7,8 +7,8 @@ from typing import NamedTuple
 BUFFER, TEXTURE, SURFACE = "storage buffer", "texture", "surface"
 
 # Numbers from the SPIR-V 1.6 specification, section 3.
-MAGIC = (0x07230203).to_bytes(4, "little")
-HEADER_WORDS = 5
+_MAGIC = (0x07230203).to_bytes(4, "little")
+_HEADER_WORDS = 5
 _NAME, _ENTRY_POINT, _TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, _TYPE_POINTER = 5, 15, 25, 27, 30, 32
 _VARIABLE, _DECORATE = 59, 71
 _BUFFER_BLOCK, _BINDING, _DESCRIPTOR_SET = 3, 33, 34
@@ -39,6 +39,10 @@ class Resource(NamedTuple):
 class Interface(NamedTuple):
     compute_entry_points: list[str]
     resources: list[Resource]
+
+
+def is_module(data: bytes) -> bool:
+    return data.startswith(_MAGIC) and len(data) >= 4 * _HEADER_WORDS and len(data) % 4 == 0
 
 
 def interface(module: bytes) -> Interface:
@@ -85,7 +89,7 @@ def interface(module: bytes) -> Interface:
 
 def _instructions(module: bytes) -> Iterator[tuple[int, "array[int]"]]:
     words = array("I", module)
-    position = HEADER_WORDS
+    position = _HEADER_WORDS
     while position < len(words):
         length, opcode = divmod(words[position], 1 << 16)
         yield opcode, words[position + 1 : position + length]
