@@ -101,6 +101,23 @@ extern "C" __global__ void second(int *x) {{ *after(x) = offered(x[1]) + offered
     assert_rebuilds(command, Path(made["path"]), tmp_path / "again")
 
 
+@pytest.mark.parametrize(
+    ("code", "status"),
+    [
+        ('extern "C" __global__ void _Z6helperi(int *x) { *x = 1; }', 1),
+        ('__global__ void k() { asm volatile("ret; } .visible .entry _Z6helperi() {"); }', 2),
+    ],
+    ids=["in C", "in PTX"],
+)
+def test_an_algorithm_cannot_take_the_symbol_of_a_challenges_function(command, tmp_path, code, status):
+    root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
+    write(root / CHALLENGE / "helper.cu", "__device__ int helper(int x) { return x + 1; }")
+    write(root / ALGORITHM / "more.cu", code)
+    assert re.search(
+        "previous definition|_Z6helperi is defined twice", command(*BUILD, "--root", root, code=status).stderr
+    )
+
+
 def test_the_same_bytes_in_any_folder_under_any_hash_seed_however_the_files_are_saved(command, tmp_path):
     sources = {
         "a.cu": "#include <assert.h>\nnamespace { __device__ __noinline__ int f(int x) {\n assert(x); return x; } }\n",
@@ -220,6 +237,9 @@ def test_a_kernel_that_could_have_1024_threads_still_can(command, tmp_path):
     write(tmp_path / "uncapped.ptx", ptx_fuel.meter(crowded(56)))
     command("meter", "in.ptx", "-o", "k.ptx", "--arch", "90")
     assert max(registers("in.ptx"), registers("k.ptx")) <= 64 < registers("uncapped.ptx")
+    write(tmp_path / "in.ptx", crowded(56).replace("n)\n{", "n) .maxntid 128\n{"))
+    command("meter", "in.ptx", "-o", "k.ptx", "--arch", "90")
+    assert ".maxnreg" not in (tmp_path / "k.ptx").read_text()
 
 
 def test_a_machine_without_a_cxx_compiler_gets_the_pinned_one(command, tmp_path):

@@ -18,6 +18,7 @@ from ptx_fuel.gpu import workloads
 from ptx_fuel.gpu.driver import Buffer, Device
 from ptx_fuel.gpu.host import Host
 from ptx_fuel_support import KERNELS, naive, programs
+from ptx_fuel_support.emulator import Machine
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not programs.has_gpu(), reason="there is no NVIDIA GPU")]
 
@@ -115,6 +116,14 @@ def test_the_least_limit_that_suffices_changes_nothing(source):
 def test_random_graphs():
     for seed in range(40):
         assert_exact(programs.random_graph(seed), "k", 7, 77, seed)
+
+
+def test_loops_that_look_counted_end_as_they_do_on_the_cpu():
+    for seed in range(150):
+        ptx = programs.random_counted_loop(seed)
+        machine = Machine(ptx_fuel.with_limit(ptx_fuel.meter(ptx, profile="count"), 600))
+        machine.launch("k", 1, 1, 0, 0)
+        assert totals(host(ptx, limit=600), "k", 1, 1, 0) == machine.totals(), seed
 
 
 def test_totals_past_32_bits():

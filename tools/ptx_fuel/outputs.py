@@ -37,7 +37,9 @@ def produce(
 
 def _key(sources: Sources, settings: Settings, toolchain: Toolchain, output: Path) -> str:
     place = receipts.relative(sources.base, output.parent)
-    return digests.of_data([digests.of_package(__file__), place, sources.key(), settings, toolchain.inputs()])
+    return digests.of_data(
+        [digests.of_package(__file__), place, output.name, sources.key(), settings, toolchain.inputs()]
+    )
 
 
 def _write(

@@ -13,7 +13,7 @@ from gpuforge import cache, console, digests, text
 from gpuforge.errors import UsageError
 from ptx_fuel import assembler, compiler
 from ptx_fuel.metering import assembly
-from ptx_fuel.ptx.module import Module, parse
+from ptx_fuel.ptx.module import Function, Module, parse
 from ptx_fuel.ptx.statements import PtxError
 from ptx_fuel.sources import Settings, Sources
 from ptx_fuel.toolchain import Toolchain
@@ -30,16 +30,21 @@ class Product(NamedTuple):
 
 def make(sources: Sources, settings: Settings, toolchain: Toolchain) -> Product:
     compiled = compiler.to_ptx(sources, toolchain, settings.arch)
-    trusted = _trusted_names(sources, settings, toolchain)
 
     def fill(folder: Path) -> None:
         with located(sources), console.progress(f"metering {sources.shown}"):
             module = parse(compiled.ptx)
-            skip = [*settings.skip, *sorted(trusted & module.definitions().keys())]
+            skip = [*settings.skip, *_trusted_names(module, sources, settings, toolchain)]
             metered = _checked(module, settings._replace(skip=skip), toolchain, sources, folder)
         (folder / "metered.json").write_bytes(text.to_json(metered))
 
-    key = [digests.of_package(__file__), digests.of_bytes(compiled.ptx.encode()), sorted(trusted), settings]
+    key = [
+        digests.of_package(__file__),
+        digests.of_bytes(compiled.ptx.encode()),
+        compiled.files,
+        sources.trusted,
+        settings,
+    ]
     entry = cache.result("metered", [key, toolchain.inputs()], fill)
     metered = assembly.Metered(*json.loads((entry / "metered.json").read_bytes()))
     return Product(metered, compiled.files, [compiled.command] if compiled.command else [])
@@ -55,14 +60,20 @@ def located(sources: Sources) -> Iterator[None]:
         raise UsageError(f"{place}: {error.problem}", error.fix) from None
 
 
-def _trusted_names(sources: Sources, settings: Settings, toolchain: Toolchain) -> set[str]:
+def _trusted_names(module: Module, sources: Sources, settings: Settings, toolchain: Toolchain) -> list[str]:
     """Ask the compiler what the trusted files define by themselves. Nothing in a later file can add to that."""
     if not sources.trusted:
-        return set()
-    alone = sources._replace(files=sources.files[: sources.trusted], trusted=0)
-    ptx = compiler.to_ptx(alone, toolchain, settings.arch, ["--keep-device-functions"]).ptx
-    with located(alone):
-        return {name for name in parse(ptx).definitions() if not name.startswith(_LIBRARY)}
+        return []
+
+    def all_defined(files: Sources) -> dict[str, Function]:
+        return parse(compiler.to_ptx(files, toolchain, settings.arch, ["--keep-device-functions"]).ptx).definitions()
+
+    trusted = all_defined(sources._replace(files=sources.files[: sources.trusted], trusted=0))
+    names = [name for name in module.definitions() if name in trusted and not name.startswith(_LIBRARY)]
+    if not all(trusted[name].is_kernel for name in names):
+        # The symbol of a function that nvcc inlined is free for the taking. With that function kept, it clashes.
+        all_defined(sources)
+    return names
 
 
 def _checked(
@@ -87,6 +98,8 @@ def _checked(
     except assembler.Rejected:
         registers_unmetered()  # if the fault is the user's, this names their line
         raise
+    functions = module.definitions()
+    counts = {name: counts[name] for name in metered.functions if name in counts and not functions[name].is_bounded}
     if assembler.may_shrink_blocks(counts) and (caps := assembler.caps(registers_unmetered(), counts)):
         metered = assembly.meter(module, settings.profile, settings.skip, settings.stack, caps)
         registers(metered.text)

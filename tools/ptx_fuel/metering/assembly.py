@@ -112,8 +112,7 @@ def _with_prologue(kernel: Function) -> str:
     first = next(at for at, statement in enumerate(kernel.body) if at and statement.kind is not Kind.DIRECTIVE)
     texts = [statement.source for statement in kernel.body]
     # Left to itself, ptxas saves registers by loading the shards a few at a time.
-    is_bounded = not {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(kernel.header.operands)
-    bounds = "" if is_bounded else "\n.maxntid 256\n.minnctapersm 1"
+    bounds = "" if kernel.is_bounded else "\n.maxntid 256\n.minnctapersm 1"
     return "".join(
         [kernel.header.source, bounds, *texts[:first], editing.inserted(ledger.prologue(kernel)), *texts[first:]]
     )

@@ -5,18 +5,19 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Set
 
+from ptx_fuel.ptx.flow import Block
 from ptx_fuel.ptx.loops import reachable
 from ptx_fuel.ptx.module import Function, Module, name_position
-from ptx_fuel.ptx.statements import Kind, Statement
+from ptx_fuel.ptx.statements import Statement
 
 # Stands for every function whose address is taken.
 POINTER = "*"
 
 # Instructions that need the lanes of a warp to be together, or that show whether they are.
-COLLECTIVE = frozenset(
-    "bar barrier shfl vote match redux activemask elect mma wmma wgmma tcgen05 ldmatrix stmatrix movmatrix "  # noqa: SIM905
-    "setmaxnreg".split()
-)
+_EXCHANGES = {"bar", "barrier", "shfl", "vote", "match", "redux", "activemask", "elect"}
+_MATRICES = {"mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"}
+_WARPGROUP = {"wgmma", "tcgen05", "setmaxnreg"}
+_COLLECTIVE = _EXCHANGES | _MATRICES | _WARPGROUP
 
 
 class Calls:
@@ -32,7 +33,7 @@ class Calls:
                 self._link(POINTER, self._declared.intersection(directive.operands))
         for function in self._functions.values():
             for statement in function.body:
-                if statement.kind is Kind.INSTRUCTION and statement.opcode == "call":
+                if statement.opcode == "call":
                     self._link(function.name, [self.callee(statement)])
                     self._predicated.update([self.callee(statement)] if statement.guard else [])
                 elif not self._declared.isdisjoint(statement.operands):
@@ -46,7 +47,7 @@ class Calls:
         # These may end the thread.
         self.exiting = self._reaching(name for name in self._functions if "exit" in self._opcodes(name))
         # These may wait for other threads.
-        self.collective = self._reaching(name for name in self._functions if COLLECTIVE & self._opcodes(name))
+        self._collective = self._reaching(name for name in self._functions if _COLLECTIVE & self._opcodes(name))
         # A thread that quits in one of these could leave others waiting for ever.
         waiting = (
             name for name, function in self._functions.items() if any(map(_counts_threads, function.instructions()))
@@ -59,6 +60,11 @@ class Calls:
 
     def callees(self, name: str) -> set[str]:
         return self._callees[name]
+
+    def waits(self, block: Block) -> bool:
+        """Whether a thread may wait there for others."""
+        in_callee = block.call is not None and self.callee(block.call) in self._collective
+        return in_callee or any(statement.opcode in _COLLECTIVE for statement in block.instructions)
 
     def _link(self, caller: str, callees: Iterable[str]) -> None:
         for callee in callees:
@@ -91,4 +97,4 @@ def _counts_threads(statement: Statement) -> bool:
     """Whether it waits for a fixed number of threads. Other barriers stop waiting for a thread that has exited."""
     if statement.opcode in ("bar", "barrier"):
         return statement.operands.count(",") > (2 if ".red" in statement.name else 0)
-    return statement.opcode in ("wgmma", "tcgen05", "setmaxnreg")
+    return statement.opcode in _WARPGROUP

@@ -12,7 +12,7 @@ from ptx_fuel.metering.calls import POINTER, Calls
 from ptx_fuel.ptx import editing, signatures
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.signatures import Result, Signatures
-from ptx_fuel.ptx.statements import Kind, PtxError, Statement
+from ptx_fuel.ptx.statements import PtxError, Statement
 
 _RESULT = "__fuel_result"
 
@@ -36,8 +36,7 @@ class Lender:
         self._replaced: set[str] = set()
 
     def is_threaded(self, statement: Statement) -> bool:
-        is_call = statement.kind is Kind.INSTRUCTION and statement.opcode == "call"
-        return is_call and self._calls.callee(statement) in self._calls.threaded
+        return statement.opcode == "call" and self._calls.callee(statement) in self._calls.threaded
 
     def receive(self) -> list[str]:
         """The start of a threaded function."""
@@ -63,7 +62,7 @@ class Lender:
                 return
             if statement.name == ".callprototype" and POINTER in self._calls.threaded:
                 statement = header(statement, self._books)
-            elif statement.name == ".param" or (statement.opcode == "call" and statement.operands):
+            elif statement.name == ".param" or statement.opcode == "call":
                 self._replaced.difference_update(statement.operands)
             elif statement.name.startswith("ld.param") and not self._replaced.isdisjoint(statement.operands):
                 problem = f"{self._function.name} loads a call's result, but not straight after the call"

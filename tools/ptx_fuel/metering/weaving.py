@@ -179,13 +179,13 @@ class _Weaver:
 
     def _before_call(self, block: Block) -> list[str]:
         """A callee that may end the thread, and knows nothing of this account, finds it settled."""
-        call, calls = block.call(), self._plan.calls
+        call, calls = block.call, self._plan.calls
         if call and not self._lender.is_threaded(call) and calls.callee(call) in calls.exiting:
             return [*self._books.pay(), *settlement.settle(self._fresh())]
         return []
 
     def _after_call(self, block: Block) -> list[str]:
-        call = block.call()
+        call = block.call
         return self._books.test(self._fresh()) if call and self._lender.is_threaded(call) else []
 
     # The text.

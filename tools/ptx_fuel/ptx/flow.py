@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
@@ -27,6 +28,10 @@ class Block:
     transfer: Statement | None  # its last statement, if that is a branch, `ret`, `exit` or `trap`
 
     @property
+    def span(self) -> slice:
+        return slice(self.start, self.start + len(self.statements))
+
+    @property
     def successors(self) -> list[int]:
         return list(dict.fromkeys(self.targets if self.next is None else (*self.targets, self.next)))
 
@@ -35,11 +40,13 @@ class Block:
         """Whether a thread can finish the function here. The last block is the closing brace, which returns."""
         return self.transfer.opcode in ("ret", "exit") if self.transfer else self.next is None
 
+    @cached_property
     def instructions(self) -> list[Statement]:
-        return [statement for statement in self.statements if statement.kind is Kind.INSTRUCTION]
+        return [statement for statement in self.statements if statement.opcode]
 
+    @cached_property
     def call(self) -> Statement | None:
-        return next((statement for statement in self.instructions() if statement.opcode == "call"), None)
+        return next((statement for statement in self.statements if statement.opcode == "call"), None)
 
 
 class Graph:
@@ -64,7 +71,7 @@ def _blocks(function: Function) -> list[Block]:
     for start, end in zip(starts, [*starts[1:], len(body)], strict=True):
         statements = body[start:end]
         last = statements[-1]
-        transfer = last if _is_transfer(last) else None
+        transfer = last if last.opcode in _TRANSFERS else None
         falls_through = end < len(body) and not (transfer and not transfer.guard)
         targets = tuple(numbers[label] for label in jumps.get(end - 1, ()))
         blocks.append(Block(statements, start, depth, targets, numbers[end] if falls_through else None, transfer))
@@ -72,17 +79,13 @@ def _blocks(function: Function) -> list[Block]:
     return blocks
 
 
-def _is_transfer(statement: Statement) -> bool:
-    return statement.kind is Kind.INSTRUCTION and statement.opcode in _TRANSFERS
-
-
 def _starts(body: Sequence[Statement]) -> set[int]:
     first = next(at for at, statement in enumerate(body) if at and statement.kind is not Kind.DIRECTIVE)
     starts = {0, first, len(body) - 1}
     for at, statement in enumerate(body):
-        if _is_transfer(statement):
+        if statement.opcode in _TRANSFERS:
             starts.add(at + 1)
-        elif statement.kind is Kind.INSTRUCTION and statement.opcode == "call":
+        elif statement.opcode == "call":
             end = at + 1
             while body[end].name.startswith(("ld.param", ".loc")) and body[end].kind is not Kind.LABEL:
                 end += 1
@@ -115,7 +118,7 @@ def _jumps(function: Function) -> dict[int, list[int]]:
             scopes.pop()
         elif statement.name == ".branchtargets":
             lists[at - 1] = [find(name, at) for name in statement.operands if name != ","]
-        elif statement.kind is Kind.INSTRUCTION and statement.opcode in ("bra", "brx"):
+        elif statement.opcode in ("bra", "brx"):
             is_direct = statement.opcode == "bra"
             if len(statement.operands) != (1 if is_direct else 3):
                 raise PtxError(statement.line, f"{statement.name} in {function.name} has the wrong operands")

@@ -30,6 +30,11 @@ class Function:
         return ".entry" in self.header.tokens
 
     @property
+    def is_bounded(self) -> bool:
+        """Whether its header already tells ptxas how many registers it may take."""
+        return not {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(self.header.operands)
+
+    @property
     def source(self) -> str:
         return self.header.source + "".join(statement.source for statement in self.body)
 
@@ -39,7 +44,7 @@ class Function:
         return [Parameter(name, kind) for kind, name in found]
 
     def instructions(self) -> Iterator[Statement]:
-        return (statement for statement in self.body if statement.kind is Kind.INSTRUCTION)
+        return (statement for statement in self.body if statement.opcode)
 
 
 @dataclass(frozen=True)

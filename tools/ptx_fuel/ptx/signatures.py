@@ -55,7 +55,7 @@ class Signatures:
                 self._known[previous.name] = statement
             elif statement.name == ".calltargets":
                 self._learn(previous.name, statement)
-            elif statement.opcode == "call" and statement.operands:
+            elif statement.opcode == "call":
                 names = (statement.operands[name_position(statement)], statement.operands[-1])
                 if signature := self._known.get(names[0]) or self._known.get(names[1]):
                     found[id(statement)] = signature

@@ -61,10 +61,7 @@ class Statement(NamedTuple):
     name: str  # the opcode with its modifiers, the first word of a directive, or the label
     operands: tuple[str, ...] = ()  # the tokens after the name, without the semicolon
     guard: str = ""  # the predicate, as in "%p" or "!%p"
-
-    @property
-    def opcode(self) -> str:
-        return self.name.partition(".")[0]
+    opcode: str = ""  # an instruction's name without its modifiers
 
     @property
     def source(self) -> str:
@@ -102,7 +99,8 @@ def split(text: str) -> Iterator[Statement]:
             statement = Statement(Kind.LABEL, lead, text[start:end], line, token)
         else:
             guard, name, operands, end = _instruction(text, start, line)
-            statement = Statement(Kind.INSTRUCTION, lead, text[start:end], line, name, operands, guard)
+            opcode = name.partition(".")[0]
+            statement = Statement(Kind.INSTRUCTION, lead, text[start:end], line, name, operands, guard, opcode)
         yield statement
         position = end
         line += statement.text.count("\n")

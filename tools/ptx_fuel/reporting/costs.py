@@ -94,7 +94,7 @@ def _function(function: Function, profile: str, origins: Sequence[Line]) -> Func
     return FunctionCost(
         name=function.name,
         is_kernel=function.is_kernel,
-        blocks=sum(1 for block in graph.blocks if block.instructions()),
+        blocks=sum(1 for block in graph.blocks if block.instructions),
         instructions=sum(1 for _ in function.instructions()),
         cost=sum(prices),
         loops=_loops(graph, prices, origins),
@@ -105,7 +105,7 @@ def _function(function: Function, profile: str, origins: Sequence[Line]) -> Func
 
 def _loops(graph: Graph, prices: Sequence[int], origins: Sequence[Line]) -> list[LoopCost]:
     found = loops.find(graph)
-    spans = [slice(block.start, block.start + len(block.statements)) for block in graph.blocks]
+    spans = [block.span for block in graph.blocks]
     depths: dict[int, int] = {}
     for loop in reversed(found):
         depths |= {inner.header: depths.get(loop.header, 1) + 1 for inner in loop.inner}
