@@ -27,6 +27,8 @@ def parser() -> argparse.ArgumentParser:
         usage=_USAGE,
         description="Turn a preset-E Ray Reconstruction model of d4r into the native one.",
         epilog=_COMMANDS,
+        # Left to find the terminal's width, argparse imports shutil, a twentieth of an up-to-date build.
+        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
     add = result.add_argument
     add("capture", metavar="CAPTURE", help="a capture's folder, or one of the commands check, restore and example")
