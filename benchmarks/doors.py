@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report
 from gpuforge import places
 
-ROUNDS = 21
+ROUNDS = 15
 # For each console script: its task, and the words that follow either.
 JOBS = {
     "hip-rebuild": ("rebuild", ["--backend", "hip"]),
@@ -23,25 +23,33 @@ EMPTY_SESSION = "import nox\n\n@nox.session(reuse_venv=True)\ndef empty(session)
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        command(SCRIPTS / "triton-pins", "example", cwd=Path(scratch))()
-        folder = Path(scratch, "build", "triton_pins")
-        (folder / "tasks.py").write_text(EMPTY_TASK)
-        (folder / "noxfile.py").write_text(EMPTY_SESSION)
+        # Each door has its own folder, because some outputs depend on the interpreter.
+        here, there = (_prepared(Path(scratch, door)) for door in ("script", "task"))
         actions = {
             "python": command(SCRIPTS / "python", "-c", "pass"),
-            "task": command(SCRIPTS / "invoke", "empty", cwd=folder),
-            "session": command(SCRIPTS / "nox", "-s", "empty", cwd=folder),
+            "task": command(SCRIPTS / "invoke", "empty", cwd=there),
+            "session": command(SCRIPTS / "nox", "-s", "empty", cwd=there),
         }
         for script, (task, words) in JOBS.items():
             subcommand = ["checkout"] if script == "triton-pins" else []
-            actions[script] = command(SCRIPTS / script, *subcommand, *words, cwd=folder)
-            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", places.PROJECT, task, *words, cwd=folder)
+            actions[script] = command(SCRIPTS / script, *subcommand, *words, cwd=here)
+            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", places.PROJECT, task, *words, cwd=there)
         medians(actions, 2)  # the first round builds
         times = medians(actions, ROUNDS)
     ratios = [Ratio(script, times[script], times["python"], 6) for script in JOBS]
     for script, (task, _) in JOBS.items():
         ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], 1.3))
     report(ratios)
+
+
+def _prepared(root: Path) -> Path:
+    """A folder with the inputs of triton-pins, an empty task and an empty session."""
+    root.mkdir()
+    command(SCRIPTS / "triton-pins", "example", cwd=root)()
+    folder = root / "build" / "triton_pins"
+    (folder / "tasks.py").write_text(EMPTY_TASK)
+    (folder / "noxfile.py").write_text(EMPTY_SESSION)
+    return folder
 
 
 if __name__ == "__main__":

@@ -63,7 +63,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed tool has its bytecode
         memory = cold_peak_memory(folder)
         measuring.report([*(ratio for name in BACKENDS for ratio in times(name, folder)), memory])
 

@@ -30,7 +30,6 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         report([*_building(folder), _auditing(folder, wheel), *_streaming(folder)])
 
 

@@ -49,7 +49,7 @@ def test_an_interrupt_ends_the_children_of_every_thread_even_deaf_ones(tmp_path,
 from concurrent.futures import ThreadPoolExecutor
 from gpuforge import console, processes
 def work(name):
-    processes.run(["sh", "-c", f"trap '' INT; echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="sleeping")
+    processes.run(["sh", "-c", f"trap '' INT; echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="s")
 def main():
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(work, "123"))

@@ -69,7 +69,7 @@ def _install(toolbox: Toolbox, requirements: List[str], python: str, scratch: st
             raise MismatchError(
                 error.cause, "check your pip mirror: it serves other files than the pinned ones"
             ) from None
-        raise MissingError(error.cause, "connect to PyPI or to your pip mirror, which is needed once") from None
+        raise MissingError(error.cause, "connect to the network or your pip mirror, which is needed once") from None
 
 
 def _fingerprint(toolbox: Toolbox) -> str:

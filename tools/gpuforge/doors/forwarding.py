@@ -8,6 +8,9 @@ and chains them; the tool's own parser sees the rest.
 from __future__ import annotations
 
 import argparse
+import contextlib
+import logging
+import os
 import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
@@ -65,7 +68,20 @@ def task(cli: str | None = None, subcommand: str | None = None) -> Callable[[Bod
 
 
 def sessions(names: Sequence[str], words: Words) -> int:
-    return processes.call(runner.nox(names, words))
+    """Run nox in this process: starting another would take longer than an up-to-date tool does."""
+    import nox
+
+    root = logging.getLogger()
+    argv, handlers = sys.argv, root.handlers[:]  # nox's handler would show invoke's debugging too
+    sys.argv = ["nox", *runner.nox_arguments(names, words)]
+    try:
+        with contextlib.chdir(os.getcwd()):  # nox moves to the noxfile
+            nox.main()
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    finally:
+        sys.argv, root.handlers = argv, handlers
+    return 0
 
 
 def command(module: str, words: Words) -> int:
@@ -77,11 +93,9 @@ def command(module: str, words: Words) -> int:
 def collect(members: Mapping[str, Any]) -> Collection:
     """The collection of the tasks among `members`, each with its words from the command line."""
     tasks = {member.name: member for member in members.values() if isinstance(member, Forwarding)}
-    collection = Collection(*tasks.values())
-    collection.configure({"tasks": {"dedupe": False}})  # to invoke, two runs with different words look alike
     if hasattr(invoke.main.program, "core") and (code := console.guard(lambda: _take_words(tasks))):
         raise Exit(code=code)
-    return collection
+    return Collection(*tasks.values())
 
 
 def split(words: Words, tasks: Mapping[str, Forwarding]) -> list[tuple[Forwarding, Words]]:
@@ -112,6 +126,7 @@ def _take_words(tasks: Mapping[str, Forwarding]) -> None:
         for chained, words in chain:
             chained.pending.append(words)
         program.core.unparsed[:] = [chained.name for chained, _ in chain]
+        program.args["no-dedupe"].value = True  # to invoke, two runs with different words look alike
 
 
 def _complete(words: Words, tasks: Mapping[str, Forwarding]) -> None:

@@ -22,6 +22,5 @@ def command(module: str, arguments: Sequence[str]) -> list[str]:
     return [sys.executable, str(places.PROJECT / "run"), "--module", module, *arguments]
 
 
-def nox(sessions: Sequence[str], words: Sequence[str]) -> list[str]:
-    """The command line that runs these sessions."""
-    return command("nox", ["--noxfile", str(places.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words])
+def nox_arguments(sessions: Sequence[str], words: Sequence[str]) -> list[str]:
+    return ["--noxfile", str(places.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words]

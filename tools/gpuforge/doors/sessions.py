@@ -49,7 +49,7 @@ def _run(
     def run() -> int:
         os.chdir(session.invoked_from)  # nox has moved to the noxfile, but a relative $GPUFORGE_CACHE is the user's
         if not runner.is_equipped():
-            return processes.call(runner.nox([session.name], session.posargs))
+            return processes.call(runner.command("nox", runner.nox_arguments([session.name], session.posargs)))
         settings = {**os.environ, "GPUFORGE_CACHE": str(places.cache()), **env}
         return processes.call([environments.ensure(python, lock), *arguments], cwd=cwd, env=settings)
 
