@@ -27,7 +27,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3, help="builds of each kind (default: %(default)s)")
     rounds = parser.parse_args().rounds
-    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with tempfile.TemporaryDirectory(prefix="rr_native-") as scratch:
         os.environ["GPUFORGE_CACHE"] = str(Path(scratch, "cache"))
         site = Site.create(Path(scratch, "site"))

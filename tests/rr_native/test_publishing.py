@@ -167,6 +167,17 @@ def test_a_full_disk_under_the_model(built, tmp_path, room):
     assert model_files(built.root / "finished") == model_files(expected.model)
 
 
+def test_a_read_only_model_is_refused_before_any_step_unless_it_is_up_to_date(built):
+    shutil.copytree(built.model, built.root / "old")
+    script = """
+        cp -a "$ROOT/old/." "$DISK" && mount -o remount,bind,ro "$DISK" && "$@" || exit
+        "$@" --frame 1
+        test $? = 2
+    """
+    said = on_a_small_disk(script, built.model, built)
+    assert f"{built.model} is read-only" in said and ": dump" not in said
+
+
 def test_a_full_disk_under_the_compiler(built, reference):
     built.touch("dec0_m.comp")
     script = """

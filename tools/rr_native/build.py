@@ -34,6 +34,7 @@ def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -
         checkout.warn_unless_pinned()
     if dry_run:
         return list(map(Outcome, planned.steps, graph.predict(planned)))
+    preflight.demand_access(request)
 
     def receipt(folder: Path, published: Manifest) -> bytes:
         return receipts.Receipt(

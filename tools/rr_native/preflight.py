@@ -8,18 +8,27 @@ from rr_native import capture, loader, manifest, plan
 from rr_native.checkout import Checkout
 from rr_native.request import Request
 
+_FIX = "correct each of these, and run again"
+
 
 def inspect(request: Request, checkout: Checkout) -> dict[str, capture.Launch]:
     """Each stage's launch, if the build can go ahead."""
     problems = [] if request.frame >= 1 else [f"--frame {request.frame} does not exist: frames count from 1"]
     launches = capture.select(request.capture, request.stages, request.frame, problems)
     problems += _model_problems(request)
-    problems += _output_problems(request)
+    if not request.in_place and request.model.is_relative_to(request.output):
+        problems.append(f"--output {request.output} holds the model; name a folder of its own")
     missing = _checkout_problems(request, checkout)
     if missing or problems:
         error = UsageError if problems else MissingError
-        raise error(loader.listing("cannot build", missing + problems), "correct each of these, and run again")
+        raise error(loader.listing("cannot build", missing + problems + _access_problems(request)), _FIX)
     return launches
+
+
+def demand_access(request: Request) -> None:
+    """Apart from `inspect`, since a model that is up to date may well be read-only."""
+    if problems := _access_problems(request):
+        raise UsageError(loader.listing("cannot build", problems), _FIX)
 
 
 def _checkout_problems(request: Request, checkout: Checkout) -> list[str]:
@@ -49,16 +58,12 @@ def _model_problems(request: Request) -> list[str]:
     return problems
 
 
-def _output_problems(request: Request) -> list[str]:
-    problems = []
-    if not request.in_place and request.model.is_relative_to(request.output):
-        problems.append(f"--output {request.output} holds the model; name a folder of its own")
-    for place in dict.fromkeys(map(_nearest_existing, (request.output, request.work))):
-        if not place.is_dir():
-            problems.append(f"{place} is not a folder")
-        elif not os.access(place, os.W_OK):
-            problems.append(f"{place} is read-only")
-    return problems
+def _access_problems(request: Request) -> list[str]:
+    return [
+        f"{place} is read-only" if place.is_dir() else f"{place} is not a folder"
+        for place in dict.fromkeys(map(_nearest_existing, (request.output, request.work)))
+        if not (place.is_dir() and os.access(place, os.W_OK))
+    ]
 
 
 def _nearest_existing(path: Path) -> Path:
