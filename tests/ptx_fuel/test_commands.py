@@ -213,6 +213,27 @@ def test_ptxas_accepts_what_we_make_of(command, tmp_path, source, profile):
     assert set(programs.kernel_names(text)) <= set(made["metered"])
 
 
+def test_asynchronous_matrix_products_stay_asynchronous(command, tmp_path):
+    product = "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%f0, %f1, %f2, %f3}, %out, %out, 1, 1, 1, 0, 0;"
+    body = f""".reg .f32 %f<4>;
+    ld.v4.f32 {{%f0, %f1, %f2, %f3}}, [%out];
+    cvt.u64.u32 %out, %n;
+L:  wgmma.fence.sync.aligned;
+    {product}
+    wgmma.commit_group.sync.aligned;
+    wgmma.wait_group.sync.aligned 1;
+    add.s32 %n, %n, -1;
+    setp.ne.s32 %p, %n, 0;
+    @%p bra L;
+    wgmma.wait_group.sync.aligned 0;
+    st.v4.f32 [%out], {{%f0, %f1, %f2, %f3}};
+    ret;"""
+    write(tmp_path / "in.ptx", programs.kernel(body).replace("7.0", "8.0").replace("sm_75", "sm_90a"))
+    assert "stops it with a trap" in command("meter", "in.ptx", "-o", "k.ptx").stderr
+    argv = [programs.toolchain().ptxas(), "-v", "-arch=sm_90a", tmp_path / "k.ptx", "-o", os.devnull]
+    assert "serialized" not in subprocess.run(argv, capture_output=True, text=True, check=True).stderr
+
+
 def test_a_function_in_another_module_can_be_skipped(command, tmp_path):
     write(tmp_path / "in.ptx", programs.kernel("call far;\nret;", before=".extern .func far();"))
     assert "--skip far" in command("meter", "in.ptx", "-o", "k.ptx", code=2).stderr

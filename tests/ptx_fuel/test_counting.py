@@ -114,6 +114,19 @@ def test_runaways_stop(kernel, profile):
     assert totals.fuel < 3000 + 34 * 600
 
 
+@pytest.mark.parametrize(
+    ("grid", "block", "limit"), [(1, 1, 2**24), (2**10, 2**8, 2**30), (1000, 100, 10**8), (2**24, 2**10, 2**50)]
+)
+def test_the_first_slice_is_about_a_threads_share_of_the_limit(grid, block, limit):
+    """One thread of a large launch is run, and it is told that the limit has been reached."""
+    ptx = metered(programs.kernel("L: bra L;"), limit)
+    machine = Machine(ptx.replace("%nctaid.x", str(grid)).replace("%ntid.x", str(block)))
+    machine.memory.update(enumerate(limit.to_bytes(8, "little"), machine.symbols["gbl_FUELUSAGE"]))
+    machine.launch("k", 1, 1, 0, 0)
+    share = limit // max(grid * block, 2**14)
+    assert share / 4 < machine.totals().fuel - limit <= share + 4
+
+
 def test_recursion_stops_before_it_overflows_a_stated_stack():
     ptx = metered(programs.compiled("endless.cu"), stack=1024)
     assert launch(ptx, "deep", grid=1, block=1, n=0)[0].totals().status == "out of stack"

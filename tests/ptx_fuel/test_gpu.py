@@ -151,7 +151,7 @@ def test_runaways_stop_on_time(kernel, profile):
     for grid, block, limit in [(1, 6, 10), (1, 100, 10**7), (4000, 128, 10**10)]:
         result = totals(host(programs.compiled("endless.cu"), profile, limit, stack=8192), kernel, grid, block, 0)
         assert result.error
-        assert result.fuel <= limit + max(limit // 2, 600 * grid * block)
+        assert result.fuel <= limit + (limit if grid > 1 else limit // 50) + 600 * grid * block
 
 
 def test_recursion_stops_on_fuel_alone():

@@ -22,6 +22,7 @@ class Role(Enum):
 class Account:
     counts_idle: bool
     traps: bool = False
+    drains: bool = False  # whether a `wgmma` may be in flight
     stack: int | None = None
 
     @property
@@ -70,7 +71,9 @@ class Account:
         ]
 
     def _stop(self, error: int) -> list[str]:
-        """The host's word is 0 or an error, so writing its low half is enough, and takes one register fewer."""
+        if self.drains:  # ptxas would serialize every `wgmma` of a function that may end in the middle of one
+            return ["{", f"@!{P} bra $__fuel_on;", "wgmma.wait_group.sync.aligned 0;", "trap;", "$__fuel_on:", "}"]
+        # The host's word is 0 or an error, so writing its low half is enough, and takes one register fewer.
         return [f"@{P} st.global.u32 [{contract.ERROR}], {error};", f"@{P} {'trap' if self.traps else 'exit'};"]
 
 

@@ -76,7 +76,8 @@ def _bodies(
             problem = f"with {name}, the module's static cost passes the limit of {gauge.LARGEST_COST:,}"
             raise PtxError(function.header.line, problem, "split it into several modules")
         if name not in fixed:
-            bodies[name] = weave(plan, replace(books, traps=name in calls.trapping), known)
+            drains = any(statement.opcode == "wgmma" for statement in function.body)
+            bodies[name] = weave(plan, replace(books, traps=name in calls.trapping, drains=drains), known)
         warnings += _warnings(plan, profile)
     return bodies, warnings
 

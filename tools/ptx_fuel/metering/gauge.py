@@ -13,32 +13,43 @@ from ptx_fuel.ptx.induction import Counted
 _SIZE_BITS = 4
 _UNIT = 1 << _SIZE_BITS
 SMALLEST_SLICE = 1 << 8
-LARGEST_SLICE = SMALLEST_SLICE << _UNIT - 1
 # Of a module. Between tests a thread owes at most a slice and three times this, which must stay under 2^26.
 LARGEST_COST = 1 << 24
-# A block has up to 2^10 threads, and each of two logarithms is rounded down.
-_THREADS_BITS = 12
+# Paying is dear only when many threads queue for it, so a small launch shares the limit as if among 2^14 threads.
+_FEWEST_THREADS_BITS = 14
 
 
 def start(charge: int, *, tests: bool) -> list[str]:
-    """Choose a slice such that one for each thread of the launch is less than the limit. The limit is a constant."""
+    """The slice is a thread's share of the limit, rounded down. The limit is a constant, and the rest is uniform."""
     if not tests:
         return [f"mov.u32 {GAUGE}, {(charge - SMALLEST_SLICE) * _UNIT};"]
     return [
+        *thread_count(Y),
+        f"sub.u64 {Y}, {Y}, 1;",
+        f"shr.u64 {Y}, {Y}, {_FEWEST_THREADS_BITS};",
+        f"cvt.u32.u64 {A}, {Y};",
+        f"bfind.u32 {A}, {A};",  # -1 for a small launch
         f"mov.u64 {X}, {LIMIT};",
         f"bfind.u64 {C}, {X};",
-        f"sub.s32 {C}, {C}, {_THREADS_BITS + SMALLEST_SLICE.bit_length() - 1};",
-        f"mov.u32 {A}, %nctaid.y;",
-        f"mov.u32 {B}, %nctaid.z;",
-        f"mul.lo.u32 {A}, {A}, {B};",
-        f"mov.u32 {B}, %nctaid.x;",
-        *(line for each in (A, B) for line in (f"bfind.u32 {each}, {each};", f"sub.s32 {C}, {C}, {each};")),
+        f"sub.s32 {C}, {C}, {SMALLEST_SLICE.bit_length() + _FEWEST_THREADS_BITS};",
+        f"sub.s32 {C}, {C}, {A};",
         f"max.s32 {C}, {C}, 0;",
         f"min.s32 {C}, {C}, {_UNIT - 1};",
         f"shl.b32 {A}, {-SMALLEST_SLICE * _UNIT}, {C};",
         f"add.s32 {GAUGE}, {A}, {C};",
         add(charge),
     ]
+
+
+def thread_count(wide: str) -> list[str]:
+    """Of the launch. Neither a block's threads nor a grid's y times z can pass 32 bits."""
+    lines = []
+    for product, (first, *others) in ((A, ("%ntid.x", "%ntid.y", "%ntid.z")), (C, ("%nctaid.y", "%nctaid.z"))):
+        lines.append(f"mov.u32 {product}, {first};")
+        for factor in others:
+            lines += [f"mov.u32 {B}, {factor};", f"mul.lo.u32 {product}, {product}, {B};"]
+    lines += [f"mov.u32 {B}, %nctaid.x;", f"mul.wide.u32 {wide}, {A}, {B};"]
+    return [*lines, f"cvt.u64.u32 {X}, {C};", f"mul.lo.u64 {wide}, {wide}, {X};"]
 
 
 def add(charge: int) -> str:

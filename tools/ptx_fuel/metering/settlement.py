@@ -66,9 +66,7 @@ def _as_forecast(forecast: Forecast, label: str, done: str) -> list[str]:
     ]
     for index in ("%ctaid.y", "%ctaid.z", "%tid.x", "%tid.y", "%tid.z"):
         lines += [f"mov.u32 {B}, {index};", f"or.b32 {A}, {A}, {B};"]
-    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra {label}_rest;", f"mov.u64 {Y}, 1;"]
-    for size in (f"%{of}.{axis}" for of in ("nctaid", "ntid") for axis in "xyz"):
-        lines += [f"mov.u32 {B}, {size};", f"cvt.u64.u32 {X}, {B};", f"mul.lo.u64 {Y}, {Y}, {X};"]
+    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra {label}_rest;", *gauge.thread_count(Y)]
     for offset, each in ((0, forecast.fuel), (8, _hash(forecast.path))):
         lines += [f"mul.lo.u64 {X}, {Y}, {each};", f"red.global.add.u64 [{ledger.SHARDS}+{offset}], {X};"]
     return [*lines, f"{label}_rest:"]

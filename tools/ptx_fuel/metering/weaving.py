@@ -12,6 +12,7 @@ from ptx_fuel.metering.plan import Plan
 from ptx_fuel.metering.registers import DECLARATIONS
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
+from ptx_fuel.ptx.loops import reachable
 from ptx_fuel.ptx.signatures import Signatures
 from ptx_fuel.ptx.statements import Kind, Statement
 
@@ -26,6 +27,7 @@ class _Weaver:
         self._plan, self._books = plan, books
         self._lender = Lender(plan.function, books, plan.calls, known)
         self._blocks = plan.graph.blocks
+        self._reachable = reachable([0], plan.graph.successors.__getitem__)
         self._text: list[str] = []
         self._numbers = itertools.count()
         self._header_of = {block: header for header, loop in plan.loops.items() for block in loop.blocks}
@@ -97,7 +99,7 @@ class _Weaver:
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
         """Where an edge now goes, if not to its block as written."""
-        if target in self._plan.bare_returns:
+        if target in self._plan.bare_returns and source in self._reachable:
             return self._ending(source, "exit")
         header = self._header_of.get(source)
         if header is None or target not in (loop := self._plan.loops[header]).blocks:
@@ -146,8 +148,8 @@ class _Weaver:
         prefix = f"@{guard} " if guard else ""
         if opcode == "ret" and self._plan.role is Role.THREADED:
             return [*self._lender.give_back(), f"{prefix}ret;"]
-        if number in self._plan.bare_returns:  # nothing leads here any more
-            return [f"{opcode};"]
+        if number in self._plan.bare_returns or number not in self._reachable:  # nothing leads here now
+            return [f"{prefix}{opcode};"]
         return [f"{prefix}bra {self._ending(number, 'exit' if self._plan.role is Role.KERNEL else opcode)};"]
 
     def _ending(self, number: int, opcode: str) -> str:
