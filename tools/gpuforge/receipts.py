@@ -7,9 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from gpuforge import __version__, digests, text
+from gpuforge import __version__, digests, rebuilds, text
 from gpuforge.errors import UsageError
-from gpuforge.rebuilds import rebuilding as rebuilding
 
 FORMAT = 1
 NAME = "gpuforge-receipt.json"
@@ -93,7 +92,7 @@ def read(path: Path) -> Receipt:
 
 def current(path: Path, key: str) -> Receipt | None:
     """The receipt at `path`, if it is for `key` and its outputs are intact: then there is nothing to do."""
-    if rebuilding() or not path.exists():
+    if rebuilds.rebuilding() or not path.exists():
         return None
     receipt = read(path)
     return receipt if receipt.key == key and not changed(receipt, path.parent) else None

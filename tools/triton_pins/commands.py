@@ -9,7 +9,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from gpuforge import console, receipts
+from gpuforge import console, rebuilds, receipts
 from gpuforge.errors import MismatchError, UsageError
 from triton_pins import pin, record, urls
 from triton_pins.plan import Plan, read_patches
@@ -21,7 +21,7 @@ def checkout(options: Namespace) -> int:
     plan = _plan(options)
     before = record.read(plan.folder)
     commit = _known_commit(options, plan, before)
-    current = before if before and not receipts.rebuilding() and record.is_current(before, plan, commit) else None
+    current = before if before and not rebuilds.rebuilding() and record.is_current(before, plan, commit) else None
     if options.dry_run:
         steps = [] if current else plan.steps(commit)
         details = _summary(plan, commit) | {"steps": steps}
