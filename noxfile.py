@@ -23,6 +23,8 @@ SUITES = {
     "rr_native": ("3.12", "testing", "rr_native"),
     "product": ("3.12", "testing", "product"),
 }
+# What the tests run, and the toolchain that has it.
+TEST_PROGRAMS = {"g++": "gxx", "jq": "test-programs", "readelf": "test-programs"}
 
 
 @nox.session
@@ -67,12 +69,12 @@ def pins_update(session: nox.Session) -> None:
 def test(session: nox.Session, suite: str) -> None:
     """Run one suite of tests."""
     cpython, lock, folder = SUITES[suite]
-    chore(session, cpython, lock, ["pytest", f"tests/{folder}", *session.posargs])
+    chore(session, cpython, lock, ["pytest", f"tests/{folder}", *session.posargs], programs=TEST_PROGRAMS)
 
 
 @nox.session(tags=["ci"])
 def lint(session: nox.Session) -> None:
-    """Check the style of all code, and the direction of its imports."""
+    """Check the style of all code with ruff."""
     chore(
         session, "3.12", "linting", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs]
     )

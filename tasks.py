@@ -98,7 +98,7 @@ def test(words: Words) -> int:
 
 @task()
 def lint(words: Words) -> int:
-    """Check the style of all code, and the direction of its imports."""
+    """Check the style of all code with ruff."""
     return sessions(["lint"], words)
 
 

@@ -12,7 +12,7 @@ WORKFLOW = places.PROJECT / ".github/workflows/ci.yml"
 
 
 def test_actionlint_accepts_it():
-    programs = toolchains.ensure("actionlint") / "bin"
+    programs = toolchains.ensure("test-programs") / "bin"
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}  # it finds shellcheck there
     done = processes.run([programs / "actionlint", WORKFLOW], step="actionlint", env=env, check=False)
     assert (done.returncode, done.stdout) == (0, "")

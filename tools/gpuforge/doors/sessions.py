@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import logging
 import os
+import shutil
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
 import nox
 
-from gpuforge import console, environments, places, processes
+from gpuforge import console, environments, places, processes, toolchains
 from gpuforge.doors import runner
-from gpuforge.errors import INTERRUPTED, UsageError
+from gpuforge.errors import BuildError, UsageError
 
 # nox looks for uv before every session, and says so; these sessions have no use for it.
 logging.getLogger("nox").addFilter(lambda record: record.msg != "uv binary not found.")
@@ -23,34 +23,44 @@ logging.getLogger("nox").addFilter(lambda record: record.msg != "uv binary not f
 
 def tool(session: nox.Session, python: str, lock: str | None, module: str, words: Sequence[str]) -> None:
     """Run a tool. nox would turn every failure into exit code 1, so a failure ends it at once, with the tool's code."""
-    if code := _run(session, python, lock, ["-I", "-m", module, *words], Path(session.invoked_from), {}):
+
+    def run() -> int:
+        return processes.call([environments.ensure(python, lock), "-I", "-m", module, *words])
+
+    if code := _in_runner(session, run):
         sys.exit(code)
 
 
-def chore(session: nox.Session, python: str, lock: str, *commands: Sequence[str]) -> None:
-    """Run `python -m COMMAND` on the checkout. After a failure, nox goes on to the other sessions."""
-    if places.INSTALLED:
-        error = UsageError(f"{session.name} works on gpuforge's own source", "run it in a checkout")
-        console.note(f"error: {error}")
-        sys.exit(error.exit_code)
-    for command in commands:
-        code = _run(session, python, lock, ["-m", *command], places.PROJECT, {"GPUFORGE_PYTHON": sys.executable})
-        if code >= INTERRUPTED:
-            sys.exit(code)
-        if code:
-            session.error(f"{command[0]} ended with exit code {code}")
-        if not runner.is_equipped():
-            return  # the whole session has been run elsewhere
+def chore(
+    session: nox.Session, python: str, lock: str, *commands: Sequence[str], programs: Mapping[str, str] = {}
+) -> None:
+    """Run each `python -m COMMAND` on the checkout. If one fails, nox goes on to the other sessions.
 
+    `programs` names, for each program that the commands need, the toolchain that stands in if the machine lacks it.
+    """
 
-def _run(
-    session: nox.Session, python: str, lock: str | None, arguments: Sequence[str], cwd: Path, env: Mapping[str, str]
-) -> int:
     def run() -> int:
-        os.chdir(session.invoked_from)  # nox has moved to the noxfile, but a relative $GPUFORGE_CACHE is the user's
-        if not runner.is_equipped():
-            return processes.call(runner.command("nox", runner.nox_arguments([session.name], session.posargs)))
-        settings = {**os.environ, "GPUFORGE_CACHE": str(places.cache()), **env}
-        return processes.call([environments.ensure(python, lock), *arguments], cwd=cwd, env=settings)
+        if places.INSTALLED:
+            raise UsageError(f"{session.name} works on gpuforge's own source", "run it in a checkout")
+        lacking = sorted({toolchain for program, toolchain in programs.items() if not shutil.which(program)})
+        path = [*os.get_exec_path(), *(str(toolchains.ensure(toolchain) / "bin") for toolchain in lacking)]
+        env = {"PATH": os.pathsep.join(path), "GPUFORGE_CACHE": str(places.cache()), "GPUFORGE_PYTHON": sys.executable}
+        interpreter = environments.ensure(python, lock)
+        for command in commands:
+            if code := processes.call([interpreter, "-m", *command], cwd=places.PROJECT, env=os.environ | env):
+                return code
+        return 0
 
-    return console.guard(run)
+    code = _in_runner(session, run)
+    if code == BuildError.exit_code:
+        session.error("see above")
+    if code:
+        sys.exit(code)
+
+
+def _in_runner(session: nox.Session, run: Callable[[], int]) -> int:
+    os.chdir(session.invoked_from)  # nox has moved to the noxfile, but relative paths are the user's
+    if runner.is_equipped():
+        return console.guard(run)
+    again = runner.command("nox", runner.nox_arguments([session.name], session.posargs))
+    return console.guard(lambda: processes.call(again))
