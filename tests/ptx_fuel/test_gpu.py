@@ -103,6 +103,13 @@ def test_count_is_exact_and_outputs_do_not_change(source):
             assert_exact(ptx, kernel, *shape)
 
 
+@pytest.mark.parametrize("flags", [(), ("-G",)], ids=["optimized", "debug"])
+def test_library_code(flags):
+    ptx = programs.compiled("libraries.cu", *flags)
+    for kernel in ("doubles", "virtuals", "sorting", "groups", "matrices"):
+        assert_exact(ptx, kernel, 20, 128, 1000)
+
+
 @pytest.mark.parametrize("source", ["awkward.ptx", "awkward.cu"])
 def test_the_least_limit_that_suffices_changes_nothing(source):
     ptx = programs.compiled(source)
