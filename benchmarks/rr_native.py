@@ -4,17 +4,13 @@ import argparse
 import os
 import resource
 import statistics
-import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
-from gpuforge import console, places
+from gpuforge import console
 from rr_native import manifest, standin
-
-sys.path.insert(0, str(places.PROJECT / "tests"))
-
 from rr_native_support import serial
 from rr_native_support.sites import Site, replace
 

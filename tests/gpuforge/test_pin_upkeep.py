@@ -1,8 +1,9 @@
 import json
+import re
 
 import pytest
 
-from gpuforge import toolchains
+from gpuforge import pins, places, toolchains
 from gpuforge.commands import pins_update, pins_verify
 from gpuforge_support import registries
 from gpuforge_support.running import tree
@@ -27,6 +28,12 @@ def pinned(mirror, own_pins, pin_toolchain):
 def test_the_projects_own_pins_are_well_formed(capsys):
     code, counts = verify(capsys, "--offline")
     assert (code, list(counts)) == (0, ["well-formed"])
+
+
+def test_the_letter_case_of_any_hash_makes_no_difference(tmp_path):
+    for path in places.PINS.glob("*.json"):
+        (tmp_path / path.name).write_text(re.sub("[0-9a-f]{40,}", lambda found: found[0].upper(), path.read_text()))
+        assert pins.read(tmp_path / path.name) == json.loads(path.read_text())
 
 
 def test_hashes_are_checked_against_the_registry(pinned, mirror, capsys):

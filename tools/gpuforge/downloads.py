@@ -11,7 +11,7 @@ from gpuforge.pins import Package
 
 def fetch(package: Package) -> Path:
     """The file in the cache, which is known to have the pinned hash."""
-    key = [package["file"], package["sha256"].lower()]
+    key = [package["file"], package["sha256"]]
     return cache.entry("downloads", key, lambda folder: fetch_into(folder, package)) / package["file"]
 
 
@@ -25,7 +25,7 @@ def fetch_into(folder: Path, package: Package) -> None:
         else:
             pypi.download(package, folder)
     found = digests.of_content(folder / package["file"])
-    if found != package["sha256"].lower():
+    if found != package["sha256"]:
         raise MismatchError(
             f"the download of {package['file']} has SHA-256 {found}, but {package['sha256']} is pinned",
             "check your pip or conda mirror: it serves another file than the pinned one",

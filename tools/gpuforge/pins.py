@@ -11,6 +11,7 @@ from gpuforge.errors import UsageError
 
 FORMAT = 1
 _RESTORE = "correct it, or restore the file from git"
+_HASH = re.compile("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 _SHAPES = {
     "name": r"\w[\w.-]*",
     "version": r"\w[\w.+!-]*",
@@ -30,18 +31,17 @@ class Package(TypedDict):
 
 
 def load(name: str) -> dict[str, Any]:
-    """The content of `pins/NAME.json`, with the form of each package checked and its hash in lower case."""
+    """The content of `pins/NAME.json`, with the form of each package checked and every hash in lower case."""
     return read(places.PINS / f"{name}.json")
 
 
 def read(path: Path) -> dict[str, Any]:
-    data = text.read_versioned(path, FORMAT)
+    data: dict[str, Any] = _with_lower_case_hashes(text.read_versioned(path, FORMAT))
     for package in packages_in(data):
         for field, shape in _SHAPES.items():
             value = package.get(field)
             if not isinstance(value, str) or not re.fullmatch(shape, value):
                 raise UsageError(f'{path}: "{field}" of {package["file"]} is {value!r}, which is malformed', _RESTORE)
-        package["sha256"] = package["sha256"].lower()
     return data
 
 
@@ -52,3 +52,11 @@ def packages_in(data: Any) -> list[Package]:
         return [package]
     members = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
     return [package for member in members for package in packages_in(member)]
+
+
+def _with_lower_case_hashes(data: Any) -> Any:
+    if isinstance(data, dict):
+        return {name: _with_lower_case_hashes(member) for name, member in data.items()}
+    if isinstance(data, list):
+        return list(map(_with_lower_case_hashes, data))
+    return data.lower() if isinstance(data, str) and _HASH.fullmatch(data) else data

@@ -1,4 +1,4 @@
-"""Where gpuforge's own files are, in a checkout and in an installed wheel."""
+"""Where things are: gpuforge's own files, in a checkout and in an installed wheel, and the cache."""
 
 from __future__ import annotations
 
@@ -26,3 +26,8 @@ def cache() -> Path:
 def store() -> Path:
     """The part of the cache that has this release's layout. Its name is the layout's version."""
     return cache() / "v1"
+
+
+def nearest_existing(path: Path) -> Path:
+    """`path`, or the place that it would be made in."""
+    return next((place for place in (path, *path.parents) if os.path.exists(place)), path)

@@ -13,12 +13,16 @@ MAX_BYTES = 64 << 20
 
 def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
     """The file's text, with LF line endings."""
-    if path.stat().st_size > limit:
-        raise UsageError(f"{path} is larger than the limit of {limit:,} bytes", "check that it is the right file")
+    refuse_large(path, limit)
     try:
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.start})", "save it as UTF-8") from None
+
+
+def refuse_large(path: Path, limit: int = MAX_BYTES) -> None:
+    if path.stat().st_size > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit:,} bytes", "check that it is the right file")
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -62,7 +62,7 @@ class Checkout:
 
         from gpuforge import processes
 
-        pinned = pins.load("rr_native")["commit"].lower()
+        pinned = pins.load("rr_native")["commit"]
         head = ""
         if (self.root / ".git").exists() and shutil.which("git"):
             asking = ["git", "--git-dir", str(self.root / ".git"), "rev-parse", "--verify", "--quiet", "HEAD"]

@@ -1,8 +1,8 @@
 """Everything that can be known to be wrong before the first dump, reported at once."""
 
 import os
-from pathlib import Path
 
+from gpuforge import places
 from gpuforge.errors import MissingError, UsageError
 from rr_native import capture, loader, manifest, plan
 from rr_native.checkout import Checkout
@@ -61,10 +61,6 @@ def _model_problems(request: Request) -> list[str]:
 def _access_problems(request: Request) -> list[str]:
     return [
         f"{place} is read-only" if place.is_dir() else f"{place} is not a folder"
-        for place in dict.fromkeys(map(_nearest_existing, (request.output, request.work)))
+        for place in dict.fromkeys(map(places.nearest_existing, (request.output, request.work)))
         if not (place.is_dir() and os.access(place, os.W_OK))
     ]
-
-
-def _nearest_existing(path: Path) -> Path:
-    return next(place for place in (path, *path.parents) if place.exists())

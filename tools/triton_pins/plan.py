@@ -77,8 +77,7 @@ def _is_patch(path: Path) -> bool:
 
 def _read_patch(path: Path) -> Patch:
     """Patches are bytes: a CR in a hunk is content, unless the lines that git itself wrote end in one too."""
-    if path.stat().st_size > text.MAX_BYTES:
-        raise UsageError(f"{path} is larger than the limit of {text.MAX_BYTES:,} bytes", "split the patch")
+    text.refuse_large(path)
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\n")
     if content.partition(b"\n")[0].endswith(b"\r"):
         content = content.replace(b"\r\n", b"\n").lstrip()

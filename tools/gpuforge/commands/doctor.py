@@ -62,7 +62,7 @@ def _examine() -> Iterator[tuple[str, str, tuple[bool, str]]]:
 
 
 def _cache() -> tuple[bool, str]:
-    existing = next(place for place in (places.cache(), *places.cache().parents) if os.path.exists(place))
+    existing = places.nearest_existing(places.cache())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         return False, f"cannot write to {existing}: set GPUFORGE_CACHE to another folder"
     return True, f"{places.cache()}, {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
