@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import digests
+from gpuforge import digests, pins
+from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS
 from hip_rebuild_support import inputs, running
 
@@ -97,3 +98,11 @@ def test_options_that_contradict_it(refused):
     refused(["--manifest", SAMPLE, "--backend", "cuda"], 2, "does not fit --backend cuda", "--backend hip")
     refused(["--manifest", SAMPLE, "--python", "3.13"], 2, "does not fit --python 3.13", "--python 3.12")
     refused(["--manifest", SAMPLE, "--triton", "3.8.0.post29"], 2, f"not pinned by {SAMPLE}")
+
+
+def test_the_sample_of_our_own_pins_opens():
+    catalogue = releases.pinned(BACKENDS["hip"], "3.12", pins.read(SAMPLE.with_name("pins-1.json")))
+    default = catalogue.named(catalogue.default)
+    assert (default.version, default.also_serves) == ("3.7.1.post27", ("3.7.0.post26",))
+    assert (default.driver_source_sha256[:16], default.helper_sha256[:16]) == ("3b691591e36b0ec2", "785f3d043520ab38")
+    assert catalogue.named("3.6.0.post26").headers == default.wheel

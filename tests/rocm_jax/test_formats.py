@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rocm_jax
-from rocm_jax import pins, receipts, sources
+from rocm_jax import leftovers, pins, receipts, sources
 from rocm_jax.errors import UsageError
 from rocm_jax_support import pinned
 
@@ -95,3 +95,20 @@ def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path):
     source.write_text("two")
     os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert sources.changed_since(before) == str(source)
+
+
+def test_the_sample_journal_puts_a_tree_back(tmp_path):
+    (tmp_path / ".rocm-jax-journal-v1").write_bytes(SAMPLE.with_name("journal-v1.json").read_bytes())
+    for name in ("bazel-mine", "bazel-bin"):
+        (tmp_path / name).symlink_to("nowhere")
+    with leftovers.removed(str(tmp_path)):
+        pass
+    assert sorted(os.listdir(tmp_path)) == [".jax_configure.bazelrc", "bazel-mine"]
+    assert (tmp_path / ".jax_configure.bazelrc").read_text() == "build --mine\n"
+
+
+@pytest.mark.parametrize("content", ["{", "[]", "{}"])
+def test_a_damaged_journal_is_named(tmp_path, content):
+    (tmp_path / ".rocm-jax-journal-v1").write_text(content)
+    with pytest.raises(UsageError, match="journal-v1 is damaged"), leftovers.removed(str(tmp_path)):
+        pass

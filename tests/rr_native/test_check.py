@@ -8,8 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforge import receipts
+from gpuforge import places, receipts
 from rr_native import check, manifest, standin
+from rr_native.checkout import Checkout
 from rr_native_support.sites import replace, run, tree
 
 SAMPLES = Path(__file__).with_name("samples")
@@ -121,6 +122,12 @@ def test_the_stored_samples_open():
     assert saved.problems == () and saved.stages["dec0"].surfaces == ((112, "rgba16f"), (144, "rgba8_snorm"))
     receipt = receipts.read(SAMPLES / "gpuforge-receipt.json")
     assert receipt.tool == "rr_native" and "dec0_m.spv" in receipt.outputs and receipt.details == {"copied": []}
+
+
+def test_the_sample_pin_opens(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(places, "PINS", SAMPLES)
+    Checkout(tmp_path).warn_unless_pinned()
+    assert "follows d4r 7c5d3c915748" in capsys.readouterr().err
 
 
 def test_a_newer_receipt_is_refused(built):

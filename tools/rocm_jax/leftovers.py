@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from typing import Iterator, List, Optional
 
 from rocm_jax import files
+from rocm_jax.errors import UsageError
 
 _CONFIGURATION = ".jax_configure.bazelrc"
 # What the tree held before the build. It is kept in the tree, so that any later run can tidy up after a killed one.
@@ -30,14 +31,18 @@ def _restore(tree: str) -> None:
     noted = files.text_if_any(journal)
     if not noted:
         return
-    before = json.loads(noted)
-    for name in set(_links(tree)) - set(before["links"]):
+    try:
+        before = json.loads(noted)
+        links, content = set(before["links"]), before["configuration"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(f"{journal} is damaged ({error!r})", "remove it and run again") from None
+    for name in set(_links(tree)) - links:
         os.unlink(os.path.join(tree, name))
-    if before["configuration"] is None:
+    if content is None:
         with suppress(FileNotFoundError):
             os.unlink(configuration)
-    elif before["configuration"] != _verbatim(configuration):
-        files.write(configuration, before["configuration"].encode("latin-1"))
+    elif content != _verbatim(configuration):
+        files.write(configuration, content.encode("latin-1"))
     os.unlink(journal)
 
 
