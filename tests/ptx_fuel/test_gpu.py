@@ -180,6 +180,15 @@ def test_figures_measured_with_tigs_script(kernel, n, tig, count):
     assert [totals(host(ptx, profile), *launch).fuel for profile in ("tig", "count")] == [tig, count]
 
 
+@pytest.mark.parametrize(("n", "tig"), [(256, 12288), (1024, 49152)])
+def test_figures_of_saxpy_measured_with_tigs_script(n, tig):
+    metered = host(programs.compiled("workloads.cu"), "tig")
+    metered.initialize()
+    arguments = [Buffer(device(), 4 * n), Buffer(device(), 4 * n), ctypes.c_int(n)]
+    metered.program.launcher("saxpy", [n // 256], [256], arguments)()
+    assert metered.totals().fuel == tig
+
+
 @pytest.mark.parametrize("suite", workloads.SUITES)
 def test_workloads(suite):
     ptx, inputs = programs.compiled(f"{suite}.cu"), loaded(programs.compiled("inputs.cu"))
