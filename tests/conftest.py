@@ -2,13 +2,27 @@
 
 import os
 import shutil
+import signal
 
 import pytest
+
+
+def pytest_configure():
+    # A background job ignores Ctrl-C, and so would the programs that tests start in order to interrupt them.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("wine") and os.name != "nt" and not shutil.which("wine"):
         pytest.skip("Wine is not installed, so helpers are built but not loaded in Triton")
+    if item.get_closest_marker("own_gcc") and not has_own_recent_gcc():
+        pytest.skip("this needs a gcc of the machine's own, on glibc 2.33 or later")
+
+
+def has_own_recent_gcc():
+    """The pinned one, which stands in for it, links to an older glibc and adds a run path of its own."""
+    glibc = tuple(map(int, os.confstr("CS_GNU_LIBC_VERSION").split()[1].split(".")))
+    return glibc >= (2, 33) and shutil.which("gcc", path=os.defpath)
 
 
 @pytest.hookimpl(hookwrapper=True)

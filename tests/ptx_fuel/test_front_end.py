@@ -111,6 +111,10 @@ def test_refusals_in_a_function(culprit, before, message):
         ptx_fuel.meter(text)
 
 
+def test_the_tokens_avoid_what_early_releases_of_cpython_3_11_get_wrong():
+    assert not re.search(r"\)[*+?]\+", statements._TOKEN.pattern)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

@@ -127,6 +127,7 @@ def test_damage_anywhere_in_a_library_is_read_or_refused(tmp_path):
     assert 0 < refusals < 3000
 
 
+@pytest.mark.own_gcc
 def test_untrue_tags(site):
     too_new = made_wheels.library(site.folder, source=made_wheels.TOO_NEW)
     wheel = made_wheels.wheel(site.folder, [too_new], platform="manylinux2014_x86_64")

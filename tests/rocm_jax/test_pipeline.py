@@ -63,6 +63,7 @@ def test_the_extension_imports(built, tmp_path, version, wheel):
     assert subprocess.check_output([pinned.python(version), "-c", code], cwd=tmp_path).decode().strip() == version
 
 
+@pytest.mark.own_gcc
 def test_json_has_the_audit(built):
     plugin = built.build(*BOTH, "--json").ok().json["wheels"][2]
     assert plugin["tags"] == ["cp311-cp311-manylinux_2_28_x86_64"]
@@ -140,6 +141,7 @@ def test_a_missing_target_fails_the_run_and_those_wheels_are_built_again(site):
     assert site.built() == ["jax-rocm-plugin 3.12", "jax-rocm-pjrt 3.12"]
 
 
+@pytest.mark.own_gcc
 def test_too_new_a_glibc_is_named_and_a_newer_plat_compiles_nothing(site):
     with (site.jax / "jaxlib/extension.c").open("a") as source:
         source.write('#include <sys/stat.h>\nint probe(struct stat *s) { return stat("/", s); }\n')

@@ -13,12 +13,13 @@ MAX_CHARACTERS = 64 << 20
 MAX_LINES = 1_000_000
 
 # A string has no escaped quote, so that no reader of the text can disagree with us about where it ends.
+# Repeated groups are atomic and not possessive: CPython 3.11.2, which Debian 12 has, gets a possessive group wrong.
 _TOKEN = re.compile(
-    r"""(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*+
-    (?: ( [A-Za-z_$%][\w$]*+(?:\.\w++(?:::\w++)*+)*+
-        | \.\w++(?:::\w++)*+
+    r"""(?>(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*)
+    (?: ( [A-Za-z_$%][\w$]*+(?>(?:\.\w++(?:::\w++)*)*)
+        | \.\w++(?>(?:::\w++)*)
         | \d[\w.]*+
-        | "(?:[^"\\\n]|\\[^"\n])*+"
+        | "(?>[^"\\\n]*+(?:\\[^"\n][^"\\\n]*+)*)"
         | (?!/\*)[-+*/,;:(){}\[\]<>=@!|&^~?] )
       | (.|\Z) )""",
     re.ASCII | re.DOTALL | re.VERBOSE,
