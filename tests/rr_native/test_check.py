@@ -2,6 +2,7 @@
 
 import json
 import os
+from array import array
 from pathlib import Path
 
 import pytest
@@ -102,6 +103,38 @@ def test_the_resources_of_an_exposure_shader(built, declaration, cause):
     source = f"#version 460\n{declaration}\nlayout(binding = 2) buffer O {{ uint y; }};\nvoid main() {{ y = x; }}\n"
     (built.model / "exposure_rr0.spv").write_bytes(standin.compiled(source))
     assert [cause in problem for problem in problems(built)] == ([True] if cause else [])
+
+
+STORE_THROUGH_A_FUNCTION = """#version 460
+layout(binding = 4, {format}) uniform writeonly image2D S224;
+void put(writeonly image2D surface) {{ imageStore(surface, ivec2(1), vec4(1)); }}
+void main() {{ put(S224); put(S224); }}
+"""
+
+
+def test_a_surface_passed_to_a_function_as_d4rs_translation_does_is_accepted_and_still_checked(built):
+    shader = built.model / "hkpn.spv"
+    sound = standin.compiled(STORE_THROUGH_A_FUNCTION.format(format="rgba16f"))
+    shader.write_bytes(sound)
+    assert problems(built) == []
+
+    shader.write_bytes(standin.compiled(STORE_THROUGH_A_FUNCTION.format(format="r16f")))
+    assert ["r16f surface S224" in problem for problem in problems(built)] == [True]
+
+    # The called function comes last, where spirv-val would never get to: its store becomes one with no image.
+    words = array("I", sound)
+    store = words.index(4 << 16 | 99)
+    words[store + 1] = words[store + 2]
+    shader.write_bytes(words.tobytes())
+    assert ["OpImageWrite" in problem for problem in problems(built)] == [True]
+
+
+def test_any_other_mismatch_in_a_call_fails(built):
+    source = STORE_THROUGH_A_FUNCTION.format(format="rgba16f")
+    words = array("I", standin.compiled(source))
+    words[words.index(9 << 16 | 25) + 5] = 1  # the parameter's image becomes an array of images
+    (built.model / "hkpn.spv").write_bytes(words.tobytes())
+    assert ["OpFunctionCall Argument" in problem for problem in problems(built)] == [True]
 
 
 @settings(derandomize=True, max_examples=300, deadline=None, database=None)

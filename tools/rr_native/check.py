@@ -1,11 +1,12 @@
 """Would d4r's loader take this model, and would each shader find what it expects?"""
 
 import codecs
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuforge import processes, toolchains
-from rr_native import bindings, loader, manifest, plan, spirv
+from rr_native import bindings, loader, manifest, plan, spirv, surface_calls
 from rr_native.manifest import Manifest
 
 
@@ -44,6 +45,16 @@ def problems(folder: Path, candidate: Manifest, jobs: int) -> list[str]:
 def validate(toolchain: Path, shader: Path) -> list[str]:
     if not spirv.is_module(shader.read_bytes()):
         return ["is not SPIR-V"]
+    complaint = _complaint(toolchain, shader)
+    if surface_calls.COMPLAINT in complaint:
+        with tempfile.TemporaryDirectory(prefix="rr-native-") as scratch:
+            copy = Path(scratch, shader.name)
+            copy.write_bytes(surface_calls.without(shader.read_bytes()))
+            complaint = _complaint(toolchain, copy)
+    return [complaint] if complaint else []
+
+
+def _complaint(toolchain: Path, shader: Path) -> str:
     command: processes.Command = [toolchain / "bin" / "spirv-val", "--target-env", "vulkan1.3", shader]
     done = processes.run(command, step=f"validating {shader}", check=False)
-    return [f"fails spirv-val: {(done.stdout + done.stderr).strip()}"] if done.returncode else []
+    return f"fails spirv-val: {(done.stdout + done.stderr).strip()}" if done.returncode else ""

@@ -8,15 +8,15 @@ BUFFER, TEXTURE, SURFACE = "storage buffer", "texture", "surface"
 
 # Numbers from the SPIR-V 1.6 specification, section 3.
 _MAGIC = (0x07230203).to_bytes(4, "little")
-_HEADER_WORDS = 5
-_NAME, _ENTRY_POINT, _TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, _TYPE_POINTER = 5, 15, 25, 27, 30, 32
-_VARIABLE, _DECORATE = 59, 71
+HEADER_WORDS = 5
+_NAME, _ENTRY_POINT, TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, TYPE_POINTER = 5, 15, 25, 27, 30, 32
+FUNCTION_CALL, VARIABLE, _DECORATE = 57, 59, 71
 _BUFFER_BLOCK, _BINDING, _DESCRIPTOR_SET = 3, 33, 34
 _UNIFORM_CONSTANT, _UNIFORM, _PUSH_CONSTANT, _STORAGE_BUFFER = 0, 2, 9, 12
 _COMPUTE, _READ_WRITE_IMAGE = 5, 2
 _IMAGE_FORMATS = {0: None, 2: "rgba16f", 5: "rgba8_snorm", 7: "rg16f", 9: "r16f"}
 _POINTER_OPERANDS = {
-    57: slice(3, None),  # OpFunctionCall
+    FUNCTION_CALL: slice(3, None),
     60: slice(2, 3),  # OpImageTexelPointer
     61: slice(2, 3),  # OpLoad
     62: slice(0, 1),  # OpStore
@@ -42,7 +42,7 @@ class Interface(NamedTuple):
 
 
 def is_module(data: bytes) -> bool:
-    return data.startswith(_MAGIC) and len(data) >= 4 * _HEADER_WORDS and len(data) % 4 == 0
+    return data.startswith(_MAGIC) and len(data) >= 4 * HEADER_WORDS and len(data) % 4 == 0
 
 
 def interface(module: bytes) -> Interface:
@@ -53,7 +53,7 @@ def interface(module: bytes) -> Interface:
     types: dict[int, tuple[int, Sequence[int]]] = {}
     variables: list[Sequence[int]] = []
     used: set[int] = set()
-    for opcode, operands in _instructions(module):
+    for opcode, operands in instructions(module):
         if opcode in _POINTER_OPERANDS:
             used.update(operands[_POINTER_OPERANDS[opcode]])
         elif opcode == _NAME:
@@ -62,9 +62,9 @@ def interface(module: bytes) -> Interface:
             entry_points.append(_string(operands[2:]))
         elif opcode == _DECORATE:
             decorations[operands[0], operands[1]] = operands[-1]
-        elif opcode in (_TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, _TYPE_POINTER):
+        elif opcode in (TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, TYPE_POINTER):
             types[operands[0]] = opcode, operands
-        elif opcode == _VARIABLE and operands[2] in (_UNIFORM_CONSTANT, _UNIFORM, _PUSH_CONSTANT, _STORAGE_BUFFER):
+        elif opcode == VARIABLE and operands[2] in (_UNIFORM_CONSTANT, _UNIFORM, _PUSH_CONSTANT, _STORAGE_BUFFER):
             variables.append(operands)
 
     def resource(pointer: int, variable: int, storage: int) -> Resource:
@@ -77,7 +77,7 @@ def interface(module: bytes) -> Interface:
             kind = BUFFER if storage == _STORAGE_BUFFER or (pointee, _BUFFER_BLOCK) in decorations else "uniform buffer"
         elif opcode == _TYPE_SAMPLED_IMAGE:
             kind = TEXTURE
-        elif opcode == _TYPE_IMAGE and operands[6] == _READ_WRITE_IMAGE:
+        elif opcode == TYPE_IMAGE and operands[6] == _READ_WRITE_IMAGE:
             kind, format = SURFACE, _IMAGE_FORMATS.get(operands[7], f"SPIR-V format {operands[7]}")
         name = names.get(variable) or names.get(pointee) or f"%{variable}"
         return Resource(
@@ -87,9 +87,9 @@ def interface(module: bytes) -> Interface:
     return Interface(entry_points, [resource(*operands[:3]) for operands in variables if operands[1] in used])
 
 
-def _instructions(module: bytes) -> Iterator[tuple[int, "array[int]"]]:
+def instructions(module: bytes) -> Iterator[tuple[int, "array[int]"]]:
     words = array("I", module)
-    position = _HEADER_WORDS
+    position = HEADER_WORDS
     while position < len(words):
         length, opcode = divmod(words[position], 1 << 16)
         yield opcode, words[position + 1 : position + length]
