@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
@@ -10,7 +11,7 @@ from gpuforge import places, text
 from gpuforge.errors import UsageError
 
 FORMAT = 1
-_RESTORE = "correct it, or restore the file from git"
+RESTORE = "correct it, or restore the file from git"
 _HASH = re.compile("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
 _SHAPES = {
     "name": r"\w[\w.-]*",
@@ -41,8 +42,13 @@ def read(path: Path) -> dict[str, Any]:
         for field, shape in _SHAPES.items():
             value = package.get(field)
             if not isinstance(value, str) or not re.fullmatch(shape, value):
-                raise UsageError(f'{path}: "{field}" of {package["file"]} is {value!r}, which is malformed', _RESTORE)
+                raise UsageError(f'{path}: "{field}" of {package["file"]} is {value!r}, which is malformed', RESTORE)
     return data
+
+
+def refuse_unknown(names: Sequence[str], known: Sequence[str]) -> None:
+    if unknown := set(names) - set(known):
+        raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
 
 
 def packages_in(data: Any) -> list[Package]:

@@ -9,7 +9,6 @@ from pathlib import Path
 from gpuforge import pins, places, requirements, toolchains
 from gpuforge.errors import UsageError
 
-_RESTORE = "correct it, or restore the file from git"
 # A text is a hash of this many hex digits if the name of its field, or of one around it, ends in that word.
 _HASH_DIGITS = {"sha256": 64, "commit": 40}
 
@@ -17,9 +16,7 @@ _HASH_DIGITS = {"sha256": 64, "commit": 40}
 def files(names: Sequence[str]) -> list[Path]:
     """The pin files with these names, or all of them."""
     found = sorted({*places.PINS.rglob("*.json"), *map(requirements.path, requirements.names())})
-    known = sorted({path.stem for path in found})
-    if unknown := set(names) - set(known):
-        raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
+    pins.refuse_unknown(names, sorted({path.stem for path in found}))
     return [path for path in found if not names or path.stem in names]
 
 
@@ -31,7 +28,7 @@ def check(path: Path) -> None:
     if path.parent.name == "toolchains":
         for platform, packages in toolchains.load(path.stem)["packages"].items():
             if not packages or len(pins.packages_in(packages)) != len(packages):
-                raise UsageError(f"{path}: the packages for {platform} are missing or lack a hash", _RESTORE)
+                raise UsageError(f"{path}: the packages for {platform} are missing or lack a hash", pins.RESTORE)
 
 
 def _check_lock(path: Path) -> None:
@@ -55,4 +52,4 @@ def _check_values(path: Path, value: object, field: str, digits: int | None) -> 
         for member in value:
             _check_values(path, member, field, digits)
     elif digits and not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", str(value)):
-        raise UsageError(f'{path}: "{field}" is {value!r}, which is not {digits} hex digits', _RESTORE)
+        raise UsageError(f'{path}: "{field}" is {value!r}, which is not {digits} hex digits', pins.RESTORE)

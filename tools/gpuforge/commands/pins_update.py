@@ -30,8 +30,7 @@ def _update(options: argparse.Namespace) -> None:
     if places.INSTALLED and not options.dry_run:
         raise UsageError("these pins belong to an installed gpuforge", "run this in a checkout, or add --dry-run")
     known = sorted({*toolchains.names(), *requirements.names()})
-    if unknown := set(options.names) - set(known):
-        raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
+    pins.refuse_unknown(options.names, known)
     files: dict[Path, bytes] = {}
     changes: list[dict[str, str | None]] = []
     for name in options.names or known:

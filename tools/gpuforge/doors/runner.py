@@ -16,9 +16,7 @@ def is_equipped() -> bool:
 
 
 def command(module: str, arguments: Sequence[str]) -> list[str]:
-    """The command line that runs `module` in an interpreter that has gpuforge's dependencies."""
-    if is_equipped():
-        return [sys.executable, "-P", "-m", module, *arguments]
+    """The command line that runs `module` in `.venv`, from an interpreter that is not equipped."""
     return [sys.executable, str(places.PROJECT / "run"), "--module", module, *arguments]
 
 
