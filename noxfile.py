@@ -7,7 +7,7 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).with_name("tools")))
 
-from gpuforge.doors.sessions import chore, tool
+from gpuforge.automation.sessions import chore, tool
 
 nox.options.default_venv_backend = "none"
 nox.options.sessions = ["lint", "typecheck", "test"]

@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).with_name("tools")))
 sys.dont_write_bytecode = False  # invoke turns bytecode off, and would compile gpuforge anew on every call
 
-from gpuforge.doors.forwarding import Words, collect, command, sessions, task
+from gpuforge.automation.forwarding import Words, collect, command, sessions, task
 
 
 @task("hip_rebuild.cli")

@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report
-from gpuforge import places
+from gpuforge.base import locations
 
 ROUNDS = 15
 # For each console script: its task, and the words that follow either.
@@ -33,7 +33,7 @@ def main() -> None:
         for script, (task, words) in JOBS.items():
             subcommand = ["checkout"] if script == "triton-pins" else []
             actions[script] = command(SCRIPTS / script, *subcommand, *words, cwd=here)
-            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", places.PROJECT, task, *words, cwd=there)
+            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", locations.PROJECT, task, *words, cwd=there)
         medians(actions, 2)  # the first round builds
         times = medians(actions, ROUNDS)
     ratios = [Ratio(script, times[script], times["python"], 6) for script in JOBS]

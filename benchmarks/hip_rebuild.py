@@ -11,7 +11,8 @@ from pathlib import Path
 
 from benchmarks import measuring
 from benchmarks.measuring import Ratio
-from gpuforge import cache, console, processes
+from gpuforge.base import console, processes
+from gpuforge.store import cache
 from hip_rebuild import build, cli, recipes, request, wheels
 from hip_rebuild.backends import BACKENDS
 

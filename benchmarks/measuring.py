@@ -9,10 +9,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, places, processes
+from gpuforge.base import console, locations, processes
 
 # The console scripts, and the interpreter that they start, as `./run` installs them.
-SCRIPTS = places.PROJECT / ".venv" / "bin"
+SCRIPTS = locations.PROJECT / ".venv" / "bin"
 
 
 class Ratio(NamedTuple):

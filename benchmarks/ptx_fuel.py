@@ -11,7 +11,7 @@ from pathlib import Path
 import ptx_fuel
 from benchmarks import measuring
 from benchmarks.measuring import Ratio
-from gpuforge import places, processes
+from gpuforge.base import locations, processes
 from ptx_fuel.gpu.workloads import DATA
 from ptx_fuel.toolchain import Toolchain, host_compiler
 
@@ -65,7 +65,7 @@ def growth(shape: str, small: str, large: str, folder: Path) -> Iterator[Ratio]:
     for text in (small, large):
         (folder / "sized.ptx").write_text(text)
         command = [sys.executable, "-c", _MEASURED, str(folder / "sized.ptx")]
-        done = processes.run(command, step="metering", env=os.environ | {"PYTHONPATH": str(places.PACKAGES)})
+        done = processes.run(command, step="metering", env=os.environ | {"PYTHONPATH": str(locations.PACKAGES)})
         costs.append([float(word) for word in done.stdout.split()])
     sizes = [text.count("\n") for text in (small, large)]
     for at, (what, unit) in enumerate((("time", "s"), ("memory", "MB"))):

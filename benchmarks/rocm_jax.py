@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
-from gpuforge import downloads, pins
+from gpuforge.base import pins
+from gpuforge.provision import downloads
 from rocm_jax.standin import trees
 
 # As many as JAX 0.11.0 has.

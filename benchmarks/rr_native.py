@@ -9,7 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
-from gpuforge import console
+from gpuforge.base import console
 from rr_native import manifest, standin
 from rr_native_support import serial
 from rr_native_support.sites import Site, replace

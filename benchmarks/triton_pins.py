@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import measuring
-from gpuforge import console, processes
+from gpuforge.base import console, processes
 
 # Like ROCm/triton, most of the bytes are history: each file of a repository's tree has this many versions.
 VERSIONS = 10

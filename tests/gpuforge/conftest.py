@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from gpuforge import places, toolchains
+from gpuforge.base import locations
+from gpuforge.provision import toolchains
 from gpuforge_support import registries
 
 
@@ -38,7 +39,7 @@ def own_pins(tmp_path, monkeypatch):
     folder = tmp_path / "pins"
     (folder / "locks").mkdir(parents=True)
     (folder / "toolchains").mkdir()
-    monkeypatch.setattr(places, "PINS", folder)
+    monkeypatch.setattr(locations, "PINS", folder)
     return folder
 
 

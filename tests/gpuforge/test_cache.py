@@ -7,13 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import cache, digests, memos
+from gpuforge.base import digests, memos
 from gpuforge.commands import cache as cache_command
+from gpuforge.store import cache
 from gpuforge_support.running import python, tree
 
 MAKE = """
 import sys
-from gpuforge import cache
+from gpuforge.store import cache
 def make(folder):
     (folder / "half").write_text("half")
     print("making", flush=True)

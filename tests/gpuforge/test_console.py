@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from gpuforge import console, errors, processes, text
+from gpuforge import errors
+from gpuforge.base import console, processes, text
 from gpuforge_support.running import SAVINGS, is_running, python, wait_until
 
 
@@ -38,7 +39,7 @@ def test_each_failure_has_its_exit_code(error, code, said, capsys):
 def test_a_closed_pipe_is_quiet():
     read, write = os.pipe()
     os.close(read)
-    child = python("from gpuforge import console; exit(console.guard(lambda: print('path')))", stdout=write)
+    child = python("from gpuforge.base import console; exit(console.guard(lambda: print('path')))", stdout=write)
     os.close(write)
     assert (child.communicate()[1], child.returncode) == ("", 141)
 
@@ -47,7 +48,7 @@ def test_a_closed_pipe_is_quiet():
 def test_an_interrupt_ends_the_children_of_every_thread_even_deaf_ones(tmp_path, number, code):
     script = """
 from concurrent.futures import ThreadPoolExecutor
-from gpuforge import console, processes
+from gpuforge.base import console, processes
 def work(name):
     processes.run(["sh", "-c", f"trap '' INT; echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="s")
 def main():
@@ -78,7 +79,7 @@ def test_a_child_that_overruns_is_ended():
 
 
 def test_progress_counts_on_a_terminal_only():
-    script = "import time; from gpuforge import console\nwith console.progress('working'): time.sleep(1.5)"
+    script = "import time; from gpuforge.base import console\nwith console.progress('working'): time.sleep(1.5)"
     assert python(script).communicate() == ("", "working\n")
     ours, theirs = os.openpty()
     subprocess.run([sys.executable, "-c", script], stderr=theirs, check=True)

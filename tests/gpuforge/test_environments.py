@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import environments, interpreters, requirements
 from gpuforge.errors import MismatchError, UsageError
+from gpuforge.provision import environments, interpreters, requirements
 from gpuforge_support import registries
 from gpuforge_support.running import SAVINGS
 

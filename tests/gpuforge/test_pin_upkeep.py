@@ -3,8 +3,9 @@ import re
 
 import pytest
 
-from gpuforge import pins, places, toolchains
+from gpuforge.base import locations, pins
 from gpuforge.commands import pins_update, pins_verify
+from gpuforge.provision import toolchains
 from gpuforge_support import registries
 from gpuforge_support.running import tree
 
@@ -31,7 +32,7 @@ def test_the_projects_own_pins_are_well_formed(capsys):
 
 
 def test_the_letter_case_of_any_hash_makes_no_difference(tmp_path):
-    for path in places.PINS.glob("*.json"):
+    for path in locations.PINS.glob("*.json"):
         (tmp_path / path.name).write_text(re.sub("[0-9a-f]{40,}", lambda found: found[0].upper(), path.read_text()))
         assert pins.read(tmp_path / path.name) == json.loads(path.read_text())
 

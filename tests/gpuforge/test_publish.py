@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from gpuforge import publish
 from gpuforge.errors import UsageError
+from gpuforge.store import publish
 from gpuforge_support.running import python, tree, wait_until
 
 
@@ -47,7 +47,7 @@ def test_a_linked_output_stays_a_link(out):
 
 def test_a_killed_build_leaves_the_old_output_and_the_next_clears_up(out):
     child = python(
-        "import sys, pathlib; from gpuforge import publish\n"
+        "import sys, pathlib; from gpuforge.store import publish\n"
         "with publish.folder(pathlib.Path(sys.argv[1])) as draft: (draft / 'half').touch(); print(flush=True); input()",
         out,
     )
@@ -71,7 +71,7 @@ def test_a_claim_excludes_other_processes_whatever_their_cache(tmp_path):
     counter.write_text("0")
     code = """
 import pathlib, sys
-from gpuforge import publish
+from gpuforge.store import publish
 path = pathlib.Path(sys.argv[1])
 for _ in range(100):
     with publish.claim(path), publish.claim(path):
@@ -85,7 +85,8 @@ for _ in range(100):
 def test_a_rerun_waits_for_the_child_of_a_killed_build(tmp_path):
     code = """
 import pathlib, sys
-from gpuforge import processes, publish
+from gpuforge.base import processes
+from gpuforge.store import publish
 script = "touch started; sleep 0.5; touch finished"
 with publish.claim(pathlib.Path("out")):
     processes.run(["sh", "-c", script], step="working", keep_locks=True)

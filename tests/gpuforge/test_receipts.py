@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import digests, pins, receipts, requirements
+from gpuforge.base import digests, pins, receipts
 from gpuforge.commands import verify
 from gpuforge.errors import UsageError
+from gpuforge.provision import requirements
 from gpuforge_support.running import SAVINGS
 
 SAMPLES = Path(__file__).with_name("samples")

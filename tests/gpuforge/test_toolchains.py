@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from gpuforge import archives, conda, downloads, toolchains
 from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.provision import archives, conda, downloads, toolchains
 from gpuforge_support import registries
 from gpuforge_support.running import SAVINGS, tree
 

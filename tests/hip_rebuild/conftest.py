@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import cache
+from gpuforge.store import cache
 from hip_rebuild_support import running
 
 

@@ -2,7 +2,8 @@
 
 import pytest
 
-from gpuforge import downloads, receipts
+from gpuforge.base import receipts
+from gpuforge.provision import downloads
 from hip_rebuild_support import inputs, running
 
 SEARCH_PATHS = b'static const char *hipLibSearchPaths[] = {"/*py_libhip_search_path*/"};'

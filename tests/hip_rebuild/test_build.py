@@ -7,7 +7,8 @@ from pathlib import Path
 import pefile
 import pytest
 
-from gpuforge import digests, downloads, pins, receipts
+from gpuforge.base import digests, pins, receipts
+from gpuforge.provision import downloads
 from hip_rebuild.backends import BACKENDS, PYTHONS
 from hip_rebuild_support import running
 

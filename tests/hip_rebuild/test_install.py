@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import archives, digests, downloads, toolchains
+from gpuforge.base import digests
 from gpuforge.commands import verify
+from gpuforge.provision import archives, downloads, toolchains
 from hip_rebuild import cli, load_test, request, windows
 from hip_rebuild_support import running
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import digests, pins
+from gpuforge.base import digests, pins
 from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS
 from hip_rebuild_support import inputs, running

@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from gpuforge import toolchains
+from gpuforge.provision import toolchains
 from hip_rebuild_support import inputs, running
 
 OPTIONS = ["/O2", "/LD", "/MT", "/DNDEBUG", "/std:c11", "/Brepro", "/FImalloc.h", "/Dalloca=_alloca"]

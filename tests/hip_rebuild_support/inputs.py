@@ -4,7 +4,7 @@ import json
 import sys
 import zipfile
 
-from gpuforge import digests
+from gpuforge.base import digests
 from hip_rebuild import wheels
 from hip_rebuild.backends import BACKENDS, abi
 from hip_rebuild_support.running import default_release

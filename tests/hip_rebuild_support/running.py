@@ -8,7 +8,8 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from gpuforge import downloads, places, toolchains
+from gpuforge.base import locations
+from gpuforge.provision import downloads, toolchains
 from hip_rebuild import cross, releases
 from hip_rebuild.backends import BACKENDS
 
@@ -16,7 +17,7 @@ COMMAND = [sys.executable, "-m", "hip_rebuild"]
 
 
 def start(*words, cwd, env=None, command=COMMAND, **options):
-    environment = {**os.environ, "PYTHONPATH": str(places.PACKAGES), **(env or {})}
+    environment = {**os.environ, "PYTHONPATH": str(locations.PACKAGES), **(env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     return subprocess.Popen([*command, *map(str, words)], cwd=cwd, env=environment, **pipes, **options)
 
@@ -44,8 +45,8 @@ def contents(folder):
 def checkout(folder):
     """A second copy of the tool and its pins. Returns the variables that make a run use it."""
     for package in ("gpuforge", "hip_rebuild"):
-        shutil.copytree(places.PACKAGES / package, folder / "tools" / package)
-    shutil.copytree(places.PINS, folder / "pins")
+        shutil.copytree(locations.PACKAGES / package, folder / "tools" / package)
+    shutil.copytree(locations.PINS, folder / "pins")
     return {"PYTHONPATH": str(folder / "tools")}
 
 

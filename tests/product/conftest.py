@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from gpuforge import cache, places
+from gpuforge.base import locations
+from gpuforge.store import cache
 from gpuforge_support.shells import Shell
 
 
@@ -14,10 +15,10 @@ from gpuforge_support.shells import Shell
 def copy_checkout():
     def copy(folder):
         listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-        for name in subprocess.check_output(listing, cwd=places.PROJECT, text=True).split("\0")[:-1]:
-            if (places.PROJECT / name).is_file():
+        for name in subprocess.check_output(listing, cwd=locations.PROJECT, text=True).split("\0")[:-1]:
+            if (locations.PROJECT / name).is_file():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(places.PROJECT / name, folder / name)
+                shutil.copy(locations.PROJECT / name, folder / name)
         return folder
 
     return copy
@@ -36,7 +37,7 @@ def stranger(home):
     """A shell with nothing of gpuforge in it. Its cache is empty, but for the downloads that the machine has."""
     downloads = cache.slots() / "downloads"
     downloads.mkdir(parents=True, exist_ok=True)
-    link = home / "cache" / downloads.relative_to(places.cache())
+    link = home / "cache" / downloads.relative_to(locations.cache())
     link.parent.mkdir(parents=True)
     link.symlink_to(downloads)
     inherited = ("GPUFORGE_", "NOX", "PYTEST_", "PYTHON", "VIRTUAL_ENV", "D4R_")

@@ -6,13 +6,14 @@ import sys
 
 import pytest
 
-from gpuforge import TOOLS, places
+from gpuforge import TOOLS
+from gpuforge.base import locations
 
 # A stand-in for a user's checkout, whose scripts import each other.
-DATA = places.PACKAGES / "rr_native/standin/engine"
+DATA = locations.PACKAGES / "rr_native/standin/engine"
 MODULES = {
-    ".".join(path.relative_to(places.PACKAGES).with_suffix("").parts).removesuffix(".__init__"): path
-    for path in places.PACKAGES.rglob("*.py")
+    ".".join(path.relative_to(locations.PACKAGES).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in locations.PACKAGES.rglob("*.py")
     if not path.is_relative_to(DATA)
 }
 
@@ -35,8 +36,8 @@ def within(name, *packages):
 
 
 def allowed(module, imported):
-    if within(imported, "invoke", "nox", "gpuforge.doors"):
-        return within(module, "gpuforge.doors", "gpuforge.__main__")
+    if within(imported, "invoke", "nox", "gpuforge.automation"):
+        return within(module, "gpuforge.automation", "gpuforge.__main__")
     if within(imported, "gpuforge.commands"):
         return within(module, "gpuforge.commands")
     if within(imported, *TOOLS):

@@ -13,7 +13,8 @@ from google.protobuf import json_format
 from in_toto_attestation.predicates.provenance.v1.provenance_pb2 import Provenance
 from in_toto_attestation.v1 import statement, statement_pb2
 
-from gpuforge import TOOLS, receipts
+from gpuforge import TOOLS
+from gpuforge.base import receipts
 from gpuforge_support import disks, registries
 from gpuforge_support.jobs import JOBS, forget_results
 from gpuforge_support.running import tree

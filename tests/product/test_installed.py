@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import TOOLS, places
+from gpuforge import TOOLS
+from gpuforge.base import locations
 from triton_pins_support.origins import git
 
 
@@ -46,7 +47,7 @@ def test_every_console_script_works(installed, tool):
 
 
 def test_every_pin_is_shipped(installed):
-    count = len([path for path in places.PINS.rglob("*") if path.suffix in (".json", ".txt")])
+    count = len([path for path in locations.PINS.rglob("*") if path.suffix in (".json", ".txt")])
     assert installed.out("gpuforge pins-verify --offline") == f"{count} well-formed"
 
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from gpuforge import places
+from gpuforge.base import locations
 
-PAGES = sorted([*places.PROJECT.glob("*.md"), *places.PROJECT.glob("docs/*.md")])
+PAGES = sorted([*locations.PROJECT.glob("*.md"), *locations.PROJECT.glob("docs/*.md")])
 
 
 def test_the_readmes_commands_run(stranger, checkout, home):

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from gpuforge import interpreters
+from gpuforge.provision import interpreters
 from gpuforge_support import registries
 from gpuforge_support.running import tree, wait_until
 from gpuforge_support.shells import finish

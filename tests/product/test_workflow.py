@@ -6,9 +6,10 @@ from pathlib import Path
 
 import yaml
 
-from gpuforge import places, processes, toolchains
+from gpuforge.base import locations, processes
+from gpuforge.provision import toolchains
 
-WORKFLOW = places.PROJECT / ".github/workflows/ci.yml"
+WORKFLOW = locations.PROJECT / ".github/workflows/ci.yml"
 
 
 def test_actionlint_accepts_it():
@@ -23,5 +24,5 @@ def test_its_matrix_has_every_check_and_every_folder_of_tests(shell):
     output = shell.cwd / "output"
     shell.at(Path(shell.env["CHECKOUT"])).out(script, GITHUB_OUTPUT=str(output))
     sessions = json.loads(output.read_text().removeprefix("sessions="))
-    folders = {path.parent.name for path in (places.PROJECT / "tests").glob("*/test_*.py")}
+    folders = {path.parent.name for path in (locations.PROJECT / "tests").glob("*/test_*.py")}
     assert set(sessions) >= {"lint", "typecheck", *(f"test({folder})" for folder in folders)}

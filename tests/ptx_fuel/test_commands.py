@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 
 import ptx_fuel
-from gpuforge import places, receipts, toolchains
+from gpuforge.base import locations, receipts
+from gpuforge.provision import toolchains
 from ptx_fuel_support import KERNELS, programs
 from ptx_fuel_support.emulator import Machine
 
@@ -33,7 +34,7 @@ def cache(tmp_path_factory):
 def command(cache, tmp_path):
     def run(*words, code=0, cwd=tmp_path, module="ptx_fuel", pinned=False, **variables):
         own = [] if pinned or module != "ptx_fuel" or "--nvcc" in words else ["--nvcc", programs.toolchain().nvcc()]
-        environment = os.environ | {"PYTHONPATH": str(places.PACKAGES), "CHALLENGE": ""} | variables
+        environment = os.environ | {"PYTHONPATH": str(locations.PACKAGES), "CHALLENGE": ""} | variables
         environment |= {} if pinned else {"GPUFORGE_CACHE": str(cache)}
         argv = [sys.executable, "-m", module, *map(str, [*words, *own])]
         done = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True)

@@ -13,7 +13,7 @@ import warnings
 import pytest
 
 import ptx_fuel
-from gpuforge import places
+from gpuforge.base import locations
 from ptx_fuel.gpu import workloads
 from ptx_fuel.gpu.driver import Buffer, Device
 from ptx_fuel.gpu.host import Host
@@ -22,7 +22,7 @@ from ptx_fuel_support.emulator import Machine
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not programs.has_gpu(), reason="there is no NVIDIA GPU")]
 
-ENVIRONMENT = os.environ | {"PYTHONPATH": str(places.PACKAGES)}
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(locations.PACKAGES)}
 NO_LIMIT = 2**64 - 1
 # Grid, block and n: one thread, partial warps, whole warps with a ragged end, and several waves of blocks.
 SHAPES = [(1, 1, 1), (3, 45, 120), (4, 128, 500), (3000, 100, 299_990)]
@@ -255,7 +255,7 @@ def test_bench(tmp_path):
 
 def test_the_manuals_cupy_example(tmp_path):
     pytest.importorskip("cupy")
-    [example] = re.findall(r"```python\n(.*?)```", (places.PROJECT / "docs/ptx_fuel.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```python\n(.*?)```", (locations.PROJECT / "docs/ptx_fuel.md").read_text(), re.DOTALL)
     (tmp_path / "kernels.ptx").write_text(programs.compiled("workloads.cu"))
     done = subprocess.run(
         [sys.executable, "-c", example], cwd=tmp_path, env=ENVIRONMENT, capture_output=True, text=True

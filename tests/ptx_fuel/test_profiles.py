@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 import ptx_fuel
-from gpuforge import places
+from gpuforge.base import locations
 from ptx_fuel.metering import prices
 from ptx_fuel_support.emulator import Machine
 from ptx_fuel_support.programs import kernel
@@ -70,7 +70,7 @@ def test_weighted_charges_for_what_a_thread_reaches():
 
 
 def test_the_manual_has_every_opcode_at_its_price():
-    manual = (places.PROJECT / "docs/ptx_fuel-method.md").read_text()
+    manual = (locations.PROJECT / "docs/ptx_fuel-method.md").read_text()
     rows = re.findall(r"^\| (\d+) \| ([^|]*`[^|]*) \|", manual, re.MULTILINE)
     listed = {name: int(price) for price, names in rows for name in re.findall(r"`([^`]+)`", names)}
     assert {name for name in listed if "." not in name} == {

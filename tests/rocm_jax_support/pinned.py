@@ -23,7 +23,10 @@ print(next(cache.entry("downloads", pin, make).glob("*.tar.gz")))
 
 @functools.lru_cache(maxsize=None)
 def ask(code):
-    imports = "import sys\nfrom gpuforge import cache, downloads, interpreters, pins, pypi\n"
+    imports = (
+        "import sys\nfrom gpuforge.base import pins\nfrom gpuforge.store import cache\n"
+        "from gpuforge.provision import downloads, interpreters, pypi\n"
+    )
     return os.fsdecode(subprocess.check_output([MODERN_PYTHON, "-c", imports + code], env=_ENVIRONMENT).strip())
 
 

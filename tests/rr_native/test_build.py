@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gpuforge import pins, receipts
+from gpuforge.base import pins, receipts
 from rr_native_support import serial
 from rr_native_support.sites import environment, loaded, model_files, replace, run, tree
 

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuforge import places, receipts
+from gpuforge.base import locations, receipts
 from rr_native import check, manifest, standin
 from rr_native.checkout import Checkout
 from rr_native_support.sites import replace, run, tree
@@ -158,7 +158,7 @@ def test_the_stored_samples_open():
 
 
 def test_the_sample_pin_opens(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(places, "PINS", SAMPLES)
+    monkeypatch.setattr(locations, "PINS", SAMPLES)
     Checkout(tmp_path).warn_unless_pinned()
     assert "follows d4r 7c5d3c915748" in capsys.readouterr().err
 

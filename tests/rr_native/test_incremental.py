@@ -8,7 +8,9 @@ import uuid
 
 import pytest
 
-from gpuforge import cache, digests, toolchains
+from gpuforge.base import digests
+from gpuforge.provision import toolchains
+from gpuforge.store import cache
 from rr_native import cli, standin
 from rr_native_support.serial import STAGES, SWIN
 from rr_native_support.sites import COMMAND, environment, model_files, replace, run

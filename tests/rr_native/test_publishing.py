@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gpuforge import cache
+from gpuforge.store import cache
 from rr_native import check, cli
 from rr_native_support.sites import COMMAND, environment, loaded, model_files, replace, run, tree
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from gpuforge import environments, toolchains
+from gpuforge.provision import environments, toolchains
 
 SWIN = ("enc1", "enc2", "enc3", "enc4", "enc5", "dec4", "dec3", "dec2", "dec1")
 STAGES = (*SWIN, "dec0", "enc0")

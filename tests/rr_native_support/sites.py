@@ -7,8 +7,8 @@ import subprocess
 import sys
 import uuid
 
-from gpuforge import places
-from gpuforge.digests import of_content
+from gpuforge.base import locations
+from gpuforge.base.digests import of_content
 from rr_native import standin
 
 COMMAND = [sys.executable, "-m", "rr_native"]
@@ -75,7 +75,7 @@ class Site:
 
 def environment(**variables):
     ours = {name: value for name, value in os.environ.items() if not name.startswith("D4R_")}
-    return ours | {"PYTHONPATH": str(places.PACKAGES), "GPUFORGE_CACHE": str(places.cache())} | variables
+    return ours | {"PYTHONPATH": str(locations.PACKAGES), "GPUFORGE_CACHE": str(locations.cache())} | variables
 
 
 def run(*words, cwd=None, **variables):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge import places, receipts
+from gpuforge.base import locations, receipts
 from gpuforge.commands import verify
 from triton_pins import layout
 from triton_pins_support.origins import SOURCE, commit, git
@@ -36,7 +36,7 @@ def test_a_journal_of_format_1_is_recovered_from(world, checkout):
 
 def test_a_pin_file_of_format_1_is_read(tmp_path, bare_tool, monkeypatch):
     shutil.copy(SAMPLES / "pins-1.json", tmp_path / "triton_pins.json")
-    monkeypatch.setattr(places, "PINS", tmp_path)
+    monkeypatch.setattr(locations, "PINS", tmp_path)
     found = bare_tool("resolve", "--platform=windows", "--json").json
     assert found["commit"] == "6fe895f6b494b2ffc688e1e552dc2d4a8b5ae3b3"
 
@@ -56,7 +56,7 @@ def test_the_receipt_makes_the_same_checkout_again(world, checkout, monkeypatch,
     git(world.origin, "format-patch", "-1", "--output-directory", world.root / "my patches")
     checkout(*words)
     commit(world.origin, {"setup.py": "# the branch has moved on\n"})
-    monkeypatch.setenv("PYTHONPATH", str(places.PACKAGES))
+    monkeypatch.setenv("PYTHONPATH", str(locations.PACKAGES))
     assert verify.main([str(world.checkout), "--rebuild"]) == 0
 
 

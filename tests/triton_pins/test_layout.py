@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from gpuforge import pins
+from gpuforge.base import pins
 from triton_pins_support.origins import commit, git
 from triton_pins_support.running import BACKEND, LEAF, files, state
 

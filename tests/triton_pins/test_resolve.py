@@ -2,7 +2,7 @@
 
 import pytest
 
-from gpuforge import pins
+from gpuforge.base import pins
 from triton_pins import pin, urls
 from triton_pins_support.origins import commit, git, write_torch
 

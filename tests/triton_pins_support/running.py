@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import places
+from gpuforge.base import locations
 from triton_pins_support.origins import git
 
 BACKEND = "third_party/backend"
@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
 
 
 def start(*words, cwd=None, path_first=None):
-    env = os.environ | {"PYTHONPATH": str(places.PACKAGES)}
+    env = os.environ | {"PYTHONPATH": str(locations.PACKAGES)}
     if path_first:
         env["PATH"] = f"{path_first}{os.pathsep}{env['PATH']}"
     argv = [sys.executable, "-m", "triton_pins", *map(str, words)]

@@ -1,3 +1,3 @@
-from gpuforge.doors.program import main
+from gpuforge.automation.program import main
 
 main()

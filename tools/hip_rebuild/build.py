@@ -8,8 +8,10 @@ import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gpuforge import cache, console, digests, processes, text, toolchains
+from gpuforge.base import console, digests, processes, text
 from gpuforge.errors import MismatchError
+from gpuforge.provision import toolchains
+from gpuforge.store import cache
 from hip_rebuild import binaries, cross, edits, manifests, recipes, wheels
 from hip_rebuild.backends import CUDA, abi
 from hip_rebuild.request import Request

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console
+from gpuforge.base import console
 from gpuforge.errors import UsageError
 from hip_rebuild import msvc, outputs, request
 from hip_rebuild.backends import BACKENDS, PYTHONS

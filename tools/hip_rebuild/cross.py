@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from gpuforge import toolchains
+from gpuforge.provision import toolchains
 from hip_rebuild import recipes
 from hip_rebuild.backends import CUDA, Backend
 from hip_rebuild.recipes import Recipe

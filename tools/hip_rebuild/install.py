@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuforge import console, digests, publish, receipts
+from gpuforge.base import console, digests, receipts
 from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.store import publish
 from hip_rebuild import build, load_test, outputs, plans, request, windows
 from hip_rebuild.backends import PYTHONS, abi
 from hip_rebuild.request import Request

@@ -8,8 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gpuforge import cache, console, digests, publish, toolchains
+from gpuforge.base import console, digests
 from gpuforge.errors import BuildError
+from gpuforge.provision import toolchains
+from gpuforge.store import cache, publish
 from hip_rebuild import build, cross, recipes, wheels, windows
 from hip_rebuild.request import Request
 

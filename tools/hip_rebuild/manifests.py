@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuforge import text
+from gpuforge.base import text
+from gpuforge.base.pins import Package
 from gpuforge.errors import UsageError
-from gpuforge.pins import Package
 from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS, CUDA, PYTHONS, Backend, abi
 from hip_rebuild.releases import Catalogue, Release

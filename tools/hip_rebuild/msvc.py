@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests
+from gpuforge.base import digests
 from gpuforge.errors import MissingError, UsageError
 from hip_rebuild import recipes
 from hip_rebuild.backends import CUDA, HIP, Backend

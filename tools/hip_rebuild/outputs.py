@@ -6,9 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console, digests, receipts
+from gpuforge.base import console, digests, receipts
+from gpuforge.base.receipts import Receipt
 from gpuforge.errors import UsageError
-from gpuforge.receipts import Receipt
 from hip_rebuild.backends import abi
 from hip_rebuild.request import Request
 
@@ -37,7 +37,7 @@ def ensure(request: Request, folder: Path) -> tuple[str, bool]:
     if current := receipts.current(receipts.inside(folder), key):
         return str(current.outputs[request.binary]), True
 
-    from gpuforge import publish
+    from gpuforge.store import publish
     from hip_rebuild import build
 
     built = build.helper(request)

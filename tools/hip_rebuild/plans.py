@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console
+from gpuforge.base import console
 from hip_rebuild import outputs, recipes
 from hip_rebuild.request import Request
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
-from gpuforge import console, digests, pins, places, publish, text
+from gpuforge.base import console, digests, locations, pins, text
 from gpuforge.errors import UsageError
+from gpuforge.store import publish
 from hip_rebuild import build, cross, releases, wheels
 from hip_rebuild.backends import BACKENDS, PYTHONS, Backend
 from hip_rebuild.request import Request
 
 
 def run(*, as_json: bool) -> None:
-    if places.INSTALLED:
+    if locations.INSTALLED:
         raise UsageError("record changes gpuforge's own pins, and this is an installed copy", "run it in a checkout")
     data = pins.load(releases.PINS)
     # Set aside first, so that no build is held to the hashes that it replaces.
@@ -20,7 +21,7 @@ def run(*, as_json: bool) -> None:
     after = {version: {name: _hashes(data, version, BACKENDS[name]) for name in BACKENDS} for version in before}
     for version, recorded in after.items():
         data["releases"][version]["recorded"] = recorded
-    path = places.PINS / f"{releases.PINS}.json"
+    path = locations.PINS / f"{releases.PINS}.json"
     publish.write(path, text.to_json(data))
 
     changed = [version for version in after if after[version] != before[version]]

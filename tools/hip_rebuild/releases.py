@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from gpuforge import pins
+from gpuforge.base import pins
+from gpuforge.base.pins import Package
 from gpuforge.errors import UsageError
-from gpuforge.pins import Package
 from hip_rebuild.backends import Backend
 
 PINS = "hip_rebuild"

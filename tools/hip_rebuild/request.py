@@ -6,8 +6,9 @@ import argparse
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests, receipts, toolchains
+from gpuforge.base import digests, receipts
 from gpuforge.errors import UsageError
+from gpuforge.provision import toolchains
 from hip_rebuild import cross, manifests, msvc, releases
 from hip_rebuild.backends import BACKENDS, CUDA, Backend
 from hip_rebuild.manifests import Manifest

@@ -6,9 +6,11 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import archives, cache, digests, downloads
+from gpuforge.base import digests
+from gpuforge.base.pins import Package
 from gpuforge.errors import ForgeError, MismatchError, UsageError
-from gpuforge.pins import Package
+from gpuforge.provision import archives, downloads
+from gpuforge.store import cache
 from hip_rebuild import edits
 from hip_rebuild.backends import PYTHONS, Backend, abi
 from hip_rebuild.releases import Catalogue, Release

@@ -13,7 +13,7 @@ from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Any
 
-from gpuforge import processes
+from gpuforge.base import processes
 from gpuforge.errors import BuildError, MissingError
 
 NATIVE = sys.platform == "win32"

@@ -6,7 +6,7 @@ import os
 import re
 from pathlib import Path
 
-from gpuforge import processes
+from gpuforge.base import processes
 from gpuforge.errors import BuildError
 from ptx_fuel.toolchain import Toolchain
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpuforge import console, receipts
+from gpuforge.base import console, receipts
 from gpuforge.errors import UsageError
 from ptx_fuel import contract, outputs, sources, tig, toolchain
 from ptx_fuel.sources import Settings, Sources

@@ -10,8 +10,9 @@ from functools import cache as remembered
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, processes, publish, text
+from gpuforge.base import console, digests, processes, text
 from gpuforge.errors import BuildError, UsageError
+from gpuforge.store import cache, publish
 from ptx_fuel.sources import Sources
 from ptx_fuel.toolchain import Toolchain, host_compiler
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gpuforge import console, digests, receipts
+from gpuforge.base import console, digests, receipts
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
 from ptx_fuel.sources import Settings, Sources
@@ -45,7 +45,7 @@ def _key(sources: Sources, settings: Settings, toolchain: Toolchain, output: Pat
 def _write(
     sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, arguments: Sequence[str]
 ) -> receipts.Receipt:
-    from gpuforge import publish
+    from gpuforge.store import publish
     from ptx_fuel import pipeline
 
     _refuse_to_overwrite(output, sources)

@@ -9,8 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, text
+from gpuforge.base import console, digests, text
 from gpuforge.errors import UsageError
+from gpuforge.store import cache
 from ptx_fuel import assembler, compiler
 from ptx_fuel.metering import assembly
 from ptx_fuel.ptx.module import Function, Module, parse

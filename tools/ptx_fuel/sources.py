@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests, receipts
+from gpuforge.base import digests, receipts
 from gpuforge.errors import UsageError
 
 

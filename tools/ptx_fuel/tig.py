@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuforge import receipts
+from gpuforge.base import receipts
 from gpuforge.errors import UsageError
 from ptx_fuel.sources import Sources, require_file
 

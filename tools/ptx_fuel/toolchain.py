@@ -6,8 +6,9 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, digests, receipts, toolchains
+from gpuforge.base import console, digests, receipts
 from gpuforge.errors import MissingError
+from gpuforge.provision import toolchains
 
 _PIN, _HOST_PIN = "nvcc", "gxx"
 _GPU_DRIVER = Path("/dev/nvidiactl")
@@ -77,7 +78,7 @@ def _program(name: str) -> Path:
 
 def _ptxas_of(wrapper: Path) -> Path:
     """Distributions put a script called nvcc on the path. The real one says where it is."""
-    from gpuforge import processes
+    from gpuforge.base import processes
 
     plan = processes.run([wrapper, "--dryrun", "-ptx", "-x", "cu", os.devnull], step="asking nvcc", check=False)
     home = plan.stderr.partition("_HERE_=")[2].partition("\n")[0]

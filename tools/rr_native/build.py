@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests, receipts
+from gpuforge.base import digests, receipts
 from rr_native import manifest, plan, preflight
 from rr_native.checkout import Checkout
 from rr_native.manifest import Manifest

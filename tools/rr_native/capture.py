@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import text
+from gpuforge.base import text
 from gpuforge.errors import UsageError
 
 _WEIGHTS_ARGUMENT = 40

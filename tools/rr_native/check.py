@@ -5,7 +5,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuforge import processes, toolchains
+from gpuforge.base import processes
+from gpuforge.provision import toolchains
 from rr_native import bindings, loader, manifest, plan, spirv, surface_calls
 from rr_native.manifest import Manifest
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, pins
+from gpuforge.base import console, pins
 
 _FROM_IMPORT = re.compile(r"from +(\w+) +import\b")
 _IMPORT = re.compile(r"import +([\w ,]+)")
@@ -60,7 +60,7 @@ class Checkout:
     def warn_unless_pinned(self) -> None:
         import shutil
 
-        from gpuforge import processes
+        from gpuforge.base import processes
 
         pinned = pins.load("rr_native")["commit"]
         head = ""

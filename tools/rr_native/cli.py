@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console, receipts
+from gpuforge.base import console, receipts
 from gpuforge.errors import BuildError, MissingError, UsageError
 from rr_native import build, loader
 from rr_native.manifest import NATIVE_STAGES

@@ -11,8 +11,10 @@ import zlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuforge import digests, environments, locks, places, processes, publish, toolchains
+from gpuforge.base import digests, locations, locks, processes
 from gpuforge.errors import BuildError
+from gpuforge.provision import environments, toolchains
+from gpuforge.store import publish
 from rr_native import check, plan
 from rr_native.checkout import Checkout
 from rr_native.plan import Step
@@ -62,7 +64,7 @@ class Commands:
         fix = f"correct what it reports, and run again; if it ran out of its {cap / 2**30:g} GiB, raise --dump-memory"
 
         replayed = self.checkout.replay_output(step.stage)
-        with locks.held(places.store() / "rr-dump.lock", "the GPU"), publish.claim(replayed.parent):
+        with locks.held(locations.store() / "rr-dump.lock", "the GPU"), publish.claim(replayed.parent):
             # If its replay is killed, d4r's script goes on with whatever an earlier replay left here.
             replayed.unlink(missing_ok=True)
             self._script(step, folder, fix, capped)
@@ -100,7 +102,7 @@ class Commands:
 def _refuse_full_disk(folder: Path) -> None:
     """On a full disk, glslang and d4r's packers leave a short file and still exit with 0."""
     if shutil.disk_usage(folder).free < _ALMOST_FULL_BYTES:
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(places.cache()))
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(locations.cache()))
 
 
 def _holds_operands(dump: Path) -> bool:

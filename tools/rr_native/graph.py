@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, console, digests, publish
+from gpuforge.base import console, digests
+from gpuforge.store import cache, publish
 from rr_native.commands import INCLUDED, Commands
 from rr_native.manifest import native_files
 from rr_native.plan import Plan, Stage, Step

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import receipts, text
+from gpuforge.base import receipts, text
 from gpuforge.errors import UsageError
 
 NAME = "rr.txt"

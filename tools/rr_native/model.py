@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuforge import console, publish, receipts, text
+from gpuforge.base import console, receipts, text
 from gpuforge.errors import BuildError, UsageError
+from gpuforge.store import publish
 from rr_native import check, loader, manifest
 from rr_native.manifest import INCOMING, Manifest, native_files
 from rr_native.request import DEFAULT_WORK, WORK_SUBFOLDER

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests, requirements, toolchains
+from gpuforge.base import digests
+from gpuforge.provision import requirements, toolchains
 from rr_native.capture import Launch
 from rr_native.checkout import Checkout
 from rr_native.manifest import native_files

@@ -2,7 +2,7 @@
 
 import os
 
-from gpuforge import places
+from gpuforge.base import locations
 from gpuforge.errors import MissingError, UsageError
 from rr_native import capture, loader, manifest, plan
 from rr_native.checkout import Checkout
@@ -61,6 +61,6 @@ def _model_problems(request: Request) -> list[str]:
 def _access_problems(request: Request) -> list[str]:
     return [
         f"{place} is read-only" if place.is_dir() else f"{place} is not a folder"
-        for place in dict.fromkeys(map(places.nearest_existing, (request.output, request.work)))
+        for place in dict.fromkeys(map(locations.nearest_existing, (request.output, request.work)))
         if not (place.is_dir() and os.access(place, os.W_OK))
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import receipts
+from gpuforge.base import receipts
 
 FUSE = "D4R_RR_FUSE"
 DEFAULT_WORK = "native-work"

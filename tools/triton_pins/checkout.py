@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import console, memos, publish, text
+from gpuforge.base import console, memos, text
 from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.store import publish
 from triton_pins import git, journal, layout, local_work, mirror, moves, record, submodules, urls
 from triton_pins.plan import Plan
 from triton_pins.remote import Remote

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpuforge import console
+from gpuforge.base import console
 from triton_pins import commands, pin
 
 _COMMANDS = {

@@ -9,7 +9,7 @@ import os
 from argparse import Namespace
 from pathlib import Path
 
-from gpuforge import console, rebuilds, receipts
+from gpuforge.base import console, rebuilds, receipts
 from gpuforge.errors import MismatchError, UsageError
 from triton_pins import pin, record, urls
 from triton_pins.plan import Plan, read_patches

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpuforge import console
+from gpuforge.base import console
 from gpuforge.errors import BuildError, ForgeError, UsageError
 from triton_pins import git, layout
 from triton_pins.plan import Patch, Plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gpuforge import publish
+from gpuforge.store import publish
 from triton_pins import commits, git, pin
 
 _AUTHORSHIP = {**commits.IDENTITY, "GIT_AUTHOR_DATE": "@1700000000 +0000", "GIT_COMMITTER_DATE": "@1700000000 +0000"}

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuforge import locks, processes
+from gpuforge.base import locks, processes
 from gpuforge.errors import BuildError, MissingError
 from triton_pins import urls
 

@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpuforge import publish
+from gpuforge.store import publish
 from triton_pins.git import Repository
 
 

@@ -6,8 +6,9 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from gpuforge import publish, text
+from gpuforge.base import text
 from gpuforge.errors import UsageError
+from gpuforge.store import publish
 from triton_pins import layout, moves
 from triton_pins.git import Repository
 

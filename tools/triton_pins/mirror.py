@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from gpuforge import cache, console, publish
+from gpuforge.base import console
+from gpuforge.store import cache, publish
 from triton_pins import history, urls
 from triton_pins.git import Repository
 from triton_pins.remote import Remote

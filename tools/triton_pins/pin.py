@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import pins, text
+from gpuforge.base import pins, text
 from gpuforge.errors import UsageError
 from triton_pins import urls
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import digests, receipts, text
+from gpuforge.base import digests, receipts, text
 from gpuforge.errors import UsageError
 from triton_pins import layout, urls
 from triton_pins.pin import Pin

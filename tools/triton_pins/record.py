@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import receipts
+from gpuforge.base import receipts
 from gpuforge.errors import UsageError
 from triton_pins import layout, urls
 from triton_pins.pin import Pin
@@ -50,7 +50,7 @@ def read(folder: Path) -> Record | None:
 
 
 def write(folder: Path, plan: Plan, record: Record) -> None:
-    from gpuforge import publish
+    from gpuforge.store import publish
 
     inputs: dict[str, receipts.Digest] = {record.origin: {"gitCommit": record.commit}}
     inputs |= {path: {"gitCommit": submodule["commit"]} for path, submodule in record.submodules.items()}

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from gpuforge import console, interrupts
+from gpuforge.base import console, interrupts
 from gpuforge.errors import MissingError, UsageError
 from triton_pins import git, urls
 

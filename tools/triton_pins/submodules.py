@@ -7,7 +7,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
-from gpuforge import console
+from gpuforge.base import console
 from gpuforge.errors import UsageError
 from triton_pins import urls
 from triton_pins.git import Repository

@@ -6,8 +6,8 @@ import argparse
 import math
 from collections.abc import Sequence
 
-from gpuforge import console, places
-from gpuforge.commands import pruning
+from gpuforge.base import console, locations
+from gpuforge.store import pruning
 
 
 def parser() -> argparse.ArgumentParser:
@@ -47,8 +47,8 @@ def _run(options: argparse.Namespace) -> None:
     }
     total = {"entries": len(slots), "bytes": sum(slot.size for slot in slots)}
     rows = [(name, f"{each['entries']:5}", f"{each['bytes'] / 1e6:9.1f} MB") for name, each in kinds.items()]
-    rows.append((f"total in {places.cache()}", f"{total['entries']:5}", f"{total['bytes'] / 1e6:9.1f} MB"))
-    details = {"path": places.cache(), "kinds": kinds, **total} | (
+    rows.append((f"total in {locations.cache()}", f"{total['entries']:5}", f"{total['bytes'] / 1e6:9.1f} MB"))
+    details = {"path": locations.cache(), "kinds": kinds, **total} | (
         {"in_use": in_use} if options.action == "prune" else {}
     )
     console.result(console.table(rows), details, as_json=options.json)

@@ -12,8 +12,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, interpreters, places, toolchains
+from gpuforge.base import console, locations
 from gpuforge.errors import MissingError
+from gpuforge.provision import interpreters, toolchains
 
 _SESSION_PYTHONS = ("3.11", "3.12")
 
@@ -62,10 +63,10 @@ def _examine() -> Iterator[tuple[str, str, tuple[bool, str]]]:
 
 
 def _cache() -> tuple[bool, str]:
-    existing = places.nearest_existing(places.cache())
+    existing = locations.nearest_existing(locations.cache())
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         return False, f"cannot write to {existing}: set GPUFORGE_CACHE to another folder"
-    return True, f"{places.cache()}, {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
+    return True, f"{locations.cache()}, {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
 
 
 def _pinned(toolchain: str) -> tuple[bool, str]:

@@ -6,9 +6,10 @@ import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuforge import console, pins, places, publish, requirements, text, toolchains
-from gpuforge.commands import resolving
+from gpuforge.base import console, locations, pins, text
 from gpuforge.errors import UsageError
+from gpuforge.provision import requirements, resolving, toolchains
+from gpuforge.store import publish
 
 # For each package of a pin: its version or file, and its hashes.
 Contents = dict[str, tuple[str, str]]
@@ -27,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _update(options: argparse.Namespace) -> None:
-    if places.INSTALLED and not options.dry_run:
+    if locations.INSTALLED and not options.dry_run:
         raise UsageError("these pins belong to an installed gpuforge", "run this in a checkout, or add --dry-run")
     known = sorted({*toolchains.names(), *requirements.names()})
     pins.refuse_unknown(options.names, known)
@@ -39,7 +40,7 @@ def _update(options: argparse.Namespace) -> None:
                 if name in names:
                     path, content, old, new = refresh(name)
                     files[path] = content
-                    changes += _difference(path.relative_to(places.PINS).as_posix(), old, new)
+                    changes += _difference(path.relative_to(locations.PINS).as_posix(), old, new)
     if not options.dry_run:  # only now, so that a failure leaves every pin as it was
         for path, content in files.items():
             publish.write(path, content)
@@ -60,7 +61,7 @@ def _toolchain(name: str) -> tuple[Path, bytes, Contents, Contents]:
 
     pin = toolchains.load(name)
     fresh = {platform: resolving.toolchain(pin, platform) for platform in pin["packages"]}
-    path = places.PINS / "toolchains" / f"{name}.json"
+    path = locations.PINS / "toolchains" / f"{name}.json"
     return path, text.to_json(pin | {"packages": fresh}), contents(pin["packages"]), contents(fresh)
 
 

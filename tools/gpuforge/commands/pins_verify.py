@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, digests, downloads, pins, places, pypi, requirements
-from gpuforge.commands import pin_forms
+from gpuforge.base import console, digests, locations, pins
 from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.provision import downloads, pin_forms, pypi, requirements
 
 _AT_ONCE = 4
 # A registry that fails this often before it first answers is taken to be out of reach.
@@ -51,7 +51,7 @@ def _verify(options: argparse.Namespace) -> None:
     findings: list[Finding] = []
     wanted: dict[object, Download] = {}
     for path in pin_forms.files(options.names):
-        pin = path.relative_to(places.PINS).as_posix()
+        pin = path.relative_to(locations.PINS).as_posix()
         try:
             pin_forms.check(path)
         except UsageError as error:

@@ -10,7 +10,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import TOOLS, console, processes, rebuilds, receipts
+from gpuforge import TOOLS
+from gpuforge.base import console, processes, rebuilds, receipts
 from gpuforge.errors import BuildError, MismatchError, UsageError
 
 

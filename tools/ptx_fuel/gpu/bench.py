@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from gpuforge import console, text
+from gpuforge.base import console, text
 from ptx_fuel import compiler, contract, pipeline, sources
 from ptx_fuel.gpu import timing, workloads
 from ptx_fuel.gpu.driver import Device, Program

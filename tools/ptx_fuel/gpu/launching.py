@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import console, text
+from gpuforge.base import console, text
 from gpuforge.errors import BuildError, UsageError
 from ptx_fuel import contract, pipeline
 from ptx_fuel.gpu.driver import Argument, Buffer, Device, DriverError, Shape

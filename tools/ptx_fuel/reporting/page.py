@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
-from gpuforge import publish
 from gpuforge.errors import UsageError
+from gpuforge.store import publish
 from ptx_fuel.metering.admission import source_name
 from ptx_fuel.reporting import plain
 from ptx_fuel.reporting.costs import FunctionCost, Report

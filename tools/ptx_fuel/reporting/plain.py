@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from gpuforge import console
+from gpuforge.base import console
 from ptx_fuel.reporting.costs import FunctionCost, Report
 
 _DEAREST = 10

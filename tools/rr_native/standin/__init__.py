@@ -8,7 +8,9 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from gpuforge import cache, processes, publish, toolchains
+from gpuforge.base import processes
+from gpuforge.provision import toolchains
+from gpuforge.store import cache, publish
 from rr_native import manifest, plan
 
 FRAMES = 3

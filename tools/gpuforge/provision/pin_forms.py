@@ -6,8 +6,9 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import pins, places, requirements, toolchains
+from gpuforge.base import locations, pins
 from gpuforge.errors import UsageError
+from gpuforge.provision import requirements, toolchains
 
 # A text is a hash of this many hex digits if the name of its field, or of one around it, ends in that word.
 _HASH_DIGITS = {"sha256": 64, "commit": 40}
@@ -15,7 +16,7 @@ _HASH_DIGITS = {"sha256": 64, "commit": 40}
 
 def files(names: Sequence[str]) -> list[Path]:
     """The pin files with these names, or all of them."""
-    found = sorted({*places.PINS.rglob("*.json"), *map(requirements.path, requirements.names())})
+    found = sorted({*locations.PINS.rglob("*.json"), *map(requirements.path, requirements.names())})
     pins.refuse_unknown(names, sorted({path.stem for path in found}))
     return [path for path in found if not names or path.stem in names]
 

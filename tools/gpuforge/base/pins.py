@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
-from gpuforge import places, text
+from gpuforge.base import locations, text
 from gpuforge.errors import UsageError
 
 FORMAT = 1
@@ -33,7 +33,7 @@ class Package(TypedDict):
 
 def load(name: str) -> dict[str, Any]:
     """The content of `pins/NAME.json`, with the form of each package checked and every hash in lower case."""
-    return read(places.PINS / f"{name}.json")
+    return read(locations.PINS / f"{name}.json")
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpuforge import interrupts, locks
+from gpuforge.base import interrupts, locks
 from gpuforge.errors import BuildError, MissingError
 
 Command = Sequence[str | Path]

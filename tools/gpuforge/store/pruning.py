@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import cache, leases, locks, memos, places, publish
+from gpuforge.base import locations, locks, memos
+from gpuforge.store import cache, leases, publish
 
 _SLOT_NAME = "[0-9a-f]" * 24
 # rocm_jax shares no code, so it has a folder of its own, on which each of its runs holds a shared flock.
@@ -24,14 +25,14 @@ class Slot(NamedTuple):
 
 def inventory() -> list[Slot]:
     found = [(path, path.parent.name) for path in cache.slots().glob(f"*/{_SLOT_NAME}")]
-    found += [(path, _ROCM_JAX) for path in (places.cache() / _ROCM_JAX / "v1").glob("*/*") if path.is_dir()]
+    found += [(path, _ROCM_JAX) for path in (locations.cache() / _ROCM_JAX / "v1").glob("*/*") if path.is_dir()]
     return [Slot(path, kind, _size(path)) for path, kind in sorted(found)]
 
 
 def prune(slots: Sequence[Slot], days: float, *, dry_run: bool) -> tuple[list[Slot], int]:
     """Remove the slots unused for `days`. Returns those, and how many more were spared because they are in use."""
     cutoff = time.time() - days * 86400
-    trash = places.store() / "trash"
+    trash = locations.store() / "trash"
     removed, in_use = [], 0
     for slot in slots:
         if not _is_older(slot.path, cutoff):
@@ -60,7 +61,7 @@ def _kept_idle(slot: Slot) -> Iterator[bool]:
 
     import fcntl
 
-    descriptor = os.open(places.cache() / _ROCM_JAX, os.O_RDONLY)
+    descriptor = os.open(locations.cache() / _ROCM_JAX, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

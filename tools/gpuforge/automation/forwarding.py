@@ -20,8 +20,8 @@ from typing import Any
 import invoke.main
 from invoke import Argument, Collection, Context, Exit, Task
 
-from gpuforge import console, processes
-from gpuforge.doors import options, runner
+from gpuforge.automation import options, runner
+from gpuforge.base import console, processes
 from gpuforge.errors import UsageError
 
 Words = list[str]

@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from gpuforge import digests
+from gpuforge.base import digests
 
 # For each file, by its name in the folder: its stamp, and what it holds.
 Seal = dict[str, tuple[list[int], str]]

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from gpuforge import places, text
+from gpuforge.base import locations, text
 from gpuforge.errors import UsageError
 
 if TYPE_CHECKING:
@@ -30,11 +30,11 @@ class Entry(NamedTuple):
 
 
 def names() -> list[str]:
-    return sorted(path.stem for path in (places.PINS / "locks").glob("*.in"))
+    return sorted(path.stem for path in (locations.PINS / "locks").glob("*.in"))
 
 
 def path(name: str) -> Path:
-    return places.PINS / "locks" / f"{name}.txt"
+    return locations.PINS / "locks" / f"{name}.txt"
 
 
 def entries(name: str) -> list[Entry]:

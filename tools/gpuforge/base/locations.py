@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 # The folder that holds every tool's package: `tools/`, or site-packages.
-PACKAGES = Path(__file__).resolve().parent.parent
+PACKAGES = Path(__file__).resolve().parents[2]
 _BUNDLE = PACKAGES / "gpuforge" / "bundle"
 INSTALLED = _BUNDLE.is_dir()
 # The folder that holds `tasks.py`, `noxfile.py` and `pins/`.

@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuforge import console, digests, leases, locks, places, publish, rebuilds, seals
+from gpuforge.base import console, digests, locations, locks, rebuilds
+from gpuforge.store import integrity, leases, publish
 
 _SEAL = "seal.json"
 _THIS_RUN = os.urandom(8).hex()
@@ -49,7 +50,7 @@ def workspace(kind: str, key: object) -> Iterator[Path]:
 
 
 def slots() -> Path:
-    return places.store() / "slots"
+    return locations.store() / "slots"
 
 
 def lock_file(slot: Path) -> Path:
@@ -76,7 +77,7 @@ def _intact(slot: Path) -> Path | None:
     try:
         stored = json.loads((slot / _SEAL).read_bytes())
         folder: Path = slot / stored["folder"]
-        restamped = seals.check(folder, stored["files"])
+        restamped = integrity.check(folder, stored["files"])
     except (ValueError, KeyError, TypeError, AttributeError):
         restamped = None
     if restamped is None:
@@ -94,12 +95,12 @@ def _make(slot: Path, make: Callable[[Path], object]) -> Path:
     folder.mkdir()
     try:
         make(folder)
-        _seal(folder, seals.make(folder))
+        _seal(folder, integrity.make(folder))
     except BaseException:
         publish.discard(slot)
         raise
     return folder
 
 
-def _seal(folder: Path, files: seals.Seal) -> None:
+def _seal(folder: Path, files: integrity.Seal) -> None:
     publish.write(folder.parent / _SEAL, json.dumps({"folder": folder.name, "files": files}).encode(), durable=False)

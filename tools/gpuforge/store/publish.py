@@ -12,7 +12,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuforge import locks, places
+from gpuforge.base import locations, locks
 from gpuforge.errors import UsageError
 
 _AT_FDCWD = -100
@@ -95,7 +95,7 @@ def _refuse_read_only(path: Path) -> None:
     """A rename would replace an output that the user has protected; and the refusal should name it, not our lock."""
     if not path.name:
         raise UsageError(f"cannot write {path}: it is the root of a file system", "name a folder inside it")
-    parent = places.nearest_existing(path.parent)
+    parent = locations.nearest_existing(path.parent)
     if not parent.is_dir():
         raise UsageError(f"cannot write {path}: {parent} is not a folder", "name another output")
     for place in (path, parent):

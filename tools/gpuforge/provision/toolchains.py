@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpuforge import console, digests, pins, places
+from gpuforge.base import console, digests, locations, pins
+from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError, UsageError
-from gpuforge.pins import Package
 
 
 def host() -> str:
@@ -22,7 +22,7 @@ def host() -> str:
 
 
 def names() -> list[str]:
-    return sorted(path.stem for path in (places.PINS / "toolchains").glob("*.json"))
+    return sorted(path.stem for path in (locations.PINS / "toolchains").glob("*.json"))
 
 
 def load(name: str) -> dict[str, Any]:
@@ -45,13 +45,13 @@ def identity(name: str) -> str:
 
 def ensure(name: str) -> Path:
     """The toolchain's folder: its wheels unpacked together, or a conda prefix."""
-    from gpuforge import cache
+    from gpuforge.store import cache
 
     return cache.entry("toolchains", identity(name), lambda folder: _install(name, folder))
 
 
 def is_cached(name: str) -> bool:
-    from gpuforge import cache
+    from gpuforge.store import cache
 
     return cache.peek("toolchains", identity(name)) is not None
 
@@ -71,7 +71,7 @@ def _packages(name: str, pin: dict[str, Any]) -> list[Package]:
 
 
 def _install(name: str, folder: Path) -> None:
-    from gpuforge import archives, downloads
+    from gpuforge.provision import archives, downloads
 
     pin = load(name)
     files = [downloads.fetch(package) for package in _packages(name, pin)]
@@ -81,7 +81,7 @@ def _install(name: str, folder: Path) -> None:
             for wheel in files:
                 archives.extract(wheel, folder, keep)
         else:
-            from gpuforge import conda
+            from gpuforge.provision import conda
 
             conda.install(files, _platform(pin), folder)
             wanted = archives.matcher(keep)

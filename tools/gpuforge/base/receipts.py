@@ -7,7 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
-from gpuforge import __version__, digests, rebuilds, text
+from gpuforge import __version__
+from gpuforge.base import digests, rebuilds, text
 from gpuforge.errors import UsageError
 
 FORMAT = 1
@@ -118,7 +119,7 @@ def relative(path: Path, folder: Path) -> str:
 
 def toolchain_inputs(*names: str) -> dict[str, str]:
     """The packages of these toolchains, for a receipt's inputs."""
-    from gpuforge import toolchains
+    from gpuforge.provision import toolchains
 
     return {package["file"]: package["sha256"] for name in names for package in toolchains.packages(name)}
 

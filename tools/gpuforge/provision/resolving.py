@@ -10,9 +10,10 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gpuforge import digests, processes, pypi, requirements
+from gpuforge.base import digests, processes
+from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError
-from gpuforge.pins import Package
+from gpuforge.provision import pypi, requirements
 
 # The oldest systems that a pin must run on, whatever machine resolves it.
 _GLIBC_MINOR = 28
@@ -69,7 +70,7 @@ def _wheels(requests: list[str], platform: str) -> list[Package]:
 def _conda_packages(pin: dict[str, Any], platform: Any) -> list[Package]:
     import rattler
 
-    from gpuforge import conda
+    from gpuforge.provision import conda
 
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))

@@ -8,7 +8,7 @@ import os
 import time
 from pathlib import Path
 
-from gpuforge import memos
+from gpuforge.base import memos
 
 # Below this size, hashing costs no more than looking the answer up.
 _REMEMBER_FROM = 1 << 20

@@ -14,9 +14,9 @@ import rattler
 import rattler.package_streaming
 import yaml
 
-from gpuforge import text
+from gpuforge.base import text
+from gpuforge.base.pins import Package
 from gpuforge.errors import BuildError, MissingError, UsageError
-from gpuforge.pins import Package
 
 CHANNEL = "conda-forge"
 # Packages have their prefix pasted into scripts and Python modules unquoted, which a path such as /home/O'Neil breaks.

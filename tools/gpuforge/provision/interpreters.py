@@ -7,8 +7,9 @@ import shutil
 import sys
 from pathlib import Path
 
-from gpuforge import digests, memos, processes, toolchains
+from gpuforge.base import digests, memos, processes
 from gpuforge.errors import ForgeError
+from gpuforge.provision import toolchains
 
 # It prints nothing for an interpreter that cannot make an environment with pip, as Debian's cannot without a package.
 _PROBE = """

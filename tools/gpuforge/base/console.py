@@ -10,7 +10,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
-from gpuforge import errors, interrupts
+from gpuforge import errors
+from gpuforge.base import interrupts
 
 _ERASE_LINE = "\r\x1b[K"
 

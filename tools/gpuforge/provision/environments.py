@@ -6,7 +6,9 @@ import os
 import sys
 from pathlib import Path
 
-from gpuforge import cache, console, interpreters, places, processes, pypi, requirements
+from gpuforge.base import console, locations, processes
+from gpuforge.provision import interpreters, pypi, requirements
+from gpuforge.store import cache
 
 
 def ensure(version: str, lock: str | None) -> Path:
@@ -14,7 +16,7 @@ def ensure(version: str, lock: str | None) -> Path:
     base = interpreters.ensure(version)
     locked = [*map(str, requirements.entries(lock))] if lock else []
     status = base.stat()
-    key = [base, status.st_size, status.st_mtime_ns, locked, places.PACKAGES, places.cache()]
+    key = [base, status.st_size, status.st_mtime_ns, locked, locations.PACKAGES, locations.cache()]
 
     def make(folder: Path) -> None:
         with console.progress(f"making the {lock or 'bare'} environment on CPython {version}"):
@@ -33,7 +35,7 @@ def _create(folder: Path, base: Path, version: str, locked: list[str]) -> None:
         pypi.pip(_python(folder), arguments, step="installing the locked requirements")
     # Last on the path, so that the locked packages win; and in ASCII, because Python reads this file in the locale.
     site = folder / ("Lib" if sys.platform == "win32" else f"lib/python{version}") / "site-packages"
-    line = f"import os, sys; sys.path.append(os.fsdecode({os.fsencode(places.PACKAGES)!r}))\n"
+    line = f"import os, sys; sys.path.append(os.fsdecode({os.fsencode(locations.PACKAGES)!r}))\n"
     (site / "gpuforge.pth").write_text(line, encoding="ascii")
 
 

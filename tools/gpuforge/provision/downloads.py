@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from gpuforge import cache, console, digests, pypi
+from gpuforge.base import console, digests
+from gpuforge.base.pins import Package
 from gpuforge.errors import MismatchError
-from gpuforge.pins import Package
+from gpuforge.provision import pypi
+from gpuforge.store import cache
 
 
 def fetch(package: Package) -> Path:
@@ -19,7 +21,7 @@ def fetch_into(folder: Path, package: Package) -> None:
     """Ask the registry for the file, whatever the cache holds."""
     with console.progress(f"downloading {package['file']}"):
         if "subdir" in package:
-            from gpuforge import conda
+            from gpuforge.provision import conda
 
             conda.download(package, folder)
         else:

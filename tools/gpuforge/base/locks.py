@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gpuforge import console, interrupts
+from gpuforge.base import console, interrupts
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock

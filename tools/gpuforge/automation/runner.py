@@ -6,19 +6,19 @@ import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from gpuforge import places
+from gpuforge.base import locations
 
 _NEEDED = ("filelock", "invoke", "nox", "pip", "rattler", "yaml")
 
 
 def is_equipped() -> bool:
-    return places.INSTALLED or all(map(find_spec, _NEEDED))
+    return locations.INSTALLED or all(map(find_spec, _NEEDED))
 
 
 def command(module: str, arguments: Sequence[str]) -> list[str]:
     """The command line that runs `module` in `.venv`, from an interpreter that is not equipped."""
-    return [sys.executable, str(places.PROJECT / "run"), "--module", module, *arguments]
+    return [sys.executable, str(locations.PROJECT / "run"), "--module", module, *arguments]
 
 
 def nox_arguments(sessions: Sequence[str], words: Sequence[str]) -> list[str]:
-    return ["--noxfile", str(places.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words]
+    return ["--noxfile", str(locations.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words]

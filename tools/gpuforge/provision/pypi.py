@@ -6,9 +6,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge import processes
+from gpuforge.base import processes
+from gpuforge.base.pins import Package
 from gpuforge.errors import BuildError, MismatchError, MissingError
-from gpuforge.pins import Package
 
 WHEELS_ONLY = ("--no-deps", "--only-binary=:all:")
 

@@ -12,7 +12,7 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gpuforge import locks, places
+from gpuforge.base import locations, locks
 
 _mutex = threading.Lock()
 _lists: dict[Path, Path] = {}
@@ -39,7 +39,7 @@ def is_taken(slot: Path) -> bool:
 
 
 def _folder() -> Path:
-    return places.store() / "leases"
+    return locations.store() / "leases"
 
 
 def _start_list() -> Path:

@@ -13,9 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 
 import nox
 
-from gpuforge import console, environments, places, processes, toolchains
-from gpuforge.doors import runner
+from gpuforge.automation import runner
+from gpuforge.base import console, locations, processes
 from gpuforge.errors import BuildError, UsageError
+from gpuforge.provision import environments, toolchains
 
 # nox looks for uv before every session, and says so; these sessions have no use for it.
 logging.getLogger("nox").addFilter(lambda record: record.msg != "uv binary not found.")
@@ -40,14 +41,18 @@ def chore(
     """
 
     def run() -> int:
-        if places.INSTALLED:
+        if locations.INSTALLED:
             raise UsageError(f"{session.name} works on gpuforge's own source", "run it in a checkout")
         lacking = sorted({toolchain for program, toolchain in programs.items() if not shutil.which(program)})
         path = [*os.get_exec_path(), *(str(toolchains.ensure(toolchain) / "bin") for toolchain in lacking)]
-        env = {"PATH": os.pathsep.join(path), "GPUFORGE_CACHE": str(places.cache()), "GPUFORGE_PYTHON": sys.executable}
+        env = {
+            "PATH": os.pathsep.join(path),
+            "GPUFORGE_CACHE": str(locations.cache()),
+            "GPUFORGE_PYTHON": sys.executable,
+        }
         interpreter = environments.ensure(python, lock)
         for command in commands:
-            if code := processes.call([interpreter, "-m", *command], cwd=places.PROJECT, env=os.environ | env):
+            if code := processes.call([interpreter, "-m", *command], cwd=locations.PROJECT, env=os.environ | env):
                 return code
         return 0
 

@@ -7,11 +7,11 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from gpuforge import places
+from gpuforge.base import locations
 
 
 def folder() -> Path:
-    return places.store() / "memos"
+    return locations.store() / "memos"
 
 
 def recall(question: object, evidence: object) -> str | None:

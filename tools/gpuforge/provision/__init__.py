@@ -1,0 +1,1 @@
+"""Pinned downloads, toolchains, interpreters and environments."""

@@ -1,0 +1,1 @@
+"""The cache, and atomic publishing of outputs."""
