@@ -28,7 +28,8 @@ def test_the_sample_receipt_opens():
 
 
 def test_gpuforge_writes_the_same_bytes_for_a_receipt():
-    code = f"from gpuforge.base import receipts as r; print(r.digests.of_bytes(r.read(r.Path({str(SAMPLE)!r})).to_bytes()))"
+    code = "from gpuforge.base import receipts as r\n"
+    code += f"print(r.digests.of_bytes(r.read(r.Path({str(SAMPLE)!r})).to_bytes()))"
     assert hashlib.sha256(receipts.to_bytes(receipts.read(str(SAMPLE)))).hexdigest() == pinned.ask(code)
     assert rocm_jax.__version__ == pinned.ask("import gpuforge; print(gpuforge.__version__)")
 
