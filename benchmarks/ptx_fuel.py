@@ -12,15 +12,15 @@ import ptx_fuel
 from benchmarks import measuring
 from benchmarks.measuring import Ratio
 from gpuforge.base import locations, processes
-from ptx_fuel.gpu.workloads import DATA
-from ptx_fuel.toolchain import Toolchain, host_compiler
+from ptx_fuel.bench.workloads import DATA
+from ptx_fuel.compiling.toolchain import Toolchain, host_compiler
 
 ROUNDS = 3
 SMALL, LARGE = 42_000, 420_000  # lines; TIG's largest module has the first
 # Prints the processor time and the memory that metering a file takes.
 _MEASURED = """
 import pathlib, sys, time
-import ptx_fuel.metering.assembly
+import ptx_fuel.metering
 peak = lambda: int(pathlib.Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
 before, start = peak(), time.process_time()
 ptx_fuel.meter(pathlib.Path(sys.argv[1]).read_text())

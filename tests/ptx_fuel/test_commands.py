@@ -18,7 +18,7 @@ from ptx_fuel_support import KERNELS, programs
 from ptx_fuel_support.emulator import Machine
 
 SAMPLES = Path(__file__).parent / "samples"
-EXAMPLE = Path(ptx_fuel.__file__).parent / "data/example"
+EXAMPLE = Path(ptx_fuel.__file__).parent / "example"
 BUILD = ("build", "linear_scan", "--challenge", "closest_point")
 CHALLENGE = "tig-challenges/src/closest_point"
 ALGORITHM = "tig-algorithms/src/closest_point/linear_scan"
@@ -71,7 +71,7 @@ def test_an_unchanged_rerun_loads_nothing_heavy(command):
     loaded = re.findall(
         r"\| +(\S+)$", command("example", pinned=True, PYTHONPROFILEIMPORTTIME="1").stderr, re.MULTILINE
     )
-    assert "ptx_fuel.outputs" in loaded
+    assert "ptx_fuel.compiling.outputs" in loaded
     assert {"subprocess", "filelock", "dataclasses", "ptx_fuel.metering"}.isdisjoint(loaded)
 
 

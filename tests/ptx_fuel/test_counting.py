@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 import ptx_fuel
-from ptx_fuel.metering import charges
+from ptx_fuel.analysis import charges
 from ptx_fuel_support import programs
 from ptx_fuel_support.emulator import Machine, Trap
 

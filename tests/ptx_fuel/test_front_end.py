@@ -7,7 +7,7 @@ import pytest
 
 import ptx_fuel
 from gpuforge.errors import UsageError
-from ptx_fuel.metering.admission import source_name
+from ptx_fuel.analysis.admission import source_name
 from ptx_fuel.ptx import induction, loops, statements
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.module import parse

@@ -14,9 +14,9 @@ import pytest
 
 import ptx_fuel
 from gpuforge.base import locations
-from ptx_fuel.gpu import workloads
-from ptx_fuel.gpu.driver import Buffer, Device
-from ptx_fuel.gpu.host import Host
+from ptx_fuel.bench import workloads
+from ptx_fuel.runtime.driver import Buffer, Device
+from ptx_fuel.runtime.host import Host
 from ptx_fuel_support import KERNELS, naive, programs
 from ptx_fuel_support.emulator import Machine
 

@@ -7,7 +7,7 @@ import pytest
 
 import ptx_fuel
 from gpuforge.base import locations
-from ptx_fuel.metering import prices
+from ptx_fuel.analysis import prices
 from ptx_fuel_support.emulator import Machine
 from ptx_fuel_support.programs import kernel
 

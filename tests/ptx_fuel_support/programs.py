@@ -4,8 +4,8 @@ import functools
 import random
 import re
 
-from ptx_fuel import compiler, sources
-from ptx_fuel.gpu.workloads import DATA
+from ptx_fuel.bench.workloads import DATA
+from ptx_fuel.compiling import compiler, sources
 from ptx_fuel_support import KERNELS
 
 HEAD = ".version 7.0\n.target sm_75\n.address_size 64\n"
@@ -21,7 +21,7 @@ def compiled(name, *flags):
 @functools.cache
 def toolchain():
     """The pinned nvcc; on a GPU host, which may be offline, its own."""
-    from ptx_fuel import toolchain
+    from ptx_fuel.compiling import toolchain
 
     return toolchain.choose(None, None, prefer_installed=has_gpu())
 
@@ -29,7 +29,7 @@ def toolchain():
 @functools.cache
 def has_gpu():
     from gpuforge.errors import MissingError
-    from ptx_fuel.gpu.driver import Device
+    from ptx_fuel.runtime.driver import Device
 
     try:
         return bool(Device())

@@ -19,11 +19,11 @@ def meter(text: str, *, profile: str = "weighted", skip: Iterable[str] = (), sta
     """
     import warnings
 
-    from ptx_fuel.metering import assembly
+    from ptx_fuel import metering
     from ptx_fuel.ptx.module import parse
 
     # NVRTC's result is a C string, with its terminator.
-    metered = assembly.meter(parse(text.rstrip("\0")), profile, [skip] if isinstance(skip, str) else skip, stack)
+    metered = metering.meter(parse(text.rstrip("\0")), profile, [skip] if isinstance(skip, str) else skip, stack)
     for message in metered.warnings:
         warnings.warn(message, stacklevel=2)
     return metered.text

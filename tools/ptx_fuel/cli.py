@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gpuforge.base import console, receipts
 from gpuforge.errors import UsageError
-from ptx_fuel import contract, outputs, sources, tig, toolchain
-from ptx_fuel.sources import Settings, Sources
+from ptx_fuel import contract
+from ptx_fuel.compiling import outputs, sources, tig, toolchain
+from ptx_fuel.compiling.sources import Settings, Sources
 
-_EXAMPLE = Path(__file__).parent / "data/example"
+_EXAMPLE = Path(__file__).parent / "example"
 _EXAMPLE_NAMES = ("closest_point", "linear_scan")
 
 
@@ -178,7 +179,7 @@ def _report(options: argparse.Namespace) -> None:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from ptx_fuel.gpu import launching
+    from ptx_fuel.runtime import launching
 
     settings = Settings(options.profile, options.arch, options.skip, options.stack)
     launch = launching.Launch(options.kernel, options.arguments, options.grid, options.block, options.shared)
@@ -190,10 +191,10 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def _bench(options: argparse.Namespace) -> None:
-    from ptx_fuel.gpu import bench
+    from ptx_fuel.bench import overhead
 
     compilers = toolchain.choose(options.nvcc, options.ptxas, prefer_installed=True)
-    results = bench.measure(
+    results = overhead.measure(
         Settings(options.profile, options.arch), compilers, options.baseline, further=options.further
     )
-    console.result(bench.lines(results), results, as_json=options.json)
+    console.result(overhead.lines(results), results, as_json=options.json)

@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ptx_fuel import compiler, pipeline
-from ptx_fuel.metering import admission, ledger, profiles
+from ptx_fuel.analysis import admission, profiles
+from ptx_fuel.compiling import compiler, pipeline
+from ptx_fuel.compiling.sources import Sources
+from ptx_fuel.compiling.toolchain import Toolchain
+from ptx_fuel.emit import shards
 from ptx_fuel.ptx import loops
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.module import Function, parse
 from ptx_fuel.ptx.statements import Kind
 from ptx_fuel.reporting.origins import Line, Origins
-from ptx_fuel.sources import Sources
-from ptx_fuel.toolchain import Toolchain
 
 
 class LoopCost(NamedTuple):
@@ -74,7 +75,7 @@ def of(sources: Sources, profile: str, arch: str | None, toolchain: Toolchain) -
         module = parse(compiled.ptx)
         admission.check_module(module)
         origins = Origins(module, sources.files[0] if sources.is_ptx else "(PTX)", sources.base, compiled.files)
-        metered = (function for name, function in module.definitions().items() if name not in ledger.KERNELS)
+        metered = (function for name, function in module.definitions().items() if name not in shards.KERNELS)
         functions = [_function(function, profile, list(origins.of(function))) for function in metered]
     texts = {
         name: (sources.base / name).read_text("utf-8-sig", errors="replace").split("\n") for name in compiled.files

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
-from ptx_fuel.metering.admission import source_name
+from ptx_fuel.analysis.admission import source_name
 from ptx_fuel.reporting import plain
 from ptx_fuel.reporting.costs import FunctionCost, Report
 from ptx_fuel.reporting.origins import Line

@@ -7,7 +7,7 @@ the test is of its sign. Its low four bits hold the slice's size, which saves a 
 from __future__ import annotations
 
 from ptx_fuel.contract import LIMIT
-from ptx_fuel.metering.registers import GAUGE, A, B, C, D, Q, X, Y, Z
+from ptx_fuel.emit.registers import GAUGE, A, B, C, D, Q, X, Y, Z
 from ptx_fuel.ptx.induction import Counted
 
 _SIZE_BITS = 4

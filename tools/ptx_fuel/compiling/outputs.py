@@ -9,8 +9,8 @@ from typing import Any
 from gpuforge.base import console, digests, receipts
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.sources import Settings, Sources
-from ptx_fuel.toolchain import Toolchain
+from ptx_fuel.compiling.sources import Settings, Sources
+from ptx_fuel.compiling.toolchain import Toolchain
 
 
 def produce(
@@ -38,7 +38,7 @@ def produce(
 def _key(sources: Sources, settings: Settings, toolchain: Toolchain, output: Path) -> str:
     place = receipts.relative(sources.base, output.parent)
     return digests.of_data(
-        [digests.of_package(__file__), place, output.name, sources.key(), settings, toolchain.inputs()]
+        [digests.of_package(contract.__file__), place, output.name, sources.key(), settings, toolchain.inputs()]
     )
 
 
@@ -46,7 +46,7 @@ def _write(
     sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, arguments: Sequence[str]
 ) -> receipts.Receipt:
     from gpuforge.store import publish
-    from ptx_fuel import pipeline
+    from ptx_fuel.compiling import pipeline
 
     _refuse_to_overwrite(output, sources)
     toolchain = toolchain.available()

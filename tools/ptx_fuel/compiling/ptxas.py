@@ -8,7 +8,7 @@ from pathlib import Path
 
 from gpuforge.base import processes
 from gpuforge.errors import BuildError
-from ptx_fuel.toolchain import Toolchain
+from ptx_fuel.compiling.toolchain import Toolchain
 
 # A block of 1,024 threads has 64 registers for each. Past each of these counts the largest block is smaller.
 _REGISTER_STEPS = (64, 72, 80, 96, 128, 168)

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from gpuforge.base import console, digests, processes, text
 from gpuforge.errors import BuildError, UsageError
 from gpuforge.store import cache, publish
-from ptx_fuel.sources import Sources
-from ptx_fuel.toolchain import Toolchain, host_compiler
+from ptx_fuel.compiling.sources import Sources
+from ptx_fuel.compiling.toolchain import Toolchain, host_compiler
 
 TIG_ARCH = 70
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Set
 
-from ptx_fuel.metering.calls import Calls
+from ptx_fuel.analysis.calls import Calls
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.loops import reachable
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.metering import admission, gauge, ledger, lending, profiles
-from ptx_fuel.metering.account import Account
-from ptx_fuel.metering.calls import Calls
-from ptx_fuel.metering.plan import Plan
-from ptx_fuel.metering.weaving import weave
+from ptx_fuel.analysis import admission, profiles
+from ptx_fuel.analysis.calls import Calls
+from ptx_fuel.analysis.plan import Plan
+from ptx_fuel.emit import calling_convention, counter, shards
+from ptx_fuel.emit.counting import Account
+from ptx_fuel.emit.function import weave
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.module import Function, Module, parse
 from ptx_fuel.ptx.signatures import Signatures
@@ -49,13 +50,15 @@ def meter(
         if isinstance(item, Statement):
             pieces += ["" if _declared_global(item) else item.source]
             pieces += [_preamble(module, profile)] if item is last_setting else []
-        elif item.name in ledger.KERNELS:
+        elif item.name in shards.KERNELS:
             pieces += [_with_prologue(item)]
         else:
-            pieces += [(lending.header(item.header, books) if item.name in calls.threaded else item.header).source]
+            pieces += [
+                (calling_convention.header(item.header, books) if item.name in calls.threaded else item.header).source
+            ]
             pieces += [f"\n.maxnreg {registers[item.name]}"] if item.body and item.name in registers else []
             pieces += [bodies[item.name]] if item.body and item.name in bodies else [each.source for each in item.body]
-    for name, text in ledger.KERNELS.items():
+    for name, text in shards.KERNELS.items():
         pieces += [] if name in defined else ["\n", _with_prologue(parse(text).definitions()[name]), "\n"]
     needs_linking = bool(skipped - defined.keys() - admission.SYSTEM_CALLS)
     return Metered("".join(pieces), [name for name in defined if name in metered], warnings, needs_linking)
@@ -72,8 +75,8 @@ def _bodies(
     for name, function in functions.items():
         plan = Plan(function, profile, calls, fixed)
         cost += plan.total_cost
-        if cost > gauge.LARGEST_COST:
-            problem = f"with {name}, the module's static cost passes the limit of {gauge.LARGEST_COST:,}"
+        if cost > counter.LARGEST_COST:
+            problem = f"with {name}, the module's static cost passes the limit of {counter.LARGEST_COST:,}"
             raise PtxError(function.header.line, problem, "split it into several modules")
         if name not in fixed:
             drains = any(statement.opcode == "wgmma" for statement in function.body)
@@ -89,7 +92,7 @@ def _only_cost(function: Function, profile: str) -> int:
 
 def _declared_global(directive: Statement) -> str | None:
     """Which of the host's globals it declares. They move to the top, since any function may need them."""
-    found = [name for name in ledger.GLOBALS if name in directive.operands and directive.name != ".section"]
+    found = [name for name in shards.GLOBALS if name in directive.operands and directive.name != ".section"]
     if not found:
         return None
     if (
@@ -103,8 +106,8 @@ def _declared_global(directive: Statement) -> str | None:
 
 def _preamble(module: Module, profile: str) -> str:
     declared = {_declared_global(directive): directive.text for directive in module.directives()}
-    host = [declared.get(name, f".visible .global .align 8 .u64 {name};") for name in ledger.GLOBALS]
-    return "\n".join(["", "", f"{contract.MARK}: format 1, profile {profile}", *host, *ledger.declarations(), ""])
+    host = [declared.get(name, f".visible .global .align 8 .u64 {name};") for name in shards.GLOBALS]
+    return "\n".join(["", "", f"{contract.MARK}: format 1, profile {profile}", *host, *shards.declarations(), ""])
 
 
 def _with_prologue(kernel: Function) -> str:
@@ -115,7 +118,7 @@ def _with_prologue(kernel: Function) -> str:
     # Left to itself, ptxas saves registers by loading the shards a few at a time.
     bounds = "" if kernel.is_bounded else "\n.maxntid 256\n.minnctapersm 1"
     return "".join(
-        [kernel.header.source, bounds, *texts[:first], editing.inserted(ledger.prologue(kernel)), *texts[first:]]
+        [kernel.header.source, bounds, *texts[:first], editing.inserted(shards.prologue(kernel)), *texts[first:]]
     )
 
 

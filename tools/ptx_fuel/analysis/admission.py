@@ -7,8 +7,8 @@ from collections.abc import Iterable, Set
 
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.metering import ledger
-from ptx_fuel.metering.calls import POINTER, Calls
+from ptx_fuel.analysis.calls import POINTER, Calls
+from ptx_fuel.emit import shards
 from ptx_fuel.ptx.module import Function, Module
 from ptx_fuel.ptx.statements import PtxError, Statement
 
@@ -16,7 +16,7 @@ OLDEST_VERSION = (6, 2)  # for activemask
 # The driver supplies these. A call of one pays for the call alone.
 SYSTEM_CALLS = frozenset({"vprintf", "malloc", "free", "__assertfail"})
 
-_STATE = frozenset({*ledger.GLOBALS, *ledger.KERNELS})
+_STATE = frozenset({*shards.GLOBALS, *shards.KERNELS})
 _AGAIN = "meter the original source, once"
 
 
@@ -32,7 +32,7 @@ def metered_names(module: Module, skip: Iterable[str]) -> tuple[set[str], set[st
         if name not in symbols:
             raise UsageError(f"there is no function {name} to skip", "`ptx-fuel report` lists the functions")
         skipped |= symbols[name]
-    return module.definitions().keys() - skipped - ledger.KERNELS.keys(), skipped
+    return module.definitions().keys() - skipped - shards.KERNELS.keys(), skipped
 
 
 def source_name(symbol: str) -> str:
@@ -57,7 +57,7 @@ def check_module(module: Module) -> None:
         raise PtxError(size.line, "the meter needs 64-bit addresses", "compile it for a 64-bit host")
     for item in module.items:
         for statement in (item.header, *item.body) if isinstance(item, Function) else (item,):
-            if ledger.PRIVATE in statement.text or contract.LIMIT in statement.text:
+            if shards.PRIVATE in statement.text or contract.LIMIT in statement.text:
                 _check_unmetered(statement, item.name if isinstance(item, Function) else "the module")
     for directive in module.directives():
         if directive.name == ".alias":
@@ -82,9 +82,9 @@ def check_functions(functions: Iterable[Function], calls: Calls, skipped: Set[st
 
 def _check_unmetered(statement: Statement, where: str) -> None:
     for token in statement.tokens:
-        if token == ledger.SHARDS and statement.name == ".global":
+        if token == shards.SHARDS and statement.name == ".global":
             raise PtxError(statement.line, "this module is already metered", _AGAIN)
-        if ledger.PRIVATE in token and token[0] != '"':
+        if shards.PRIVATE in token and token[0] != '"':
             raise PtxError(statement.line, f"{where} names {token}, which belongs to the meter", "rename it")
         if contract.LIMIT in token:
             problem = f"{where} holds {contract.LIMIT}, which the host replaces with the limit: is it already metered?"

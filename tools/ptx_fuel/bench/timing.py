@@ -7,10 +7,10 @@ import statistics
 from collections.abc import Callable, Mapping
 
 from gpuforge.errors import BuildError
-from ptx_fuel.gpu import workloads
-from ptx_fuel.gpu.driver import Buffer, Program
-from ptx_fuel.gpu.host import WORDS, Host
-from ptx_fuel.gpu.workloads import Workload
+from ptx_fuel.bench import workloads
+from ptx_fuel.bench.workloads import Workload
+from ptx_fuel.runtime.driver import Buffer, Program
+from ptx_fuel.runtime.host import WORDS, Host
 
 ROUNDS = 9
 _LAUNCHES = 10

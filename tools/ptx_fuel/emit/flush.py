@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ptx_fuel.metering import gauge, ledger
-from ptx_fuel.metering.registers import FUEL, HASH, PATH, A, B, C, D, P, Q, X, Y, Z
+from ptx_fuel.emit import counter, shards
+from ptx_fuel.emit.registers import FUEL, HASH, PATH, A, B, C, D, P, Q, X, Y, Z
 
-# 32 values of this many bits have a signed 32-bit sum. What a thread owes fits too: see gauge.LARGEST_COST.
+# 32 values of this many bits have a signed 32-bit sum. What a thread owes fits too: see counter.LARGEST_COST.
 _BITS = 26
 _MULTIPLIER = 0x85EBCA6B
 _WARP = "0xffffffff"
@@ -23,7 +23,7 @@ class Forecast(NamedTuple):
 def settle(label: str, forecast: Forecast | None = None) -> list[str]:
     """With a forecast, the launch's first thread pays it for every thread, and a warp adds only its difference."""
     done = f"{label}_done"
-    lines = [*gauge.read(FUEL), f"activemask.b32 {D};"]
+    lines = [*counter.read(FUEL), f"activemask.b32 {D};"]
     if forecast:
         lines += _as_forecast(forecast, label, done)
     lines += [
@@ -37,9 +37,9 @@ def settle(label: str, forecast: Forecast | None = None) -> list[str]:
         lines += [f"sub.s32 {FUEL}, {FUEL}, {forecast.fuel};", f"sub.s32 {HASH}, {HASH}, {_hash(forecast.path)};"]
     lines += [
         f"mov.u32 {A}, %smid;",
-        f"and.b32 {A}, {A}, {ledger.SHARD_COUNT - 1};",
-        f"mov.u64 {Z}, {ledger.SHARDS};",
-        f"mad.wide.u32 {Z}, {A}, {ledger.SHARD_BYTES}, {Z};",
+        f"and.b32 {A}, {A}, {shards.SHARD_COUNT - 1};",
+        f"mov.u64 {Z}, {shards.SHARDS};",
+        f"mad.wide.u32 {Z}, {A}, {shards.SHARD_BYTES}, {Z};",
     ]
     lines += [*_whole_warp(label, done), *_lanes_alike(label, done)]
     return [*lines, *_add(FUEL, Z), *_add(HASH, f"{Z}+8"), f"{done}:"]
@@ -66,9 +66,9 @@ def _as_forecast(forecast: Forecast, label: str, done: str) -> list[str]:
     ]
     for index in ("%ctaid.y", "%ctaid.z", "%tid.x", "%tid.y", "%tid.z"):
         lines += [f"mov.u32 {B}, {index};", f"or.b32 {A}, {A}, {B};"]
-    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra {label}_rest;", *gauge.thread_count(Y)]
+    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra {label}_rest;", *counter.thread_count(Y)]
     for offset, each in ((0, forecast.fuel), (8, _hash(forecast.path))):
-        lines += [f"mul.lo.u64 {X}, {Y}, {each};", f"red.global.add.u64 [{ledger.SHARDS}+{offset}], {X};"]
+        lines += [f"mul.lo.u64 {X}, {Y}, {each};", f"red.global.add.u64 [{shards.SHARDS}+{offset}], {X};"]
     return [*lines, f"{label}_rest:"]
 
 

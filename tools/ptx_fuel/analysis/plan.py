@@ -6,10 +6,11 @@ import hashlib
 import itertools
 from collections.abc import Mapping
 
-from ptx_fuel.metering import account, charges, endings, profiles, unrolling
-from ptx_fuel.metering.account import Role
-from ptx_fuel.metering.calls import Calls
-from ptx_fuel.metering.settlement import Forecast
+from ptx_fuel.analysis import charges, endings, profiles, unrolling
+from ptx_fuel.analysis.calls import Calls
+from ptx_fuel.emit import counting
+from ptx_fuel.emit.counting import Role
+from ptx_fuel.emit.flush import Forecast
 from ptx_fuel.ptx import paths
 from ptx_fuel.ptx.flow import Edge, Graph
 from ptx_fuel.ptx.module import Function
@@ -83,5 +84,5 @@ class Plan:
         for edge in itertools.pairwise(route):
             fuel, path = fuel + self.charges.edges.get(edge, 0), path ^ self.marks.get(edge, 0)
             if edge[1] in self.loops:
-                path = account.stirred(path)
+                path = counting.stirred(path)
         return Forecast(fuel, path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
-from ptx_fuel.metering.calls import Calls
+from ptx_fuel.analysis.calls import Calls
 from ptx_fuel.ptx import induction, loops
 from ptx_fuel.ptx.flow import Block, Graph
 from ptx_fuel.ptx.statements import Kind

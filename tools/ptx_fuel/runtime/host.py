@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 
 from ptx_fuel import contract
-from ptx_fuel.gpu.driver import Buffer, Program
+from ptx_fuel.runtime.driver import Buffer, Program
 from ptx_fuel.totals import Totals, read_totals
 
 WORDS = struct.Struct("3Q")

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from ptx_fuel.metering.account import Account
-from ptx_fuel.metering.calls import POINTER, Calls
+from ptx_fuel.analysis.calls import POINTER, Calls
+from ptx_fuel.emit.counting import Account
 from ptx_fuel.ptx import editing, signatures
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.signatures import Result, Signatures

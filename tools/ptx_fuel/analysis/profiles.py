@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from ptx_fuel.metering import prices
+from ptx_fuel.analysis import prices
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
@@ -77,5 +77,5 @@ def _tig_price(statement: Statement) -> int:
 
 @cache
 def _tig_table() -> dict[str, int]:
-    table: dict[str, int] = json.loads((Path(__file__).parents[1] / "data/tig-costs.json").read_bytes())["prices"]
+    table: dict[str, int] = json.loads((Path(__file__).parent / "tig-costs.json").read_bytes())["prices"]
     return table

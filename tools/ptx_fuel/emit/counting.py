@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ptx_fuel import contract
-from ptx_fuel.metering import gauge, ledger
-from ptx_fuel.metering.registers import FUEL, GAUGE, IDLE, PATH, TOP, A, P, X, Y
+from ptx_fuel.emit import counter, shards
+from ptx_fuel.emit.registers import FUEL, GAUGE, IDLE, PATH, TOP, A, P, X, Y
 
 _MULTIPLIER = 0x9E3779B5
 
@@ -35,25 +35,25 @@ class Account:
         return [*self.balance, TOP] if self.stack else self.balance
 
     def open(self, seed: int, charge: int, *, calls: bool, tests: bool) -> list[str]:
-        lines = [*gauge.start(charge, tests=tests), f"mov.u32 {PATH}, {seed:#x};"]
+        lines = [*counter.start(charge, tests=tests), f"mov.u32 {PATH}, {seed:#x};"]
         lines += [f"mov.u32 {IDLE}, 0;"] if self.counts_idle else []
         return [*lines, *_stack_pointer(TOP)] if calls and self.stack else lines
 
     def pay(self) -> list[str]:
         """Add what is owed to the total that every thread can see, and stop if that is past the limit."""
-        return [*gauge.read(FUEL), gauge.deduct(FUEL), *self._add_to(contract.FUEL, FUEL)]
+        return [*counter.read(FUEL), counter.deduct(FUEL), *self._add_to(contract.FUEL, FUEL)]
 
     def test(self, label: str, *, timed: bool = False) -> list[str]:
         """Pay if the slice is spent. In a `timed` loop that must leave PATH + GAUGE as it was: see `start_timing`."""
-        keep = [gauge.deduct(FUEL, PATH, negated=True)] if timed else []
+        keep = [counter.deduct(FUEL, PATH, negated=True)] if timed else []
         return [f"setp.lt.s32 {P}, {GAUGE}, 0;", f"@{P} bra {label};", *self.pay(), *keep, f"{label}:"]
 
-    def test_idle(self, label: str, batch: int = gauge.SMALLEST_SLICE) -> list[str]:
+    def test_idle(self, label: str, batch: int = counter.SMALLEST_SLICE) -> list[str]:
         """Count a trip that may cost nothing. Such trips have a total of their own, under the same limit."""
         if not self.counts_idle:
             return []
         count = [f"add.u32 {IDLE}, {IDLE}, 1;", f"setp.lt.u32 {P}, {IDLE}, {batch};", f"@{P} bra {label};"]
-        return [*count, *self._add_to(ledger.IDLE, IDLE), f"mov.u32 {IDLE}, 0;", f"{label}:"]
+        return [*count, *self._add_to(shards.IDLE, IDLE), f"mov.u32 {IDLE}, 0;", f"{label}:"]
 
     def test_stack(self) -> list[str]:
         if not self.stack:
@@ -83,7 +83,7 @@ def _stack_pointer(register: str) -> list[str]:
 
 def charged(charge: int, mark: int | None, guard: str = "") -> list[str]:
     """Take an edge. Marks commute, which loses nothing: between two stirs, edges can come in only one order."""
-    lines = [gauge.add(charge)] if charge else []
+    lines = [counter.add(charge)] if charge else []
     lines += [f"xor.b32 {PATH}, {PATH}, {mark:#x};"] if mark else []
     return [f"@{guard} {line}" for line in lines] if guard else lines
 
@@ -99,7 +99,7 @@ def stirred(path: int) -> int:
 
 def start_timing(cost: int) -> list[str]:
     """A loop of one block is known by its trips, so PATH just gains what GAUGE gains. The first trip is paid for."""
-    return [f"sub.s32 {PATH}, {PATH}, {GAUGE};", gauge.add(-cost)]
+    return [f"sub.s32 {PATH}, {PATH}, {GAUGE};", counter.add(-cost)]
 
 
 def stop_timing() -> list[str]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Sequence
 
-from ptx_fuel.metering import account, gauge, settlement
-from ptx_fuel.metering.account import Account, Role
-from ptx_fuel.metering.lending import Lender
-from ptx_fuel.metering.plan import Plan
-from ptx_fuel.metering.registers import DECLARATIONS
+from ptx_fuel.analysis.plan import Plan
+from ptx_fuel.emit import counter, counting, flush
+from ptx_fuel.emit.calling_convention import Lender
+from ptx_fuel.emit.counting import Account, Role
+from ptx_fuel.emit.registers import DECLARATIONS
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
 from ptx_fuel.ptx.loops import reachable
@@ -45,7 +45,7 @@ class _Weaver:
                     self._block(number, copy)
         for label, opcode in self._endings.items():
             pay = self._books.pay() if self._plan.role is Role.ROOT else []
-            self._add([f"{label}:", *pay, *settlement.settle(label, self._plan.forecast), f"{opcode};"])
+            self._add([f"{label}:", *pay, *flush.settle(label, self._plan.forecast), f"{opcode};"])
         self._keep(closing.statements)
         return "".join(self._text)
 
@@ -72,7 +72,7 @@ class _Weaver:
         """A function that calls may recurse, so it tests the limit as a loop's header does."""
         plan, books = self._plan, self._books
         if plan.role is Role.THREADED:
-            lines = [*self._lender.receive(), *account.stir(), *account.charged(plan.charges.entry, plan.seed & ~1)]
+            lines = [*self._lender.receive(), *counting.stir(), *counting.charged(plan.charges.entry, plan.seed & ~1)]
             if plan.makes_calls:
                 lines += [*books.test_stack(), *books.test(self._fresh()), *books.test_idle(self._fresh())]
         else:
@@ -95,7 +95,7 @@ class _Weaver:
 
     def _charge(self, edge: Edge, guard: str = "") -> list[str]:
         charge = self._plan.charges.edges.get(edge)
-        return [] if charge is None else account.charged(charge, self._plan.marks.get(edge), guard)
+        return [] if charge is None else counting.charged(charge, self._plan.marks.get(edge), guard)
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
         """Where an edge now goes, if not to its block as written."""
@@ -140,7 +140,7 @@ class _Weaver:
                 self._add([f"bra $__fuel_out_{number};"])
                 return
             self._add([f"$__fuel_out_{number}:"] if loop.copies > 1 else [])
-            self._add(account.stop_timing() if loop.timed else [])
+            self._add(counting.stop_timing() if loop.timed else [])
         label = self._diverted(number, target, copy)
         self._add([*self._departure((number, target)), *([f"bra {label};"] if label else [])])
 
@@ -165,15 +165,15 @@ class _Weaver:
         loop = self._plan.loops.get(number)
         if not loop or not (loop.timed or loop.copies > 1):
             return lines
-        lines += account.start_timing(loop.trip_cost) if loop.timed else []
-        lines += gauge.unless_within_slice(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
+        lines += counting.start_timing(loop.trip_cost) if loop.timed else []
+        lines += counter.unless_within_slice(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
         return [*lines, f"{_label(number, 0)}:"]
 
     def _trip(self, number: int, copy: int) -> list[str]:
         loop = self._plan.loops.get(number)
         if not loop:
             return []
-        lines = [gauge.add(loop.trip_cost)] if loop.timed else account.stir()
+        lines = [counter.add(loop.trip_cost)] if loop.timed else counting.stir()
         lines += self._books.test(self._fresh(), timed=loop.timed) if copy == loop.tested else []
         return [*lines, *self._books.test_idle(self._fresh())] if loop.free else lines
 
@@ -183,7 +183,7 @@ class _Weaver:
         """A callee that may end the thread, and knows nothing of this account, finds it settled."""
         call, calls = block.call, self._plan.calls
         if call and not self._lender.is_threaded(call) and calls.callee(call) in calls.exiting:
-            return [*self._books.pay(), *settlement.settle(self._fresh())]
+            return [*self._books.pay(), *flush.settle(self._fresh())]
         return []
 
     def _after_call(self, block: Block) -> list[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpuforge.base import receipts
 from gpuforge.errors import UsageError
-from ptx_fuel.sources import Sources, require_file
+from ptx_fuel.compiling.sources import Sources, require_file
 
 FRAMEWORK = "tig-binary/src/framework.cu"
 

@@ -12,19 +12,19 @@ from typing import NamedTuple
 from gpuforge.base import console, digests, text
 from gpuforge.errors import UsageError
 from gpuforge.store import cache
-from ptx_fuel import assembler, compiler
-from ptx_fuel.metering import assembly
+from ptx_fuel import contract, metering
+from ptx_fuel.compiling import compiler, ptxas
+from ptx_fuel.compiling.sources import Settings, Sources
+from ptx_fuel.compiling.toolchain import Toolchain
 from ptx_fuel.ptx.module import Function, Module, parse
 from ptx_fuel.ptx.statements import PtxError
-from ptx_fuel.sources import Settings, Sources
-from ptx_fuel.toolchain import Toolchain
 
 # How nvcc names the parts of its mathematical library that it does not inline. No source file defines them.
 _LIBRARY = "__internal_"
 
 
 class Product(NamedTuple):
-    metered: assembly.Metered
+    metered: metering.Metered
     files: dict[str, str]
     commands: Sequence[Sequence[str]]
 
@@ -40,14 +40,14 @@ def make(sources: Sources, settings: Settings, toolchain: Toolchain) -> Product:
         (folder / "metered.json").write_bytes(text.to_json(metered))
 
     key = [
-        digests.of_package(__file__),
+        digests.of_package(contract.__file__),
         digests.of_bytes(compiled.ptx.encode()),
         compiled.files,
         sources.trusted,
         settings,
     ]
     entry = cache.result("metered", [key, toolchain.inputs()], fill)
-    metered = assembly.Metered(*json.loads((entry / "metered.json").read_bytes()))
+    metered = metering.Metered(*json.loads((entry / "metered.json").read_bytes()))
     return Product(metered, compiled.files, [compiled.command] if compiled.command else [])
 
 
@@ -79,30 +79,30 @@ def _trusted_names(module: Module, sources: Sources, settings: Settings, toolcha
 
 def _checked(
     module: Module, settings: Settings, toolchain: Toolchain, sources: Sources, scratch: Path
-) -> assembly.Metered:
-    metered = assembly.meter(module, settings.profile, settings.skip, settings.stack)
+) -> metering.Metered:
+    metered = metering.meter(module, settings.profile, settings.skip, settings.stack)
     arch = settings.arch or _target(module, toolchain)
 
     def registers(ptx: str) -> dict[str, int]:
-        return assembler.registers(ptx, toolchain, arch, scratch, relocatable=metered.needs_linking)
+        return ptxas.registers(ptx, toolchain, arch, scratch, relocatable=metered.needs_linking)
 
     def registers_unmetered() -> dict[str, int]:
         try:
             return registers(module.source)
-        except assembler.Rejected as error:
+        except ptxas.Rejected as error:
             name = sources.shown if sources.is_ptx else f"the PTX of {sources.shown}"
             messages = error.messages.replace("checked.ptx", name)
             raise UsageError(f"ptxas rejects {name}\n{messages}", "correct what it reports") from None
 
     try:
         counts = registers(metered.text)
-    except assembler.Rejected:
+    except ptxas.Rejected:
         registers_unmetered()  # if the fault is the user's, this names their line
         raise
     functions = module.definitions()
     counts = {name: counts[name] for name in metered.functions if name in counts and not functions[name].is_bounded}
-    if assembler.may_shrink_blocks(counts) and (caps := assembler.caps(registers_unmetered(), counts)):
-        metered = assembly.meter(module, settings.profile, settings.skip, settings.stack, caps)
+    if ptxas.may_shrink_blocks(counts) and (caps := ptxas.caps(registers_unmetered(), counts)):
+        metered = metering.meter(module, settings.profile, settings.skip, settings.stack, caps)
         registers(metered.text)
     return metered
 

@@ -1,0 +1,1 @@
+"""`bench`: the bundled kernels, and what the meter adds to their time on a GPU."""

@@ -1,0 +1,1 @@
+"""The PTX that carries out a plan."""

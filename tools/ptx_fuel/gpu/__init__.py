@@ -1,1 +1,0 @@
-"""What needs a GPU: launching metered kernels, and timing them."""

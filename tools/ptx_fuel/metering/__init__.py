@@ -1,1 +1,0 @@
-"""The meter: what each instruction costs, where to count it, and the PTX that does."""

@@ -1,0 +1,1 @@
+"""What needs a GPU: loading metered modules, launching their kernels and reading their totals."""
