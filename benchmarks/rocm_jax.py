@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
 from gpuforge.base import pins
 from gpuforge.provision import downloads
-from rocm_jax.standin import trees
+from rocm_jax_support import stand_ins
 
 # As many as JAX 0.11.0 has.
 _SOURCE_FILES = 2000
@@ -35,15 +35,15 @@ def main() -> None:
 
 
 def _building(folder: Path) -> list[Ratio]:
-    trees.write_jax(str(folder / "jax"))
-    trees.write_rocm(str(folder / "rocm"), "6.1.1")
+    stand_ins.write_jax(str(folder / "jax"))
+    stand_ins.write_rocm(str(folder / "rocm"), "6.1.1")
     for number in range(_SOURCE_FILES):
         source = folder / f"jax/tests/{number % 150}/{number}.py"
         source.parent.mkdir(parents=True, exist_ok=True)
         source.write_text(f"# {number}\n" * 3000)
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
-    words = ["jax", "--rocm-path=rocm", f"--python-versions={version}", f"--python={sys.executable}"]
-    build, check = (command(SCRIPTS / "rocm-jax", *words, *more, cwd=folder) for more in ([], ["--check"]))
+    arguments = ["jax", "--rocm-path=rocm", f"--python-versions={version}", f"--python={sys.executable}"]
+    build, check = (command(SCRIPTS / "rocm-jax", *arguments, *more, cwd=folder) for more in ([], ["--check"]))
     check()  # installs the repair tools
     preflight = medians({"check": check}, rounds=3)["check"]
     whole = seconds(build)

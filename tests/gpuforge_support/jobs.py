@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_jax.standin import trees
+from rocm_jax_support import stand_ins
 from rr_native import standin
 from triton_pins_support.origins import make_world
 
@@ -30,8 +30,8 @@ def write_kernel(folder):
 
 
 def write_jax(folder):
-    trees.write_jax(str(folder / "jax"))
-    trees.write_rocm(str(folder / "rocm"), "6.4.1")
+    stand_ins.write_jax(str(folder / "jax"))
+    stand_ins.write_rocm(str(folder / "rocm"), "6.4.1")
     (folder / "python").symlink_to(Path(sys.executable).resolve())
 
 

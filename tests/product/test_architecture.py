@@ -14,7 +14,7 @@ DATA = locations.PACKAGES / "rr_native/standin/engine"
 MODULES = {
     ".".join(path.relative_to(locations.PACKAGES).with_suffix("").parts).removesuffix(".__init__"): path
     for path in locations.PACKAGES.rglob("*.py")
-    if not path.is_relative_to(DATA)
+    if not path.is_relative_to(DATA) and "example" not in path.relative_to(locations.PACKAGES).parts
 }
 
 

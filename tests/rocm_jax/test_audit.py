@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from rocm_jax import bundles, elf, targets
+from rocm_jax.gpu import bundles, elf, targets
 from rocm_jax_support import made_wheels, pinned
 from rocm_jax_support.made_wheels import bundle, compressed
 from rocm_jax_support.sites import finish

@@ -3,14 +3,15 @@
 import random
 import subprocess
 
-from rocm_jax import bazel, credentials
+from rocm_jax import credentials
+from rocm_jax.inputs import bazel
 from rocm_jax_support.sites import Site
 
 CLANG = ["--clang-path", "/bin/true"]
 
 
-def command(site, *words):
-    return site.build("--gpu-targets=gfx942,gfx90a", *words, "--dry-run", "--json").ok().json["commands"][1][1:]
+def command(site, *arguments):
+    return site.build("--gpu-targets=gfx942,gfx90a", *arguments, "--dry-run", "--json").ok().json["commands"][1][1:]
 
 
 def test_before_wheel_rules(site):
@@ -35,26 +36,26 @@ def test_rocm_7_is_not_passed_as_60(site):
 
 
 def test_with_wheel_rules(tmp_path):
-    words = command(Site(tmp_path, jax_version="0.7.1"), *CLANG)
-    assert words[-3:] == ["--verbose", "--clang_path=/bin/true", "--bazel_options=--repo_env=ML_WHEEL_TYPE=release"]
+    arguments = command(Site(tmp_path, jax_version="0.7.1"), *CLANG)
+    assert arguments[-3:] == ["--verbose", "--clang_path=/bin/true", "--bazel_options=--repo_env=ML_WHEEL_TYPE=release"]
 
 
 def test_with_rocm_in_an_rc_file_of_its_own(tmp_path):
     site = Site(tmp_path, jax_version="0.11.0")
     (site.jax / "build/rocm").mkdir()
     (site.jax / "build/rocm/rocm.bazelrc").write_text("common:rocm --copt=-O2\ncommon:rocm_clang_local --config=rocm\n")
-    words = command(site, *CLANG)
-    assert "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc" in words
-    toolchain = words.index("--bazel_options=--config=rocm_clang_local")
-    assert toolchain < words.index("--bazel_options=--repo_env=TF_ROCM_AMDGPU_TARGETS=gfx90a,gfx942")
+    arguments = command(site, *CLANG)
+    assert "--bazel_startup_options=--bazelrc=build/rocm/rocm.bazelrc" in arguments
+    toolchain = arguments.index("--bazel_options=--config=rocm_clang_local")
+    assert toolchain < arguments.index("--bazel_options=--repo_env=TF_ROCM_AMDGPU_TARGETS=gfx90a,gfx942")
 
 
 def test_xla_remote_services_and_the_users_options_in_that_order(site):
     (site.folder / "my xla").mkdir()
     (site.folder / "my xla/WORKSPACE").touch()
     remote = ["--remote-cache=grpc://127.0.0.1:1", "--remote-executor=grpc://127.0.0.1:2"]
-    words = command(site, "--bazel-option", "--jobs=200", "--xla-path=my xla", *remote)
-    assert [word.partition("=")[2] for word in words if word.startswith("--bazel_options=")] == [
+    arguments = command(site, "--bazel-option", "--jobs=200", "--xla-path=my xla", *remote)
+    assert [word.partition("=")[2] for word in arguments if word.startswith("--bazel_options=")] == [
         f'"--override_repository=xla={site.folder}/my xla"',
         "--remote_cache=grpc://127.0.0.1:1",
         "--remote_executor=grpc://127.0.0.1:2",

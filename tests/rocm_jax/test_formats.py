@@ -8,8 +8,10 @@ from pathlib import Path
 import pytest
 
 import rocm_jax
-from rocm_jax import leftovers, pins, receipts, sources
+from rocm_jax import pins, receipts
+from rocm_jax.build import leftovers
 from rocm_jax.errors import UsageError
+from rocm_jax.inputs import sources
 from rocm_jax_support import pinned
 
 SAMPLE = Path(__file__).with_name("samples") / "receipt-1.json"

@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 
-from rocm_jax import targets
+from rocm_jax.gpu import targets
 from rocm_jax_support import pinned
 from rocm_jax_support.sites import Site, contents
 

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from rocm_jax import compilers, rocm
+from rocm_jax.inputs import compilers, rocm
 from rocm_jax_support import pinned
 from rocm_jax_support.sites import Site, contents
 
@@ -56,7 +56,7 @@ def test_build_py_gets_to_refuse_early(site):
 
 
 @pytest.mark.parametrize(
-    "words, code, message",
+    "arguments, code, message",
     [
         ("--rocm-path=nowhere", 4, "nowhere does not exist"),
         ("--rocm-path=bin", 4, "has no bin/hipcc"),
@@ -75,8 +75,8 @@ def test_build_py_gets_to_refuse_early(site):
         ("--rocm-path=$(id)", 2, "would let a shell read"),
     ],
 )
-def test_one_problem(site, words, code, message):
-    assert "hunter2" not in site.build(words, "--dry-run").refused(code, message).err
+def test_one_problem(site, arguments, code, message):
+    assert "hunter2" not in site.build(arguments, "--dry-run").refused(code, message).err
 
 
 def test_a_platform_that_auditwheel_does_not_have(site):
@@ -146,8 +146,8 @@ def test_damaged_tools_are_installed_again(site, tools):
 def test_the_highest_llvm_that_has_a_clang_is_chosen(tmp_path):
     for name in ("9/bin/clang-9", "18/bin/clang", "18/bin/clang-18", "18/bin/clang++", "19/bin/llc"):
         program(tmp_path / f"llvm-{name}")
-    assert compilers.newest_clang(str(tmp_path), needs_twin=False) == str(tmp_path / "llvm-18/bin/clang-18")
-    assert compilers.newest_clang(str(tmp_path), needs_twin=True) == str(tmp_path / "llvm-18/bin/clang")
+    assert compilers.newest_clang(str(tmp_path), needs_clangxx=False) == str(tmp_path / "llvm-18/bin/clang-18")
+    assert compilers.newest_clang(str(tmp_path), needs_clangxx=True) == str(tmp_path / "llvm-18/bin/clang")
 
 
 def test_a_versioned_rocm_comes_first(tmp_path):

@@ -7,7 +7,8 @@ import zipfile
 
 import pytest
 
-from rocm_jax import receipts, wheelhouse
+from rocm_jax import receipts
+from rocm_jax.wheel import wheelhouse
 from rocm_jax_support import made_wheels, pinned
 from rocm_jax_support.sites import contents
 

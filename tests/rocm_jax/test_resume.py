@@ -32,7 +32,7 @@ def test_after_a_failure_only_the_rest_is_built(site):
 
 def test_after_kill_9_the_children_end_and_a_rerun_finishes(site):
     before = contents(site.jax)
-    running = site.start(*site.build_words(), script={"hang": "jax-rocm-pjrt 3.12"})
+    running = site.start(*site.build_argv(), script={"hang": "jax-rocm-pjrt 3.12"})
     children = site.wait_for("hanging")
     running.kill()
     finish(running)
@@ -50,7 +50,7 @@ def test_an_interrupt_ends_the_children(site, number, code):
     def in_the_foreground():
         signal.signal(signal.SIGINT, signal.SIG_DFL)
 
-    running = site.start(*site.build_words(), script={"hang": "jaxlib 3.12"}, preexec_fn=in_the_foreground)
+    running = site.start(*site.build_argv(), script={"hang": "jaxlib 3.12"}, preexec_fn=in_the_foreground)
     children = site.wait_for("hanging")
     running.send_signal(number)
     assert finish(running).code == code
@@ -59,7 +59,7 @@ def test_an_interrupt_ends_the_children(site, number, code):
 
 
 def test_parallel_runs_build_once(site):
-    outcomes = [finish(each).ok() for each in [site.start(*site.build_words()) for _ in range(3)]]
+    outcomes = [finish(each).ok() for each in [site.start(*site.build_argv()) for _ in range(3)]]
     assert len({outcome.out for outcome in outcomes}) == 1
     assert site.built() == EVERYTHING
 
@@ -90,16 +90,18 @@ def test_the_cache_and_the_wheelhouse_each_restore_the_other(site):
 
 
 def test_what_changes_a_wheel_rebuilds_it_and_nothing_else_does(site):
-    def actions(*words, **options):
-        return {wheel["action"] for wheel in site.build(*words, "--dry-run", "--json", **options).ok().json["wheels"]}
+    def actions(*arguments, **options):
+        return {
+            wheel["action"] for wheel in site.build(*arguments, "--dry-run", "--json", **options).ok().json["wheels"]
+        }
 
     site.build().ok()
     site.built()
     (site.folder / "xla").mkdir()
     (site.folder / "xla/WORKSPACE").touch()
     shutil.copytree(site.rocm, site.folder / "other-rocm")
-    for words in ("--gpu-targets=gfx942", "--bazel-option=--copt=-O3", "--xla-path=xla", "--rocm-path=other-rocm"):
-        assert actions(words) == {"build"}
+    for arguments in ("--gpu-targets=gfx942", "--bazel-option=--copt=-O3", "--xla-path=xla", "--rocm-path=other-rocm"):
+        assert actions(arguments) == {"build"}
     assert actions(env={"ROCM_VERSION_EXTRA": "1"}) == {"build"}
     (site.jax / "build.log").write_text("from tee")
     os.utime(site.jax / "jaxlib/extension.c")
@@ -131,7 +133,7 @@ def test_a_build_that_succeeds_without_its_wheel_fails(site, fault, message):
 
 
 def test_a_gigabyte_of_output_streams_whole_in_constant_memory(site):
-    running = site.start(*site.build_words(), script={"flood": 10**9, "hang": "jaxlib 3.12"})
+    running = site.start(*site.build_argv(), script={"flood": 10**9, "hang": "jaxlib 3.12"})
     line = "é漢🙂 compiling"
     counter = subprocess.Popen(["grep", "-cxF", line.encode()], stdin=running.stderr, stdout=subprocess.PIPE)
     site.wait_for("hanging")

@@ -1,11 +1,15 @@
 """Small wheels around libraries that gcc really compiles."""
 
+import runpy
 import struct
 import subprocess
 import zlib
 from pathlib import Path
 
-from rocm_jax.standin.build import offload_bundle, pack
+from rocm_jax_support.stand_ins import EXAMPLE
+
+_BUILD_PY = runpy.run_path(str(EXAMPLE / "jax/build/build.py"))
+offload_bundle, pack = _BUILD_PY["offload_bundle"], _BUILD_PY["pack"]
 
 # Needs glibc 2.33 or newer: `stat` was not a symbol of the library before.
 TOO_NEW = '#include <sys/stat.h>\nint probe(struct stat *s) { return stat("/", s); }\n'

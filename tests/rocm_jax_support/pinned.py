@@ -15,8 +15,8 @@ _SDIST = """
 pin = pins.load("rocm_jax")["sdist"]
 def make(folder):
     (folder / "pin.txt").write_text("{name}=={version} --hash=sha256:{sha256}".format(**pin))
-    words = ["download", "--no-deps", "--no-binary=jax", "-r", folder / "pin.txt", "-d", folder]
-    pypi.pip(sys.executable, words, step="downloading the jax sdist")
+    arguments = ["download", "--no-deps", "--no-binary=jax", "-r", folder / "pin.txt", "-d", folder]
+    pypi.pip(sys.executable, arguments, step="downloading the jax sdist")
 print(next(cache.entry("downloads", pin, make).glob("*.tar.gz")))
 """
 

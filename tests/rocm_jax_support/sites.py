@@ -9,8 +9,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from rocm_jax.standin import trees
-from rocm_jax_support import pinned
+from rocm_jax_support import pinned, stand_ins
 
 PYTHONS = ("3.11", "3.12")
 
@@ -44,8 +43,8 @@ class Site:
         self.jax, self.rocm, self.cache = self.folder / "jax", self.folder / "rocm", self.folder / "cache"
         self.wheelhouse = self.jax / "wheelhouse"
         self.program = [sys.executable, "-m", "rocm_jax"]
-        trees.write_jax(str(self.jax), jax_version)
-        trees.write_rocm(str(self.rocm), "6.4.1")
+        stand_ins.write_jax(str(self.jax), jax_version)
+        stand_ins.write_rocm(str(self.rocm), "6.4.1")
         (self.jax / "build/build.py").rename(self.jax / "build/standin.py")
         shutil.copy(Path(__file__).with_name("scripted_build.py"), self.jax / "build/build.py")
         (self.folder / "home").mkdir()
@@ -69,18 +68,18 @@ class Site:
             **more,
         }
 
-    def start(self, *words, script=None, env=None, **popen):
+    def start(self, *arguments, script=None, env=None, **popen):
         popen = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "cwd": self.folder, **popen}
-        argv = [*self.program, *map(str, words)]
+        argv = [*self.program, *map(str, arguments)]
         return subprocess.Popen(argv, env=self.environment(script, **(env or {})), **popen)
 
-    def run(self, *words, **options):
-        return finish(self.start(*words, **options))
+    def run(self, *arguments, **options):
+        return finish(self.start(*arguments, **options))
 
-    def build(self, *words, **options):
-        return self.run(*self.build_words(), *words, **options)
+    def build(self, *arguments, **options):
+        return self.run(*self.build_argv(), *arguments, **options)
 
-    def build_words(self):
+    def build_argv(self):
         return ["jax", "--rocm-path", "rocm", "--rocm-version", "6.4.1", "--python-versions", "3.12"]
 
     def events(self, kind):

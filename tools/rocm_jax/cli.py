@@ -7,8 +7,10 @@ import re
 import sys
 from typing import Any, List, Optional, Sequence
 
-from rocm_jax import __version__, console, credentials, manylinux, targets
+from rocm_jax import __version__, console, credentials
+from rocm_jax.build import options as build_options
 from rocm_jax.errors import MissingError
+from rocm_jax.wheel import manylinux
 
 _COMMANDS = {
     "build": "build, repair and audit JAX's wheels for ROCm (the default command)",
@@ -21,7 +23,7 @@ _COMMANDS = {
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> Any:
-        """argparse repeats the words that it does not understand, and they may hold a password."""
+        """argparse repeats the arguments that it does not understand, and they may hold a password."""
         super().error(re.sub(r"\S+", lambda word: credentials.masked(word.group()), message))
 
 
@@ -34,7 +36,7 @@ def parser() -> argparse.ArgumentParser:
 
     build.usage = "rocm-jax [build] JAX_PATH [options]"
     build.epilog = f"Other commands, each with its own --help: {', '.join(list(_COMMANDS)[1:])}."
-    _add_build_options(build)
+    build_options.declare(build)
     for each in (repair, audit):
         each.add_argument("wheels", nargs="+", metavar="WHEEL", help="a .whl file")
         each.add_argument("--gpu-targets", metavar="LIST", help="exit with 3 unless the wheels have code for all these")
@@ -68,59 +70,25 @@ def parser() -> argparse.ArgumentParser:
     return whole
 
 
-def _add_build_options(build: argparse.ArgumentParser) -> None:
-    add = build.add_argument
-    add("jax_path", metavar="JAX_PATH", help="a checkout of JAX 0.4.36 or newer")
-    add("--rocm-version", metavar="X.Y.Z", default="6.1.1", help="the ROCm to build against (default: %(default)s)")
-    add("--rocm-path", metavar="DIR", help="where ROCm is (default: /opt/rocm-VERSION, else /opt/rocm)")
-    add(
-        "--python-versions", metavar="LIST", default="3.10.19,3.12", help="CPythons to build for (default: %(default)s)"
-    )
-    add("--xla-path", metavar="DIR", help="an XLA checkout to use instead of the one that JAX pins")
-    add(
-        "--compiler",
-        choices=["gcc", "clang"],
-        default="gcc",
-        help="the host compiler; JAX 0.7.1 and newer always use clang (default: %(default)s)",
-    )
-    add(
-        "--clang-path", metavar="FILE", help="compile with this clang (default: the highest /usr/lib/llvm-N, else PATH)"
-    )
-    add(
-        "--gpu-targets",
-        metavar="LIST",
-        default=targets.DEFAULT,
-        help=f"GPUs to compile for, and to require in the wheels (default: {targets.DEFAULT.replace(',', ', ')})",
-    )
-    add("--wheelhouse", metavar="DIR", help="where wheels go (default: JAX_PATH/wheelhouse)")
-    add("--bazel-option", metavar="OPT", action="append", default=[], help="an option for Bazel's build; repeatable")
-    add("--remote-cache", metavar="URL", help="a Bazel remote cache")
-    add("--remote-executor", metavar="URL", help="a Bazel remote execution service")
-    add(
-        "--write-rocm-targets", action="store_true", help="write bin/target.lst and .info/version into the ROCm install"
-    )
-    add("--check", action="store_true", help="run every check that comes before the build, and stop")
-
-
 def main(argv: Optional[Sequence[str]] = None) -> int:
     if not sys.platform.startswith("linux"):
         console.note("error: rocm-jax runs only on Linux\nfix: run it in a Linux container")
         return MissingError.exit_code
-    words = _spelled_out(list(sys.argv[1:] if argv is None else argv))
+    arguments = _normalized(list(sys.argv[1:] if argv is None else argv))
 
     def run() -> None:
-        options = parser().parse_args(words)
+        options = parser().parse_args(arguments)
         importlib.import_module(f"rocm_jax.commands.{options.command}").run(options)
 
     return console.guard(run)
 
 
-def _spelled_out(words: List[str]) -> List[str]:
+def _normalized(arguments: List[str]) -> List[str]:
     """Name the default command; and join `--bazel-option --x`, where argparse would see two options."""
-    spelled = [] if words and words[0] in (*_COMMANDS, "--version") else ["build"]
-    for word in words:
-        if spelled[-1:] == ["--bazel-option"]:
-            spelled[-1] += "=" + word
+    normalized = [] if arguments and arguments[0] in (*_COMMANDS, "--version") else ["build"]
+    for word in arguments:
+        if normalized[-1:] == ["--bazel-option"]:
+            normalized[-1] += "=" + word
         else:
-            spelled.append(word)
-    return spelled
+            normalized.append(word)
+    return normalized

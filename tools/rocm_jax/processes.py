@@ -19,7 +19,7 @@ _POLL_SECONDS = 0.2
 _GRACE_SECONDS = 5
 # The leader of each child's process group. Its input ends only if this process dies, by `kill -9` too. It then ends
 # the group, and holds our locks until that is done, so that a rerun never works beside an orphan.
-_WARDEN = ["/bin/sh", "-c", "trap '' INT TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0"]
+_WATCHDOG = ["/bin/sh", "-c", "trap '' INT TERM; read _; kill -TERM 0; sleep 1; kill -KILL 0"]
 
 
 class ChildError(BuildError):
@@ -73,11 +73,16 @@ def _started(
 ) -> "Iterator[subprocess.Popen[bytes]]":
     nowhere = subprocess.DEVNULL
     with subprocess.Popen(
-        _WARDEN, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, pass_fds=files.held_locks, preexec_fn=os.setpgrp
-    ) as warden:
+        _WATCHDOG,
+        stdin=subprocess.PIPE,
+        stdout=nowhere,
+        stderr=nowhere,
+        pass_fds=files.held_locks,
+        preexec_fn=os.setpgrp,
+    ) as watchdog:
 
         def prepare() -> None:
-            os.setpgid(0, warden.pid)
+            os.setpgid(0, watchdog.pid)
             os.umask(0o022)  # modes end up inside wheels
 
         child = None
@@ -95,11 +100,11 @@ def _started(
         finally:
             try:
                 if child and child.poll() is None:
-                    os.killpg(warden.pid, signal.SIGTERM)  # Bazel's client has its server cancel the build
+                    os.killpg(watchdog.pid, signal.SIGTERM)  # Bazel's client has its server cancel the build
                     with suppress(subprocess.TimeoutExpired):
                         child.wait(_GRACE_SECONDS)
             finally:
-                os.killpg(warden.pid, signal.SIGKILL)
+                os.killpg(watchdog.pid, signal.SIGKILL)
                 if child and child.stdout:
                     child.stdout.close()
                     child.wait()

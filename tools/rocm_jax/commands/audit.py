@@ -2,8 +2,10 @@
 
 import argparse
 
-from rocm_jax import audit, console, targets
+from rocm_jax import console
 from rocm_jax.errors import Problems
+from rocm_jax.gpu import targets
+from rocm_jax.wheel import audit
 
 
 def run(options: argparse.Namespace) -> None:

@@ -4,15 +4,18 @@ import argparse
 from contextlib import ExitStack
 from typing import List, Optional
 
-from rocm_jax import bazel, cache, console, credentials, files, receipts, rocm, survey, wheelhouse
+from rocm_jax import cache, console, credentials, files, receipts
+from rocm_jax.build import probe
+from rocm_jax.build.plan import Plan, recorded_commands, tool_inputs
 from rocm_jax.commands import results
 from rocm_jax.errors import Problems
-from rocm_jax.plan import Plan, recorded_commands, tool_inputs
+from rocm_jax.inputs import bazel, rocm
+from rocm_jax.wheel import wheelhouse
 
 
 def run(options: argparse.Namespace) -> None:
     problems = Problems()
-    found = survey.take(options, problems)
+    found = probe.run(options, problems)
     if options.dry_run:
         from rocm_jax.commands import dry_run
 
@@ -29,8 +32,9 @@ def run(options: argparse.Namespace) -> None:
         console.result([], {"ready": True}, options.json)
 
 
-def _build(found: survey.Survey, options: argparse.Namespace, problems: Problems) -> Optional[receipts.Receipt]:
-    from rocm_jax import audit, pipeline, preflight, progress, repair
+def _build(found: probe.Findings, options: argparse.Namespace, problems: Problems) -> Optional[receipts.Receipt]:
+    from rocm_jax.build import pipeline, preflight, progress
+    from rocm_jax.wheel import audit, repair
 
     with ExitStack() as stack:
         problems.attempt(stack.enter_context, cache.in_use())
@@ -45,10 +49,12 @@ def _build(found: survey.Survey, options: argparse.Namespace, problems: Problems
         workspace = stack.enter_context(cache.workspace(progress.KIND, plan.compile_key))
         wheels = pipeline.run(plan, pythons, tools, workspace)
         finished = [
-            wheelhouse.Finished(wheel.path, plan.finished_key(slot), audit.report(wheel, plan.gpu_targets))
-            for slot, wheel in wheels.items()
+            wheelhouse.Finished(wheel.path, plan.finished_key(artifact), audit.report(wheel, plan.gpu_targets))
+            for artifact, wheel in wheels.items()
         ]
-        repairs = [words for wheel in wheels.values() for words in repair.recorded_commands(wheel, plan.platform)]
+        repairs = [
+            arguments for wheel in wheels.values() for arguments in repair.recorded_commands(wheel, plan.platform)
+        ]
         inputs = {**plan.inputs, **tool_inputs(plan.requirements)}
         recipe = receipts.Recipe(plan.key, _arguments(plan, options), inputs, recorded_commands(plan) + repairs)
         return wheelhouse.publish(plan.wheelhouse, recipe, finished)

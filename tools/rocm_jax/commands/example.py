@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from rocm_jax import files
+from rocm_jax import files, resources
 from rocm_jax.commands import build
 
 _FOLDER = "build/rocm_jax"
@@ -16,29 +16,26 @@ def run(options: argparse.Namespace) -> None:
     """`options` are the build's defaults."""
     python, version = sys.executable, "{}.{}".format(*sys.version_info)
     if sys.version_info < (3, 10):
-        from rocm_jax import interpreters
+        from rocm_jax.inputs import interpreters
 
         python, version, _ = interpreters.for_tools([])
     link = os.path.abspath(f"{_INPUTS}/python{version}")
     if not os.path.exists(link):
         _lay_out(python, link)
-    options.jax_path, options.rocm_path, options.wheelhouse = (
-        f"{_INPUTS}/jax",
-        f"{_INPUTS}/rocm",
-        f"{_FOLDER}/wheelhouse",
-    )
+    options.jax_path, options.rocm_path = f"{_INPUTS}/jax", f"{_INPUTS}/rocm"
+    options.wheelhouse = f"{_FOLDER}/wheelhouse"
     options.rocm_version, options.python_versions, options.python = _ROCM_VERSION, version, [link]
     build.run(options)
 
 
 def _lay_out(python: str, link: str) -> None:
     """The link comes last, as the sign that the rest is there. It lets the receipt name an interpreter."""
-    from rocm_jax.standin import trees
-
     os.makedirs(_INPUTS, exist_ok=True)
     with files.locked(_INPUTS):
-        trees.write_jax(f"{_INPUTS}/jax")
-        trees.write_rocm(f"{_INPUTS}/rocm", _ROCM_VERSION)
+        for name, content in resources.below("rocm_jax/example").items():
+            path = os.path.join(_INPUTS, name)
+            if not os.path.exists(path):  # a file that is there may have been edited
+                files.write(path, content, 0o777 if content.startswith(b"#!") else 0o666)
         if not os.path.exists(link):
             if os.path.islink(link):
                 os.unlink(link)

@@ -4,9 +4,12 @@ import argparse
 import os
 from typing import Dict, List
 
-from rocm_jax import cache, console, digests, files, manylinux, pins, plan, receipts, targets, wheelhouse
+from rocm_jax import cache, console, digests, files, pins, receipts
+from rocm_jax.build import plan
 from rocm_jax.commands import results
 from rocm_jax.errors import Problems, UsageError
+from rocm_jax.gpu import targets
+from rocm_jax.wheel import manylinux, wheelhouse
 
 
 def run(options: argparse.Namespace) -> None:
@@ -41,8 +44,8 @@ def _repair(
     recipe: receipts.Recipe,
     options: argparse.Namespace,
 ) -> receipts.Receipt:
-    from rocm_jax import audit, repair, toolbox, wheels
-    from rocm_jax.shelf import Shelf
+    from rocm_jax.wheel import audit, repair, repair_environment, wheels
+    from rocm_jax.wheel.wheel_cache import WheelCache
 
     folder = os.path.abspath(options.wheelhouse)
     problems = Problems()
@@ -50,23 +53,23 @@ def _repair(
     problems.attempt(_check_distinct, list(keys))
     problems.attempt(wheelhouse.check_writable, folder)
     problems.raise_if_any()
-    tools = toolbox.ensure(requirements, options.python)
-    toolbox.check_platform(tools, options.plat)
+    tools = repair_environment.ensure(requirements, options.python)
+    repair_environment.check_platform(tools, options.plat)
     finished = []
     for wheel in given:
         key = keys[wheel.path]
         with cache.workspace("repairs", key) as workspace, files.scratch(os.path.join(workspace, "scratch")) as scratch:
-            shelf = Shelf(os.path.join(workspace, "wheels"))
-            kept = None if cache.rebuilding() else shelf.get(key)
+            wheel_cache = WheelCache(os.path.join(workspace, "wheels"))
+            kept = None if cache.rebuilding() else wheel_cache.get(key)
             if kept:
                 result = wheels.read(kept)
             else:
                 console.note(f"repairing {os.path.basename(wheel.path)}")
                 result = repair.repaired(wheel, options.plat, tools, scratch)
                 audit.check_tags(result)
-                kept = shelf.put(key, result.path)
+                kept = wheel_cache.put(key, result.path)
         finished.append(wheelhouse.Finished(kept, key, audit.report(result, wanted)))
-    commands = [words for wheel in given for words in repair.recorded_commands(wheel, options.plat)]
+    commands = [arguments for wheel in given for arguments in repair.recorded_commands(wheel, options.plat)]
     return wheelhouse.publish(folder, recipe._replace(commands=commands), finished)
 
 

@@ -4,10 +4,8 @@ import argparse
 import io
 import os
 import zipfile
-from typing import Dict
 
-import rocm_jax
-from rocm_jax import console, digests, files, pins
+from rocm_jax import console, digests, files, pins, resources
 from rocm_jax.errors import UsageError
 
 _SHEBANG = b"#!/usr/bin/env python3\n"
@@ -23,7 +21,7 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _archive() -> bytes:
-    members = _own_files()
+    members = {_PACKAGE + name: content for name, content in resources.below("rocm_jax").items()}
     members[_PACKAGE + pins.LOCK] = pins.lock_text().encode()
     members["__main__.py"] = members[_PACKAGE + "__main__.py"]
     data = io.BytesIO()
@@ -34,19 +32,6 @@ def _archive() -> bytes:
             member.external_attr = 0o100644 << 16
             archive.writestr(member, content)
     return data.getvalue()
-
-
-def _own_files() -> Dict[str, bytes]:
-    home = os.path.dirname(os.path.dirname(os.path.abspath(rocm_jax.__file__)))
-    if os.path.isfile(home):
-        with zipfile.ZipFile(home) as archive:
-            return {name: archive.read(name) for name in archive.namelist()}
-    paths = [os.path.join(folder, name) for folder, _, names in os.walk(os.path.join(home, _PACKAGE)) for name in names]
-    return {
-        os.path.relpath(path, home): console.encoded(files.text_if_any(path) or "")
-        for path in paths
-        if path.endswith((".py", ".c"))
-    }
 
 
 def _is_ours(path: str) -> bool:

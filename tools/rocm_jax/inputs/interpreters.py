@@ -5,11 +5,11 @@ import glob
 import os
 import re
 import sys
-from typing import Iterator, NamedTuple, Optional, Sequence
+from typing import Iterator, List, NamedTuple, Optional, Sequence
 
 from rocm_jax import processes
 from rocm_jax.errors import Failure, MissingError
-from rocm_jax.jax_tree import numbers
+from rocm_jax.inputs.jax_tree import numbers
 
 _MANYLINUX = "/opt/python"
 _QUESTION = """
@@ -29,7 +29,8 @@ def find(version: str, named: Sequence[str]) -> Interpreter:
     """CPython X.Y: among those `named`, else in manylinux's place, else on PATH, else the one that is running."""
     tag = "cp" + version.replace(".", "")
     manylinux = f"{_MANYLINUX}/{tag}-{tag}/bin"
-    for each in _working([*named, f"{manylinux}/python", *_on_path(f"python{version}"), sys.executable]):
+    on_path = _on_path(f"python{version}")
+    for each in _working([*named, f"{manylinux}/python", *on_path, sys.executable, *_of_the_session()]):
         if each.version == version:
             return each
     raise MissingError(
@@ -41,7 +42,8 @@ def find(version: str, named: Sequence[str]) -> Interpreter:
 def for_tools(named: Sequence[str]) -> Interpreter:
     """Any CPython that can hold the repair tools."""
     manylinux = sorted(glob.glob(f"{_MANYLINUX}/cp3??-cp3??/bin/python"))
-    for each in _working([*named, sys.executable, *manylinux, *_on_path("python3"), *_on_path("python3.[1-9][0-9]")]):
+    on_path = [*_on_path("python3"), *_on_path("python3.[1-9][0-9]")]
+    for each in _working([*named, sys.executable, *_of_the_session(), *manylinux, *on_path]):
         if each.has_ensurepip and numbers(each.version) >= numbers(_OLDEST_FOR_TOOLS):
             return each
     raise MissingError(
@@ -53,6 +55,11 @@ def for_tools(named: Sequence[str]) -> Interpreter:
 def check_named(path: str) -> None:
     if not _ask(path):
         raise MissingError(f"--python {path} is not a working CPython", "name the interpreter's executable")
+
+
+def _of_the_session() -> List[str]:
+    """A nox session runs this tool on 3.6, and names the newer Python that runs nox. There may be no other."""
+    return list(filter(None, [os.environ.get("GPUFORGE_PYTHON")]))
 
 
 def _on_path(pattern: str) -> Iterator[str]:

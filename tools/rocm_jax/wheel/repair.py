@@ -4,18 +4,19 @@ import os
 import shutil
 from typing import List
 
-from rocm_jax import audit, processes, wheels
+from rocm_jax import processes
 from rocm_jax.errors import BuildError
-from rocm_jax.toolbox import Toolbox
+from rocm_jax.wheel import audit, wheels
+from rocm_jax.wheel.repair_environment import RepairEnvironment
 
 
 def recorded_commands(wheel: wheels.Wheel, platform: str) -> List[List[str]]:
     """For a receipt. They read the same whether `wheel` is the input or the result."""
     any_platform = os.path.basename(wheel.path).rpartition("-")[0] + "-*.whl"
-    return [["python", "-m", *words] for words in _commands(wheel, platform, any_platform)]
+    return [["python", "-m", *arguments] for arguments in _commands(wheel, platform, any_platform)]
 
 
-def repaired(wheel: wheels.Wheel, platform: str, toolbox: Toolbox, scratch: str) -> wheels.Wheel:
+def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scratch: str) -> wheels.Wheel:
     """The repaired copy, in the empty folder `scratch`. A pure wheel is copied as it is."""
     name = os.path.basename(wheel.path)
     copy = shutil.copyfile(wheel.path, os.path.join(scratch, name))
@@ -24,8 +25,8 @@ def repaired(wheel: wheels.Wheel, platform: str, toolbox: Toolbox, scratch: str)
     if not wheel.natives:
         raise BuildError(f"{name} has a platform tag, and no native library", "build it again, or tag it `any`")
     try:
-        for words in _commands(wheel, platform, name):
-            toolbox.run(words, f"repairing {name}", scratch)
+        for arguments in _commands(wheel, platform, name):
+            tools.run(arguments, f"repairing {name}", scratch)
     except processes.ChildError as error:
         if "too-recent versioned symbols" not in error.output:
             raise

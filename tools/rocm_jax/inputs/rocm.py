@@ -4,8 +4,9 @@ import os
 import re
 from typing import NamedTuple, Optional, Sequence
 
-from rocm_jax import console, files, targets
+from rocm_jax import console, files
 from rocm_jax.errors import MissingError, UsageError
+from rocm_jax.gpu import targets
 
 _OLDEST_MAJOR = 6
 _VERSION_FILE = ".info/version"

@@ -5,28 +5,18 @@ import os
 import re
 from typing import List, NamedTuple, Optional
 
-from rocm_jax import (
-    bazel,
-    cache,
-    compilers,
-    credentials,
-    digests,
-    files,
-    jax_tree,
-    manylinux,
-    pins,
-    rocm,
-    sources,
-    targets,
-)
+from rocm_jax import cache, credentials, digests, files, pins
+from rocm_jax.build.plan import Plan, compile_key
 from rocm_jax.errors import Problems, UsageError
-from rocm_jax.plan import Plan, compile_key
+from rocm_jax.gpu import targets
+from rocm_jax.inputs import bazel, compilers, jax_tree, rocm, sources
+from rocm_jax.wheel import manylinux
 
 # JAX's build scripts and hipcc read these.
 _DECIDING_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "JAX_GIT_HASH", "ROCM_VERSION_EXTRA", "WHEEL_VERSION_SUFFIX")
 
 
-class Survey(NamedTuple):
+class Findings(NamedTuple):
     """As much as could be found out, so that later checks can go on past a problem."""
 
     wheelhouse: str
@@ -35,10 +25,10 @@ class Survey(NamedTuple):
     requirements: Optional[List[str]]
     plan: Optional[Plan]
     # Whether the plan's command line is fit for the shell that build.py hands it to.
-    can_rehearse: bool
+    is_shell_safe: bool
 
 
-def take(options: argparse.Namespace, problems: Problems) -> Survey:
+def run(options: argparse.Namespace, problems: Problems) -> Findings:
     tree = problems.attempt(jax_tree.read, os.path.abspath(options.jax_path))
     pythons = _pythons(options.python_versions, tree, problems)
     installation = rocm.locate(options.rocm_version, options.rocm_path)
@@ -47,7 +37,7 @@ def take(options: argparse.Namespace, problems: Problems) -> Survey:
     named_targets = problems.attempt(targets.split, options.gpu_targets) or []
     gpu_targets = [each for each in named_targets if problems.attempt(rocm.checked_target, installation, each)]
     kind = compilers.CLANG if options.clang_path or (tree and tree.has_wheel_rules) else options.compiler
-    compiler = problems.attempt(compilers.find, kind, options.clang_path, bool(tree and tree.needs_clang_twin))
+    compiler = problems.attempt(compilers.find, kind, options.clang_path, bool(tree and tree.needs_versioned_clangxx))
     xla = problems.attempt(_xla_sources, options.xla_path) if options.xla_path else None
     bazel_options = _bazel_options(options, problems)
     paths = {"ROCm": installation.path, "the cache": cache.root(), "the compiler": compiler.path if compiler else kind}
@@ -65,7 +55,7 @@ def take(options: argparse.Namespace, problems: Problems) -> Survey:
             requirements, wheelhouse, inputs={}, compile_key="",
         )  # fmt: skip
         plan = _keyed(plan)
-    return Survey(wheelhouse, pythons, compiler, requirements, plan, can_rehearse=bool(compiler) and all(safe_paths))
+    return Findings(wheelhouse, pythons, compiler, requirements, plan, is_shell_safe=bool(compiler) and all(safe_paths))
 
 
 def _keyed(plan: Plan) -> Plan:

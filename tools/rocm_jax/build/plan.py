@@ -3,12 +3,14 @@
 import os
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from rocm_jax import bazel, compilers, credentials, digests, jax_tree, pins, wheel_names
-from rocm_jax.compilers import Compiler
-from rocm_jax.jax_tree import Tree
-from rocm_jax.rocm import Rocm
-from rocm_jax.sources import Sources
-from rocm_jax.wheel_names import JAXLIB, PJRT, PLUGIN, PURE
+from rocm_jax import credentials, digests, pins
+from rocm_jax.inputs import bazel, compilers, jax_tree
+from rocm_jax.inputs.compilers import Compiler
+from rocm_jax.inputs.jax_tree import Tree
+from rocm_jax.inputs.rocm import Rocm
+from rocm_jax.inputs.sources import Sources
+from rocm_jax.wheel import wheel_names
+from rocm_jax.wheel.wheel_names import JAXLIB, PJRT, PLUGIN, PURE
 
 # Raise this when the same inputs should give other wheels than they did.
 _REVISION = 1
@@ -16,7 +18,7 @@ _REVISION = 1
 PURE_COMMAND = ["build", "--wheel", "--no-isolation", "--outdir", "dist"]
 
 
-class Slot(NamedTuple):
+class Artifact(NamedTuple):
     """One wheel of the result. Its name is not known until it is built."""
 
     role: str
@@ -26,7 +28,7 @@ class Slot(NamedTuple):
     def __str__(self) -> str:
         return f"{self.role} for Python {self.python}" if self.python else self.role
 
-    def is_filled_by(self, name: wheel_names.WheelName) -> bool:
+    def matches(self, name: wheel_names.WheelName) -> bool:
         return name.role == self.role and name.abi == ("cp" + self.python.replace(".", "") if self.python else "none")
 
 
@@ -47,28 +49,32 @@ class Plan(NamedTuple):
     compile_key: str
 
     @property
-    def slots(self) -> List[Slot]:
-        per_python = [Slot(role, python) for python in self.pythons for role in (JAXLIB, PLUGIN)]
-        return [Slot(PURE), *per_python[:2], Slot(PJRT), *per_python[2:]]
+    def artifacts(self) -> List[Artifact]:
+        per_python = [Artifact(role, python) for python in self.pythons for role in (JAXLIB, PLUGIN)]
+        return [Artifact(PURE), *per_python[:2], Artifact(PJRT), *per_python[2:]]
 
     @property
     def key(self) -> str:
-        return digests.of_data([self.finished_key(slot) for slot in self.slots])
+        return digests.of_data([self.finished_key(artifact) for artifact in self.artifacts])
 
     @property
     def private_options(self) -> List[str]:
         """These go in a file: build.py logs its arguments and saves them in the tree, and `ps` shows them."""
         return [option for option in self.bazel_options if credentials.present_in(option)]
 
-    def compiled_key(self, slot: Slot) -> str:
-        return digests.of_data([self.compile_key, slot])
+    def compiled_key(self, artifact: Artifact) -> str:
+        return digests.of_data([self.compile_key, artifact])
 
-    def finished_key(self, slot: Slot) -> str:
-        return repair_key(self.compiled_key(slot), self.platform, self.requirements)
+    def finished_key(self, artifact: Artifact) -> str:
+        return repair_key(self.compiled_key(artifact), self.platform, self.requirements)
 
-    def slots_of(self, python: str) -> List[Slot]:
+    def artifacts_of(self, python: str) -> List[Artifact]:
         """What one run of build.py makes. Wheels that are built together share Bazel's compilation of LLVM and XLA."""
-        return [slot for slot in self.slots if slot.role != PURE and (slot.python or self.pythons[0]) == python]
+        return [
+            artifact
+            for artifact in self.artifacts
+            if artifact.role != PURE and (artifact.python or self.pythons[0]) == python
+        ]
 
 
 def compile_key(inputs: Dict[str, str], settings: object) -> str:
@@ -83,12 +89,12 @@ def tool_inputs(requirements: List[str]) -> Dict[str, str]:
     return {pins.LOCK: digests.of_data(requirements)}
 
 
-def build_command(plan: Plan, python: str, slots: Sequence[Slot], output: str, private_rc: str) -> List[str]:
+def build_command(plan: Plan, python: str, artifacts: Sequence[Artifact], output: str, private_rc: str) -> List[str]:
     """The arguments of the interpreter that runs JAX's build.py."""
-    words = [
+    arguments = [
         jax_tree.BUILD_SCRIPT,
         "build",
-        "--wheels=" + ",".join(slot.role for slot in slots),
+        "--wheels=" + ",".join(artifact.role for artifact in artifacts),
         f"--python_version={python}",
         f"--rocm_path={plan.rocm.path}",
         f"--rocm_version={plan.rocm.label}",
@@ -98,13 +104,13 @@ def build_command(plan: Plan, python: str, slots: Sequence[Slot], output: str, p
     ]
     uses_clang = plan.compiler.kind == compilers.CLANG
     if not plan.tree.has_wheel_rules:
-        words.append(f"--use_clang={str(uses_clang).lower()}")
+        arguments.append(f"--use_clang={str(uses_clang).lower()}")
     if uses_clang:
-        words.append(f"--clang_path={plan.compiler.path}")
+        arguments.append(f"--clang_path={plan.compiler.path}")
     rc_files = [jax_tree.ROCM_RC] * _needs_rocm_rc(plan) + [private_rc] * bool(plan.private_options)
-    words += ["--bazel_startup_options=" + bazel.quoted(f"--bazelrc={path}") for path in rc_files]
+    arguments += ["--bazel_startup_options=" + bazel.quoted(f"--bazelrc={path}") for path in rc_files]
     options = _own_options(plan) + [option for option in plan.bazel_options if option not in plan.private_options]
-    return words + ["--bazel_options=" + bazel.quoted(option) for option in options]
+    return arguments + ["--bazel_options=" + bazel.quoted(option) for option in options]
 
 
 def _needs_rocm_rc(plan: Plan) -> bool:
@@ -137,6 +143,6 @@ def recorded_commands(plan: Plan) -> List[List[str]]:
         bazel_options=[option for option in plan.bazel_options if bazel.affects_wheels(option)],
     )
     builds = [
-        [f"python{each}", *build_command(general, each, plan.slots_of(each), "OUT", "RC")] for each in plan.pythons
+        [f"python{each}", *build_command(general, each, plan.artifacts_of(each), "OUT", "RC")] for each in plan.pythons
     ]
     return [["python", "-m", *PURE_COMMAND], *builds]

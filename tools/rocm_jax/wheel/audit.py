@@ -4,9 +4,10 @@ import os
 import re
 from typing import Any, Dict, List, Optional, Sequence, Tuple
 
-from rocm_jax import manylinux, targets, wheel_names, wheels
 from rocm_jax.errors import MismatchError, Problems
-from rocm_jax.wheels import Wheel
+from rocm_jax.gpu import targets
+from rocm_jax.wheel import manylinux, wheel_names, wheels
+from rocm_jax.wheel.wheels import Wheel
 
 _ROCM_LIBRARY = re.compile(r"lib(amd|hip|hsa|roc|rccl|MIOpen|migraphx)")
 
@@ -103,7 +104,10 @@ def described(facts: Dict[str, Any]) -> List[str]:
         ("missing", facts["missing_targets"]),
         ("other libraries", facts["other_libraries"]),
     ]
-    return [facts["path"], *(f"  {label:<16} {' '.join(words)}" for label, words in always + if_any if words)]
+    return [
+        facts["path"],
+        *(f"  {label:<16} {' '.join(arguments)}" for label, arguments in always + if_any if arguments),
+    ]
 
 
 def _glibc_floor(wheel: Wheel) -> Optional[Tuple[int, ...]]:

@@ -15,26 +15,29 @@ class Compiler(NamedTuple):
     path: str
 
 
-def find(kind: str, clang_path: Optional[str], needs_twin: bool) -> Compiler:
+def find(kind: str, clang_path: Optional[str], needs_clangxx: bool) -> Compiler:
     if kind == GCC:
         path, where = shutil.which(GCC), "on PATH"
     elif clang_path:
         path, where = shutil.which(clang_path), f"at {clang_path}"
     else:
-        path, where = newest_clang("/usr/lib", needs_twin) or shutil.which(CLANG), "in /usr/lib/llvm-N/bin or on PATH"
+        path, where = (
+            newest_clang("/usr/lib", needs_clangxx) or shutil.which(CLANG),
+            "in /usr/lib/llvm-N/bin or on PATH",
+        )
     if not path:
         raise MissingError(f"there is no {kind} {where}", "install it" + (", or pass --clang-path" * (kind == CLANG)))
     return Compiler(kind, os.path.abspath(path))
 
 
-def newest_clang(base: str, needs_twin: bool) -> Optional[str]:
+def newest_clang(base: str, needs_clangxx: bool) -> Optional[str]:
     """A newer llvm-N that holds only libraries, as Mesa installs it, is passed over."""
     majors = [int(name[len("llvm-") :]) for name in os.listdir(base) if re.fullmatch(r"llvm-[0-9]+", name)]
     for major in sorted(majors, reverse=True):
         for name in (f"clang-{major}", CLANG):
-            clang, twin = (
+            clang, clangxx = (
                 os.path.join(base, f"llvm-{major}", "bin", each) for each in (name, name.replace(CLANG, "clang++"))
             )
-            if shutil.which(clang) and (os.path.exists(twin) or not needs_twin):
+            if shutil.which(clang) and (os.path.exists(clangxx) or not needs_clangxx):
                 return clang
     return None

@@ -1,66 +1,53 @@
-"""The checks that have to run a program or write a file. With the survey's, they all come before any build."""
+"""The checks that have to run a program or write a file. With the probe's, they all come before any build."""
 
 import argparse
 import os
 import tempfile
 from typing import Dict, NamedTuple, Optional
 
-from rocm_jax import (
-    build_py,
-    cache,
-    compilers,
-    console,
-    digests,
-    files,
-    interpreters,
-    jax_tree,
-    manylinux,
-    processes,
-    progress,
-    rocm,
-    toolbox,
-    wheel_names,
-    wheelhouse,
-    zstd,
-)
+from rocm_jax import cache, console, digests, files, processes
+from rocm_jax.build import build_py, progress
+from rocm_jax.build.plan import Plan
+from rocm_jax.build.probe import Findings
 from rocm_jax.errors import MissingError, Problems
-from rocm_jax.interpreters import Interpreter
-from rocm_jax.plan import Plan
-from rocm_jax.survey import Survey
+from rocm_jax.gpu import zstd
+from rocm_jax.inputs import compilers, interpreters, jax_tree, rocm
+from rocm_jax.inputs.interpreters import Interpreter
+from rocm_jax.wheel import manylinux, repair_environment, wheel_names, wheelhouse
 
 _PROGRAM = "#include <new>\nint *made() { return new (std::nothrow) int; }\n"
 
 
-class Equipment(NamedTuple):
+class Prerequisites(NamedTuple):
     interpreters: Dict[str, Interpreter]
-    tools: Optional[toolbox.Toolbox]
+    tools: Optional[repair_environment.RepairEnvironment]
 
 
-def inspect(survey: Survey, options: argparse.Namespace, problems: Problems) -> Dict[str, Interpreter]:
+def inspect(found: Findings, options: argparse.Namespace, problems: Problems) -> Dict[str, Interpreter]:
     """The checks that leave no trace and need no network. Returns the interpreters that were found."""
     for path in options.python:
         problems.attempt(interpreters.check_named, path)
-    found = [problems.attempt(interpreters.find, version, options.python) for version in survey.pythons]
-    if survey.compiler:
-        problems.attempt(_check_compiler, survey.compiler)
+    pythons = [problems.attempt(interpreters.find, version, options.python) for version in found.pythons]
+    if found.compiler:
+        problems.attempt(_check_compiler, found.compiler)
     problems.attempt(zstd.library)
-    problems.attempt(wheelhouse.check_writable, survey.wheelhouse)
-    if survey.plan:
-        problems.attempt(_check_room, survey.plan)
-        _warn(survey.plan, options.compiler == compilers.GCC and not options.clang_path)
-    return {each.version: each for each in found if each}
+    problems.attempt(wheelhouse.check_writable, found.wheelhouse)
+    if found.plan:
+        problems.attempt(_check_no_overwrite, found.plan)
+        _warn(found.plan, options.compiler == compilers.GCC and not options.clang_path)
+    return {each.version: each for each in pythons if each}
 
 
-def run(survey: Survey, options: argparse.Namespace, problems: Problems) -> Equipment:
+def run(found: Findings, options: argparse.Namespace, problems: Problems) -> Prerequisites:
     """Every check. The repair tools are installed on the way, which is the only proof that they can be."""
-    pythons = inspect(survey, options, problems)
-    if survey.plan and survey.can_rehearse:
-        problems.attempt(_rehearse, survey.plan, pythons)
+    pythons = inspect(found, options, problems)
+    if found.plan and found.is_shell_safe:
+        problems.attempt(_dry_run_build_py, found.plan, pythons)
     named = [*(python.path for python in pythons.values()), *options.python]
-    tools = problems.attempt(toolbox.ensure, survey.requirements, named) if survey.requirements else None
+    tools = problems.attempt(repair_environment.ensure, found.requirements, named) if found.requirements else None
     if tools and manylinux.glibc_of(options.plat):
-        problems.attempt(toolbox.check_platform, tools, options.plat)
-    return Equipment(pythons, tools)
+        problems.attempt(repair_environment.check_platform, tools, options.plat)
+    return Prerequisites(pythons, tools)
 
 
 def _check_compiler(compiler: compilers.Compiler) -> None:
@@ -73,27 +60,27 @@ def _check_compiler(compiler: compilers.Compiler) -> None:
             raise MissingError(error.cause, "install the C++ compiler and library: g++, or gcc-c++") from None
 
 
-def _check_room(plan: Plan) -> None:
+def _check_no_overwrite(plan: Plan) -> None:
     def to_be_written(file: str) -> bool:
         name = wheel_names.parse(file)
         return bool(
             name
             and name.version == plan.tree.version
             and name.platform in ("any", plan.platform)
-            and any(slot.is_filled_by(name) for slot in plan.slots)
+            and any(artifact.matches(name) for artifact in plan.artifacts)
         )
 
     finished = progress.of(plan).finished.values()
-    wheelhouse.check_room(plan.wheelhouse, to_be_written, set(map(digests.of_file, finished)))
+    wheelhouse.check_no_overwrite(plan.wheelhouse, to_be_written, set(map(digests.of_file, finished)))
 
 
-def _rehearse(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
+def _dry_run_build_py(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
     done = progress.of(plan)
     with cache.workspace("rehearsals", digests.of_data(plan.tree.path)) as home:
         for version, python in pythons.items():
-            if done.to_compile(plan.slots_of(version)):
+            if done.to_compile(plan.artifacts_of(version)):
                 with files.scratch(os.path.join(home, "scratch")) as scratch:
-                    build_py.rehearse(plan, python, scratch)
+                    build_py.dry_run(plan, python, scratch)
 
 
 def _warn(plan: Plan, asked_for_gcc: bool) -> None:

@@ -11,8 +11,9 @@ import zipfile
 import zlib
 from typing import Dict, List, NamedTuple, Optional
 
-from rocm_jax import bundles, elf, wheel_names
 from rocm_jax.errors import UsageError
+from rocm_jax.gpu import bundles, elf
+from rocm_jax.wheel import wheel_names
 
 _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20

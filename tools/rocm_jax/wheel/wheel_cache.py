@@ -7,7 +7,7 @@ from typing import NamedTuple, Optional
 from rocm_jax import digests, files
 
 
-class Shelf(NamedTuple):
+class WheelCache(NamedTuple):
     folder: str
 
     def get(self, key: str) -> Optional[str]:

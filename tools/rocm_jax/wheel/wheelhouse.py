@@ -58,12 +58,12 @@ def check_writable(folder: str) -> None:
         raise OSError(error.errno, f"cannot write there ({error.strerror})", folder) from None
 
 
-def check_room(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
+def check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
     """Refuse to replace a file that we did not make, unless its hash is one of `same_as`, so that nothing is lost."""
     if not os.path.isdir(folder):
         return
     with files.locked(folder):
-        _check_room(folder, to_be_written, same_as)
+        _check_no_overwrite(folder, to_be_written, same_as)
 
 
 def publish(folder: str, recipe: Recipe, wheels: Sequence[Finished]) -> Receipt:
@@ -71,8 +71,8 @@ def publish(folder: str, recipe: Recipe, wheels: Sequence[Finished]) -> Receipt:
     names = {entry.name for entry in entries}
     os.makedirs(folder, exist_ok=True)
     with files.locked(folder):
-        _settle(folder)
-        _check_room(folder, names.__contains__, {entry.sha256 for entry in entries})
+        _finish_staged(folder)
+        _check_no_overwrite(folder, names.__contains__, {entry.sha256 for entry in entries})
         earlier = [entry for entry in _entries(folder) if entry.name not in names and _intact(folder, entry)]
         staging = os.path.join(folder, _STAGING)
         try:
@@ -87,13 +87,13 @@ def publish(folder: str, recipe: Recipe, wheels: Sequence[Finished]) -> Receipt:
             receipt = Receipt(recipe, subjects, entries, earlier)
             files.write(os.path.join(staging, receipts.NAME), receipts.to_bytes(receipt))
         finally:
-            _settle(folder)
+            _finish_staged(folder)
     if earlier:
         console.note(f"{folder} also keeps, from earlier runs: {', '.join(entry.name for entry in earlier)}")
     return receipt
 
 
-def _settle(folder: str) -> None:
+def _finish_staged(folder: str) -> None:
     """Finish a publication whose receipt is staged, and drop one that never got so far."""
     staging = os.path.join(folder, _STAGING)
     if os.path.exists(os.path.join(staging, receipts.NAME)):
@@ -103,7 +103,7 @@ def _settle(folder: str) -> None:
     files.discard(staging)
 
 
-def _check_room(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
+def _check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
     ours = {entry.name for entry in _entries(folder) + _entries(os.path.join(folder, _STAGING))}
     in_the_way = [
         name

@@ -39,9 +39,8 @@ def compile_extension(options: argparse.Namespace, python: str, for_rocm: bool) 
     compiler = [options.clang_path or "gcc", "-shared", "-fPIC", "-O2", "-s"]
     flags = ["-DINIT=PyInit__extension", f'-DPYTHON="{python}"']
     with tempfile.TemporaryDirectory() as scratch:
-        if (
-            for_rocm
-        ):  # an empty library takes the place of HIP's, so that the wheel depends on one that it must not hold
+        if for_rocm:
+            # An empty library takes the place of HIP's, so that the wheel depends on one that it must not hold.
             soname, hip = f"libamdhip64.so.{options.rocm_version[0]}", os.path.join(scratch, "hip.so")
             subprocess.check_call([*compiler, "-x", "c", os.devnull, f"-Wl,-soname,{soname}", "-o", hip])
             code = ",".join(map(str, offload_bundle(options.rocm_amdgpu_targets.split(","))))

@@ -5,57 +5,64 @@ import os
 import shutil
 from typing import BinaryIO, Dict, List, Optional, Sequence
 
-from rocm_jax import bazel, console, files, jax_tree, leftovers, processes, wheel_names
+from rocm_jax import console, files, processes
+from rocm_jax.build import leftovers
+from rocm_jax.build.plan import Artifact, Plan, build_command
 from rocm_jax.errors import BuildError
-from rocm_jax.interpreters import Interpreter
-from rocm_jax.plan import Plan, Slot, build_command
+from rocm_jax.inputs import bazel, jax_tree
+from rocm_jax.inputs.interpreters import Interpreter
+from rocm_jax.wheel import wheel_names
 
 _BAZEL_OUTPUT = "bazel-bin/jaxlib/tools/dist"
 
 
-def rehearse(plan: Plan, python: Interpreter, scratch: str) -> None:
+def dry_run(plan: Plan, python: Interpreter, scratch: str) -> None:
     """Let build.py judge the command line, the compiler and git, and find or fetch its Bazel."""
     with leftovers.removed(plan.tree.path):
-        argv = [*_argv(plan, python, plan.slots_of(python.version), scratch, scratch), "--dry_run"]
+        argv = [*_argv(plan, python, plan.artifacts_of(python.version), scratch, scratch), "--dry_run"]
         _run(plan, python, argv, f"the dry run of {jax_tree.BUILD_SCRIPT}", None)
 
 
-def build(plan: Plan, python: Interpreter, slots: Sequence[Slot], output: str, scratch: str, log: BinaryIO) -> None:
-    """Leave a wheel for each of the slots in the new folder `output`."""
+def build(
+    plan: Plan, python: Interpreter, artifacts: Sequence[Artifact], output: str, scratch: str, log: BinaryIO
+) -> None:
+    """Leave a wheel for each of the artifacts in the new folder `output`."""
     os.makedirs(output)
     with leftovers.removed(plan.tree.path):
-        argv = _argv(plan, python, slots, output, scratch)
+        argv = _argv(plan, python, artifacts, output, scratch)
         announcement = console.encoded(f"+ {processes.quoted(argv)}\n")
         console.relay(announcement)
         log.write(announcement)
         _run(plan, python, argv, f"the build for Python {python.version}", log)
-        for slot in slots:
-            if find(plan, slot, output):
+        for artifact in artifacts:
+            if find(plan, artifact, output):
                 continue
             # JAX 0.7.1 to 0.8.0 look for the ROCm wheels under a wrong name, and so never copy them.
-            left = find(plan, slot, os.path.join(plan.tree.path, _BAZEL_OUTPUT)) if plan.tree.has_wheel_rules else None
+            left = (
+                find(plan, artifact, os.path.join(plan.tree.path, _BAZEL_OUTPUT)) if plan.tree.has_wheel_rules else None
+            )
             if not left:
-                raise BuildError(f"{jax_tree.BUILD_SCRIPT} made no wheel of {slot}", f"see why in {log.name}")
+                raise BuildError(f"{jax_tree.BUILD_SCRIPT} made no wheel of {artifact}", f"see why in {log.name}")
             shutil.copyfile(left, os.path.join(output, os.path.basename(left)))
 
 
-def find(plan: Plan, slot: Slot, folder: str) -> Optional[str]:
+def find(plan: Plan, artifact: Artifact, folder: str) -> Optional[str]:
     """Bazel's folder also holds the wheels of earlier builds, and build.py copies those too."""
     own_version = not any("ML_WHEEL_" in option for option in plan.bazel_options)
     ranked = []
     for path in glob.glob(os.path.join(glob.escape(folder), "*.whl")):
         name = wheel_names.parse(path)
-        if name and slot.is_filled_by(name):
+        if name and artifact.matches(name):
             for_this_rocm = name.distribution.startswith(f"jax_rocm{plan.rocm.version.partition('.')[0]}")
             is_this_release = own_version and name.version == plan.tree.version
             ranked.append((is_this_release, for_this_rocm, os.path.getmtime(path), path))
     return max(ranked)[-1] if ranked else None
 
 
-def _argv(plan: Plan, python: Interpreter, slots: Sequence[Slot], output: str, scratch: str) -> List[str]:
+def _argv(plan: Plan, python: Interpreter, artifacts: Sequence[Artifact], output: str, scratch: str) -> List[str]:
     private_rc = os.path.join(scratch, "private.bazelrc")
     files.write(private_rc, console.encoded(bazel.rc_file(plan.private_options)), mode=0o600)
-    return [python.path, *build_command(plan, python.version, slots, output, private_rc)]
+    return [python.path, *build_command(plan, python.version, artifacts, output, private_rc)]
 
 
 def _run(plan: Plan, python: Interpreter, argv: List[str], step: str, log: Optional[BinaryIO]) -> None:

@@ -34,7 +34,7 @@ class Tree(NamedTuple):
         return numbers(self.version) < (0, 5)
 
     @property
-    def needs_clang_twin(self) -> bool:
+    def needs_versioned_clangxx(self) -> bool:
         """Whether build.py insists on a clang++-N beside clang-N, which LLVM does not install."""
         return self.version == "0.6.0"
 

@@ -62,7 +62,7 @@ def _index(data: Union[bytes, mmap.mmap], start: int, room: int) -> Tuple[List[s
 
 def _compressed(image: mmap.mmap, start: int, end: int) -> Tuple[List[str], int]:
     """All of it is unpacked, and only the index kept: that finds its end, and any damage."""
-    from rocm_jax import zstd
+    from rocm_jax.gpu import zstd
 
     version, method = struct.unpack_from("<HH", image, start + len(_COMPRESSED))
     if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):

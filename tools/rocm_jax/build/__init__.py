@@ -1,0 +1,1 @@
+"""Planning a build, checking that it can succeed, and carrying it out."""

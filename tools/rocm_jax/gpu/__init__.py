@@ -1,0 +1,1 @@
+"""AMD GPU targets, and the file formats that hold code for them."""

@@ -1,0 +1,1 @@
+"""Reading, auditing, repairing and publishing wheels."""
