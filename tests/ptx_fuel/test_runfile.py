@@ -1,0 +1,57 @@
+"""The format RUN.json."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from gpuforge.errors import UsageError
+from ptx_fuel.runtime import runfile
+
+SAMPLE = Path(__file__).parent / "samples/run-format-1.json"
+
+
+def test_the_sample_opens_and_is_written_back_unchanged(tmp_path):
+    run = runfile.read(SAMPLE)
+    assert (run.fuel, run.complete, run.out_of_fuel) == (1900, True, False)
+    assert [line.number for line in run.files[0].lines if not line.hits] == [5]
+    runfile.write(tmp_path / "run.json", run)
+    assert (tmp_path / "run.json").read_bytes() == SAMPLE.read_bytes()
+
+
+def test_a_bom_crlf_and_unknown_keys_change_nothing(tmp_path):
+    saved = json.dumps(json.loads(SAMPLE.read_text()) | {"later": 1}, indent=1).replace("\n", "\r\n")
+    (tmp_path / "run é.json").write_bytes(saved.encode("utf-8-sig"))
+    assert runfile.read(tmp_path / "run é.json") == runfile.read(SAMPLE)
+
+
+def test_totals_are_derived():
+    run = runfile.read(SAMPLE)
+    assert not replace(run, limit=1900).out_of_fuel
+    assert replace(run, limit=1899).out_of_fuel
+    assert not replace(run, signal="SIGKILL").complete
+    assert not replace(run, problems=["a process crashed"]).complete
+    assert not replace(run, kernels=[replace(run.kernels[0], complete=False)]).complete
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data.pop("kind"), "is not the record of a run"),
+        (lambda data: data.update(format=2), "has format 2"),
+        (lambda data: data.pop("kernels"), "kernels is missing"),
+        (lambda data: data.update(kernels={}), "kernels is not a list"),
+        (lambda data: data["kernels"].append(3), r"kernels\[2\] is not an object"),
+        (lambda data: data["kernels"][1].update(fuel=-1), r"kernels\[1\].fuel is not a whole number"),
+        (lambda data: data["kernels"][0].update(fuel=True), r"kernels\[0\].fuel is not a whole number"),
+        (lambda data: data["files"][0].update(text=7), r"files\[0\].text is not text"),
+        (lambda data: data["kernels"].append(data["kernels"][0]), "clamp stands twice in kernels"),
+    ],
+)
+def test_damage_is_named(tmp_path, damage, message):
+    data = json.loads(SAMPLE.read_text())
+    damage(data)
+    (tmp_path / "run.json").write_text(json.dumps(data))
+    with pytest.raises(UsageError, match=message):
+        runfile.read(tmp_path / "run.json")
