@@ -3,8 +3,14 @@ import json
 import pytest
 
 from gpuforge.base import locations
-from gpuforge.provision import toolchains
+from gpuforge.provision import interpreters, toolchains
 from gpuforge_support import registries
+
+
+@pytest.fixture(scope="session")
+def python36():
+    """It comes from the real cache, since a session's fixtures are made before a test's."""
+    return interpreters.ensure("3.6")
 
 
 @pytest.fixture(autouse=True)

@@ -141,7 +141,7 @@ def test_a_large_file_is_hashed_again_only_when_it_changes(tmp_path, monkeypatch
 def test_a_damaged_memo_is_forgotten():
     memos.remember("question", "evidence", "answer")
     assert memos.recall("question", "evidence") == "answer"
-    [memo] = memos.folder().iterdir()
+    [memo] = Path(memos.folder()).iterdir()
     memo.write_text(memo.read_text()[:-1])
     assert memos.recall("question", "evidence") is None
 

@@ -1,5 +1,22 @@
 """Every fatal error, and the exit code that it ends the process with."""
 
+from typing import Callable, List, Optional, TypeVar
+
+__all__ = [
+    "CLOSED_PIPE",
+    "INTERRUPTED",
+    "BuildError",
+    "ChildError",
+    "ForgeError",
+    "MismatchError",
+    "MissingError",
+    "Problems",
+    "UsageError",
+    "from_os_error",
+]
+
+_Result = TypeVar("_Result")
+
 INTERRUPTED = 130
 CLOSED_PIPE = 141
 
@@ -24,6 +41,14 @@ class BuildError(ForgeError):
     exit_code = 1
 
 
+class ChildError(BuildError):
+    """A program that we started failed. `output` is what it printed, or the end of that."""
+
+    def __init__(self, cause: str, fix: str, output: str = "") -> None:
+        super().__init__(cause, fix)
+        self.output = output
+
+
 class UsageError(ForgeError):
     """The command line or an input is wrong."""
 
@@ -42,6 +67,40 @@ class MissingError(ForgeError):
     exit_code = 4
 
 
+class Problems(Exception):
+    """The failures of independent checks, collected so that one run reports them all."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.failures: List[ForgeError] = []
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.failures))
+
+    @property
+    def exit_code(self) -> int:
+        """The lowest code, because a wrong command line can be the reason why something seems to be missing."""
+        return min(failure.exit_code for failure in self.failures)
+
+    def add(self, failure: ForgeError) -> None:
+        if str(failure) not in map(str, self.failures):
+            self.failures.append(failure)
+
+    def attempt(self, check: Callable[..., _Result], *arguments: object) -> Optional[_Result]:
+        """Return what `check(*arguments)` returns. If it fails, note the failure and return None."""
+        try:
+            return check(*arguments)
+        except ForgeError as failure:
+            self.add(failure)
+        except OSError as error:
+            self.add(from_os_error(error))
+        return None
+
+    def raise_if_any(self) -> None:
+        if self.failures:
+            raise self
+
+
 def from_os_error(error: OSError) -> ForgeError:
     """Say what a refusal by the operating system means for the user."""
     import errno
@@ -49,6 +108,8 @@ def from_os_error(error: OSError) -> ForgeError:
     cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return BuildError(cause, "free some disk space (the task `cache prune` may help) and run again")
+    if error.errno == errno.ENOMEM:
+        return BuildError(cause, "free some memory, or raise this process's limit, and run again")
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return UsageError(cause, "give yourself access to that place, or name another")
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP):

@@ -9,6 +9,7 @@ from pathlib import Path
 from gpuforge.base import console, digests, receipts
 from gpuforge.base.receipts import Receipt
 from gpuforge.errors import UsageError
+from gpuforge.provision import toolchains
 from hip_rebuild.backends import abi
 from hip_rebuild.request import Request
 
@@ -55,7 +56,7 @@ def ensure(request: Request, folder: Path) -> tuple[str, bool]:
 def receipt_for(request: Request, key: str, built: Path, folder: Path) -> Receipt:
     """The receipt of the files in `built`, once they are in `folder`."""
     inputs = {wheel["file"]: wheel["sha256"] for wheel in (request.release.wheel, request.release.headers)}
-    inputs |= receipts.toolchain_inputs(*request.recipe.toolchains.values())
+    inputs |= toolchains.inputs(*request.recipe.toolchains.values())
     if request.manifest:
         inputs["manifest"] = digests.of_data(request.manifest.fields)
     if request.toolset:

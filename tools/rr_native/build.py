@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuforge.base import digests, receipts
+from gpuforge.provision import toolchains
 from rr_native import manifest, plan, preflight
 from rr_native.checkout import Checkout
 from rr_native.manifest import Manifest
@@ -45,7 +46,7 @@ def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -
             inputs={
                 **planned.hashes,
                 **{f"model/{name}": digest for name, digest in copied.items()},
-                **receipts.toolchain_inputs(plan.TOOLCHAIN),
+                **toolchains.inputs(plan.TOOLCHAIN),
                 f"{plan.SCRIPTS_LOCK} on CPython {plan.SCRIPTS_PYTHON}": planned.interpreter,
             },
             commands=[step.portable_command for step in planned.steps],

@@ -1,25 +1,22 @@
 """What a command says: results on stdout, everything else on stderr, and errors as exit codes."""
 
-from __future__ import annotations
-
-import io
-import json
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Callable, Iterable, Iterator, List, Optional, Sequence
 
 from gpuforge import errors
-from gpuforge.base import interrupts
+from gpuforge.base import interrupts, streams, text
 
-_ERASE_LINE = "\r\x1b[K"
+# The progress counter is erased with spaces, since old Windows consoles print escape codes as they are.
+_ERASE_COUNTER = "\r" + " " * 12 + "\r"
 
 
-def guard(action: Callable[[], int | None]) -> int:
+def guard(action: Callable[[], Optional[int]]) -> int:
     """Run a command's whole body, and return its exit code. No expected failure leaves as a traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="surrogateescape")  # a path is printed as the bytes that name it
+    streams.prepare()
+    problems = errors.Problems()
     with interrupts.handled():
         try:
             try:
@@ -30,39 +27,51 @@ def guard(action: Callable[[], int | None]) -> int:
             number = interrupts.received()
             return errors.INTERRUPTED if number is None else 128 + number
         except BrokenPipeError:
-            _drop_unwritten_output()
             return errors.CLOSED_PIPE
         except OSError as error:
-            _drop_unwritten_output()
-            return _report(errors.from_os_error(error))
+            problems.add(errors.from_os_error(error))
+        except MemoryError:
+            problems.add(errors.BuildError("out of memory", "free some memory, or raise this process's limit"))
         except errors.ForgeError as error:
-            return _report(error)
+            problems.add(error)
+        except errors.Problems as several:
+            problems = several
+        finally:
+            for failure in problems.failures:
+                note(f"error: {failure}")
+            streams.drop_unwritten()
+    return problems.exit_code
 
 
 def result(paths: Iterable[object], details: object = None, *, as_json: bool = False) -> None:
     """Print the result: the paths made, one a line, or `details` as one JSON object."""
     if as_json:
-        print(json.dumps(details, indent=2, default=os.fspath))
+        sys.stdout.write(text.to_json(details).decode())
     else:
         for path in paths:
             print(path)
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
+def table(rows: Sequence[Sequence[str]]) -> List[str]:
     """Lines that set `rows` out in columns."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(len, column)) for column in zip(*rows)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def note(message: str) -> None:
     """Tell the user something. A log that cannot be written is no reason to stop a build."""
-    with suppress(OSError):
-        sys.stderr.write(f"{_ERASE_LINE if sys.stderr.isatty() else ''}{message}\n")
-        sys.stderr.flush()
+    _show(f"{_ERASE_COUNTER if sys.stderr.isatty() else ''}{message}\n")
 
 
 def warn(message: str) -> None:
     note(f"warning: {message}")
+
+
+def relay(data: bytes) -> None:
+    """Pass a program's output on to stderr, as bytes, so that no character is split."""
+    with suppress(OSError):
+        while data:
+            data = data[os.write(2, data) :]
 
 
 @contextmanager
@@ -79,8 +88,8 @@ def progress(message: str) -> Iterator[None]:
 
     def tick() -> None:
         while not done.wait(1):
-            sys.stderr.write(f"{_ERASE_LINE}  {time.monotonic() - start:.0f} s\r")
-        sys.stderr.write(_ERASE_LINE)
+            _show(f"{_ERASE_COUNTER}  {time.monotonic() - start:.0f} s\r")
+        _show(_ERASE_COUNTER)
 
     ticker = threading.Thread(target=tick, daemon=True)
     ticker.start()
@@ -91,14 +100,7 @@ def progress(message: str) -> Iterator[None]:
         ticker.join()
 
 
-def _report(error: errors.ForgeError) -> int:
-    note(f"error: {error}")
-    return error.exit_code
-
-
-def _drop_unwritten_output() -> None:
-    """Python flushes stdout once more as it exits, and would complain aloud if that failed too."""
-    try:
-        sys.stdout.flush()
-    except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _show(message: str) -> None:
+    with suppress(OSError):
+        sys.stderr.write(message)
+        sys.stderr.flush()

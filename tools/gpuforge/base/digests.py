@@ -1,67 +1,77 @@
 """SHA-256 of bytes, data and files, as lower-case hex."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
 import time
-from pathlib import Path
+from typing import Callable, List
 
-from gpuforge.base import memos
+from gpuforge.base import memos, roots, text
+from gpuforge.base.roots import StrPath
 
 # Below this size, hashing costs no more than looking the answer up.
 _REMEMBER_FROM = 1 << 20
+_BLOCK_BYTES = 1 << 18
 
 
 def of_bytes(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def of_data(data: object) -> str:
-    """The hash of JSON-like data, whatever the order of its keys. Paths count as their text."""
-    return of_bytes(json.dumps(data, sort_keys=True, default=os.fspath).encode())
+def of_data(data: object, *, ensure_ascii: bool = True) -> str:
+    """The hash of JSON-like data, whatever the order of its keys. Paths count as their text.
+
+    Without `ensure_ascii`, a path with accents gives the same hash even in the C locale of CPython 3.6. Stored keys
+    depend on this choice, so a caller must never change it.
+    """
+    return of_bytes(text.encoded(json.dumps(data, sort_keys=True, default=os.fspath, ensure_ascii=ensure_ascii)))
 
 
-def of_content(path: str | Path) -> str:
+def of_content(path: StrPath) -> str:
     """The hash of a file, read now, in constant memory."""
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    text.refuse_special(path, os.stat(path))
+    digest = hashlib.sha256()
+    with open(path, "rb", buffering=0) as file:
+        for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
+            digest.update(block)
+    return digest.hexdigest()
 
 
-def of_file(path: Path) -> str:
+def of_file(path: StrPath) -> str:
     """The hash of a file. A large one is read again only once it has changed."""
-    before = path.stat()
-    if before.st_size < _REMEMBER_FROM:
+    status = os.stat(path)
+    if status.st_size < _REMEMBER_FROM:
         return of_content(path)
-    question = ["sha256", os.path.abspath(path)]
-    if known := memos.recall(question, stamp(before)):
-        return known
-    settled = _is_settled(before)
-    digest = of_content(path)
-    if settled and stamp(path.stat()) == stamp(before):
-        memos.remember(question, stamp(before), digest)
-    return digest
+    return remembered(["sha256", os.path.abspath(path)], stamp(status), status.st_ctime_ns, lambda: of_content(path))
 
 
 def of_package(module_file: str) -> str:
     """The hash of the package around `module_file`, for keys that must change when a tool does."""
-    package = Path(module_file).parent
-    files = {}
-    for folder, subfolders, names in os.walk(package):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-        for name in names:
-            path = Path(folder, name)
-            files[path.relative_to(package).as_posix()] = of_content(path)
-    return of_data(files)
+    files = roots.own_files(os.path.dirname(os.path.realpath(module_file)))
+    return of_data({name: of_bytes(content) for name, content in files.items()})
 
 
-def stamp(status: os.stat_result) -> list[int]:
+def stamp(status: os.stat_result) -> List[int]:
     """What changes whenever a file does. The ctime is there because programs can set the mtime back."""
     return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
-def _is_settled(status: os.stat_result) -> bool:
-    """A second write in the same tick of the file system's clock would leave the stamp as it is."""
-    whole_seconds = status.st_ctime_ns % 1_000_000_000 == 0
-    return time.time_ns() - status.st_ctime_ns > (2_000_000_000 if whole_seconds else 10_000_000)
+def remembered(question: object, stamps: object, newest_ctime_ns: int, compute: Callable[[], str]) -> str:
+    """What `compute` gave for `question` when its files last had these `stamps`, which were taken before this call.
+
+    A file that changes while it is read gets a new stamp, so the answer that is stored then is never recalled.
+    """
+    known = memos.recall(question, stamps)
+    if known:
+        return known
+    settled = is_settled(newest_ctime_ns)
+    answer = compute()
+    if settled:
+        memos.remember(question, stamps, answer)
+    return answer
+
+
+def is_settled(ctime_ns: int) -> bool:
+    """Whether the file system's clock has moved on. A second write in the same tick would leave the stamp as it is."""
+    has_whole_seconds = ctime_ns % 1_000_000_000 == 0
+    return time.time() - ctime_ns / 1e9 > (2 if has_whole_seconds else 0.02)

@@ -1,21 +1,20 @@
-"""Ctrl-C and SIGTERM: end the children, then unwind once."""
-
-from __future__ import annotations
+"""Ctrl-C, SIGTERM and SIGHUP: end the children, then unwind once."""
 
 import signal
 import time
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Callable, Iterator, List, Optional, Set, Tuple
 
-# One Ctrl-C arrives several times: from the terminal, and again from each door that passes it on.
-_ECHO_SECONDS = 2.0
+# One Ctrl-C arrives several times: from the terminal, and again from each parent process that passes it on.
+_REPEAT_SECONDS = 2.0
+_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 # How to signal each running child. Worker threads never see an interrupt, so the handler reaches their children here.
-children: set[Callable[[int], None]] = set()
-_received: list[tuple[int, float]] = []
+children: Set[Callable[[int], None]] = set()
+_received: List[Tuple[int, float]] = []
 
 
-def received() -> int | None:
+def received() -> Optional[int]:
     """The signal that interrupted the work under way, if one has."""
     return _received[0][0] if _received else None
 
@@ -23,25 +22,25 @@ def received() -> int | None:
 def pass_on(number: int) -> None:
     """Send a signal to every running child."""
     for send in list(children):
-        with suppress(OSError, ValueError):  # gone already, or a signal that Windows cannot send
+        with suppress(OSError, ValueError):  # It has ended, or Windows cannot send this signal.
             send(number)
 
 
 @contextmanager
 def handled() -> Iterator[None]:
-    """Within the block, SIGINT and SIGTERM go to the children and raise one `KeyboardInterrupt`."""
+    """Within the block, these signals go to the children and raise one `KeyboardInterrupt`."""
     with ExitStack() as stack:
         stack.callback(_received.clear)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:  # a background job stays deaf to Ctrl-C
-                with suppress(ValueError):  # only the main thread has handlers
+        for number in _SIGNALS:
+            if signal.getsignal(number) != signal.SIG_IGN:  # A background job and nohup keep their choice.
+                with suppress(ValueError):  # Only the main thread has handlers.
                     stack.callback(signal.signal, number, signal.signal(number, _interrupt))
         yield
 
 
 def _interrupt(number: int, _frame: object) -> None:
     now = time.monotonic()
-    if _received and now - _received[-1][1] < _ECHO_SECONDS:
+    if _received and now - _received[-1][1] < _REPEAT_SECONDS:
         return
     _received.append((number, now))
     pass_on(number)

@@ -1,31 +1,22 @@
 """Where things are: gpuforge's own files, in a checkout and in an installed wheel, and the cache."""
 
-from __future__ import annotations
-
 import os
-import sys
 from pathlib import Path
 
-# The folder that holds every tool's package: `tools/`, or site-packages.
-PACKAGES = Path(__file__).resolve().parents[2]
-_BUNDLE = PACKAGES / "gpuforge" / "bundle"
-INSTALLED = _BUNDLE.is_dir()
-# The folder that holds `tasks.py`, `noxfile.py` and `pins/`.
-PROJECT = _BUNDLE if INSTALLED else PACKAGES.parent
-PINS = PROJECT / "pins"
+from gpuforge.base import roots
+
+PACKAGES = Path(roots.PACKAGES)
+INSTALLED = roots.INSTALLED
+PROJECT = Path(roots.PROJECT)
+PINS = Path(roots.PINS)
 
 
 def cache() -> Path:
-    """`$GPUFORGE_CACHE`, else gpuforge's folder in the user's cache directory."""
-    if chosen := os.environ.get("GPUFORGE_CACHE"):
-        return Path(os.path.abspath(os.path.expanduser(chosen)))
-    variable = "LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME"
-    return Path(os.environ.get(variable) or Path.home() / ".cache") / "gpuforge"
+    return Path(roots.cache())
 
 
 def store() -> Path:
-    """The part of the cache that has this release's layout. Its name is the layout's version."""
-    return cache() / "v1"
+    return Path(roots.store())
 
 
 def nearest_existing(path: Path) -> Path:

@@ -1,57 +1,67 @@
 """Reading `pins/`: every commit, version and hash that the tools rely on."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Dict, List, Sequence
 
-from gpuforge.base import locations, text
+from gpuforge.base import locations, shapes, text
+from gpuforge.base.roots import StrPath
 from gpuforge.errors import UsageError
 
 FORMAT = 1
 RESTORE = "correct it, or restore the file from git"
-_HASH = re.compile("[0-9a-fA-F]{40}|[0-9a-fA-F]{64}")
-_SHAPES = {
+_PACKAGE_FIELDS = {
     "name": r"\w[\w.-]*",
     "version": r"\w[\w.+!-]*",
     "file": r"\w[\w.+!-]*\.(whl|conda|tar\.bz2|tar\.gz)",
     "sha256": r"[0-9a-fA-F]{64}",
 }
 
+if TYPE_CHECKING:
+    from typing import NotRequired, TypedDict
 
-class Package(TypedDict):
-    """One file of a registry: from conda-forge if it has a `subdir`, else from PyPI."""
+    class Package(TypedDict):
+        """One file of a registry: from conda-forge if it has a `subdir`, else from PyPI."""
 
-    name: str
-    version: str
-    file: str
-    sha256: str
-    subdir: NotRequired[str]
+        name: str
+        version: str
+        file: str
+        sha256: str
+        subdir: NotRequired[str]
 
-
-def load(name: str) -> dict[str, Any]:
-    """The content of `pins/NAME.json`, with the form of each package checked and every hash in lower case."""
-    return read(locations.PINS / f"{name}.json")
+else:
+    Package = dict  # CPython 3.6 has no TypedDict.
 
 
-def read(path: Path) -> dict[str, Any]:
-    data: dict[str, Any] = _with_lower_case_hashes(text.read_versioned(path, FORMAT))
-    for package in packages_in(data):
-        for field, shape in _SHAPES.items():
+def load(name: str, shape: object = dict) -> Dict[str, Any]:
+    """The content of `pins/NAME.json`, with every hash in lower case.
+
+    It is known to have that `shape` (see `shapes`), and each package in it is well-formed.
+    """
+    return read(locations.PINS / f"{name}.json", shape)
+
+
+def read(path: StrPath, shape: object = dict) -> Dict[str, Any]:
+    try:
+        data: Dict[str, Any] = _with_lower_case_hashes(text.read_versioned(path, FORMAT))
+        packages = packages_in(data)
+    except RecursionError:
+        raise UsageError(f"{path} is nested too deeply", RESTORE) from None
+    for package in packages:
+        for field, pattern in _PACKAGE_FIELDS.items():
             value = package.get(field)
-            if not isinstance(value, str) or not re.fullmatch(shape, value):
+            if not isinstance(value, str) or not re.fullmatch(pattern, value):
                 raise UsageError(f'{path}: "{field}" of {package["file"]} is {value!r}, which is malformed', RESTORE)
+    shapes.check(data, shape, path, RESTORE)
     return data
 
 
 def refuse_unknown(names: Sequence[str], known: Sequence[str]) -> None:
-    if unknown := set(names) - set(known):
+    unknown = set(names) - set(known)
+    if unknown:
         raise UsageError(f"no pin is named {', '.join(sorted(unknown))}", f"use one of: {', '.join(known)}")
 
 
-def packages_in(data: Any) -> list[Package]:
+def packages_in(data: Any) -> List[Package]:
     """Every package in a pin file, at any depth: each object that has a `file` and a `sha256`."""
     if isinstance(data, dict) and "file" in data and "sha256" in data:
         package: Any = data
@@ -65,4 +75,5 @@ def _with_lower_case_hashes(data: Any) -> Any:
         return {name: _with_lower_case_hashes(member) for name, member in data.items()}
     if isinstance(data, list):
         return list(map(_with_lower_case_hashes, data))
-    return data.lower() if isinstance(data, str) and _HASH.fullmatch(data) else data
+    is_hash = isinstance(data, str) and len(data) in (40, 64) and not data.strip("0123456789abcdefABCDEF")
+    return data.lower() if is_hash else data

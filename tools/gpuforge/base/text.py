@@ -1,34 +1,67 @@
 """Text files as users save them: UTF-8, with or without a BOM, with any line ending."""
 
-from __future__ import annotations
-
 import json
-from pathlib import Path
-from typing import Any
+import os
+import stat
+from typing import Any, Dict, Optional
 
+from gpuforge.base import roots
+from gpuforge.base.roots import StrPath
 from gpuforge.errors import UsageError
 
 MAX_BYTES = 64 << 20
 
 
-def read_text(path: Path, *, limit: int = MAX_BYTES) -> str:
+def encoded(text: str) -> bytes:
+    """UTF-8, in which a path that the locale could not decode has its own bytes again."""
+    return text.encode("utf-8", "surrogateescape")
+
+
+def decoded(data: bytes) -> str:
+    return data.decode("utf-8", "surrogateescape")
+
+
+def read_text(path: StrPath, *, limit: int = MAX_BYTES, errors: str = "strict") -> str:
     """The file's text, with LF line endings."""
-    refuse_large(path, limit)
+    if roots.is_in_zipapp(path):
+        data = roots.read_own(path)
+    else:
+        refuse_large(path, limit)
+        with open(path, "rb") as file:
+            data = file.read()
     try:
-        return path.read_text(encoding="utf-8-sig")
+        content = data.decode("utf-8", errors)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.start})", "save it as UTF-8") from None
+    return content.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def refuse_large(path: Path, limit: int = MAX_BYTES) -> None:
-    if path.stat().st_size > limit:
+def read_if_any(path: StrPath) -> Optional[str]:
+    """The text of a file that may be absent, and may hold paths that are not UTF-8."""
+    try:
+        return read_text(path, errors="surrogateescape")
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def refuse_large(path: StrPath, limit: int = MAX_BYTES) -> None:
+    """Refuse an input that is over the limit, or that has no size. Call this before hashing it."""
+    status = os.stat(path)
+    refuse_special(path, status)
+    if status.st_size > limit:
         raise UsageError(f"{path} is larger than the limit of {limit:,} bytes", "check that it is the right file")
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def refuse_special(path: StrPath, status: os.stat_result) -> None:
+    """A pipe can be read only once, and a device may never end, so neither can be hashed and then used."""
+    if not stat.S_ISREG(status.st_mode) and not stat.S_ISDIR(status.st_mode):
+        raise UsageError(f"{path} is a device, a pipe or a socket", "save the data in a regular file, and name that")
+
+
+def read_json(path: StrPath, *, errors: str = "strict") -> Dict[str, Any]:
     """The JSON object that the file holds."""
     try:
-        data = json.loads(read_text(path))
+        data = json.loads(read_text(path, errors=errors))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}", "correct the file, or restore it") from None
     if not isinstance(data, dict):
@@ -36,14 +69,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return data
 
 
-def read_versioned(path: Path, newest: int = 1) -> dict[str, Any]:
+def read_versioned(path: StrPath, newest: int = 1) -> Dict[str, Any]:
     """A JSON object whose `format` is one that this release knows."""
     data = read_json(path)
     check_format(path, data.get("format"), newest)
     return data
 
 
-def check_format(path: Path, found: object, newest: int) -> None:
+def check_format(path: StrPath, found: object, newest: int) -> None:
     if type(found) is not int or found < 1:
         raise UsageError(f'{path} has no "format" number', "check that it is the right file")
     if found > newest:
@@ -51,5 +84,9 @@ def check_format(path: Path, found: object, newest: int) -> None:
 
 
 def to_json(data: object) -> bytes:
-    """How every stored JSON file is written."""
-    return json.dumps(data, indent=2).encode() + b"\n"
+    """How every stored JSON file is written: in ASCII, with the same bytes in every locale."""
+    content = json.dumps(data, indent=2, default=os.fspath)
+    if "\\udc" in content:  # In a C locale, CPython 3.6 holds a path's UTF-8 as one surrogate for each byte.
+        joined = decoded(encoded(json.dumps(data, default=os.fspath, ensure_ascii=False)))
+        content = json.dumps(json.loads(joined), indent=2)
+    return content.encode() + b"\n"

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuforge.base import console, locations, pins, text
+from gpuforge.base import console, locations, lock_files, pins, text
 from gpuforge.errors import UsageError
 from gpuforge.provision import requirements, resolving, toolchains
 from gpuforge.store import publish
@@ -66,7 +66,7 @@ def _toolchain(name: str) -> tuple[Path, bytes, Contents, Contents]:
 
 
 def _lock(name: str) -> tuple[Path, bytes, Contents, Contents]:
-    def contents(entries: Iterable[requirements.Entry]) -> Contents:
+    def contents(entries: Iterable[lock_files.Entry]) -> Contents:
         return {f"{each.name}; {each.marker}".removesuffix("; "): (each.version, str(each.hashes)) for each in entries}
 
     path, fresh = requirements.path(name), resolving.lock(name)

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import digests, processes
+from gpuforge.base import digests, lock_files, processes
 from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError
 from gpuforge.provision import pypi, requirements
@@ -32,7 +32,7 @@ def lock(name: str) -> str:
     command += ["--no-header", "--no-annotate", "--no-config", "--no-build", "--no-python-downloads"]
     command += [f"--python={sys.executable}", f"--python-version={requirements.oldest_python(name)}"]
     done = processes.run(command, step=f"locking {name}", cwd=source.parent, env=_index_of_pip() | dict(os.environ))
-    return requirements.HEADER + done.stdout
+    return lock_files.HEADER + done.stdout
 
 
 def toolchain(pin: dict[str, Any], platform: str) -> list[Package]:

@@ -37,6 +37,11 @@ def packages(name: str) -> list[Package]:
     return _packages(name, load(name))
 
 
+def inputs(*names: str) -> dict[str, str]:
+    """The packages of these toolchains, for a receipt's inputs."""
+    return {package["file"]: package["sha256"] for name in names for package in packages(name)}
+
+
 def identity(name: str) -> str:
     """A hash that changes when the toolchain does, for keys. Nothing is fetched."""
     pin = load(name)

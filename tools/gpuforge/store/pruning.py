@@ -13,7 +13,7 @@ from gpuforge.base import locations, locks, memos
 from gpuforge.store import cache, leases, publish
 
 _SLOT_NAME = "[0-9a-f]" * 24
-# rocm_jax shares no code, so it has a folder of its own, on which each of its runs holds a shared flock.
+# rocm_jax uses only base/, so it has a folder of its own, on which each of its runs holds a shared flock.
 _ROCM_JAX = "rocm_jax"
 
 
@@ -46,7 +46,7 @@ def prune(slots: Sequence[Slot], days: float, *, dry_run: bool) -> tuple[list[Sl
                     trash.mkdir(parents=True, exist_ok=True)
                     slot.path.rename(trash / os.urandom(8).hex())
     if not dry_run:
-        for path in [*trash.glob("*"), *(memo for memo in memos.folder().glob("*") if _is_older(memo, cutoff))]:
+        for path in [*trash.glob("*"), *(memo for memo in Path(memos.folder()).glob("*") if _is_older(memo, cutoff))]:
             publish.discard(path)
     return removed, in_use
 
@@ -57,19 +57,9 @@ def _kept_idle(slot: Slot) -> Iterator[bool]:
     if slot.kind != _ROCM_JAX:
         with locks.attempt(cache.lock_file(slot.path)) as free:
             yield free and not leases.is_taken(slot.path)
-        return
-
-    import fcntl
-
-    descriptor = os.open(locations.cache() / _ROCM_JAX, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        yield False
     else:
-        yield True
-    finally:
-        os.close(descriptor)
+        with locks.attempt_folder(locations.cache() / _ROCM_JAX) as free:
+            yield free
 
 
 def _is_older(path: Path, cutoff: float) -> bool:

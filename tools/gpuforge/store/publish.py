@@ -9,10 +9,12 @@ import shutil
 import stat
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from gpuforge.base import locations, locks
+from gpuforge.base import files, locations, locks
+from gpuforge.base.files import discard as discard
+from gpuforge.base.files import write as write
 from gpuforge.errors import UsageError
 
 _AT_FDCWD = -100
@@ -24,27 +26,10 @@ def claim(path: Path) -> Iterator[None]:
     """Be the only build that writes the output `path`, and clear up after one that was killed. It may be nested."""
     path = path.resolve()
     _refuse_read_only(path)
-    with locks.held(_sibling(path, "lock"), str(path)) as outermost:
+    with locks.held(files.sibling(path, "lock"), str(path)) as outermost:
         if outermost:
             _recover(path)
         yield
-
-
-def write(path: Path, data: bytes, *, durable: bool = True) -> None:
-    """Replace one file in one step. If `durable`, a power cut cannot leave it empty either."""
-    path = path.resolve()
-    draft = _draft(path)
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        draft.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        discard(draft)
 
 
 @contextmanager
@@ -61,7 +46,7 @@ def folder(path: Path, *, ours: Collection[str] = ()) -> Iterator[Path]:
             "name a folder inside it, or run from another directory",
         )
     with claim(path):
-        draft = _draft(path)
+        draft = Path(files.draft(path))
         draft.mkdir()
         try:
             yield draft
@@ -72,23 +57,6 @@ def folder(path: Path, *, ours: Collection[str] = ()) -> Iterator[Path]:
                 draft.rename(path)
         finally:
             discard(draft)
-
-
-def discard(path: Path) -> None:
-    """Remove a file or folder of our own making, as far as it can be removed."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        with suppress(OSError):
-            path.unlink()
-
-
-def _sibling(path: Path, role: str) -> Path:
-    return path.with_name(f".{path.name}.gpuforge-{role}")
-
-
-def _draft(path: Path) -> Path:
-    return _sibling(path, os.urandom(4).hex())
 
 
 def _refuse_read_only(path: Path) -> None:
@@ -104,7 +72,7 @@ def _refuse_read_only(path: Path) -> None:
 
 
 def _recover(path: Path) -> None:
-    previous = _sibling(path, "previous")
+    previous = Path(files.sibling(path, "previous"))
     if previous.exists() and not path.exists():
         previous.rename(path)
     leftover = re.compile(rf"\.{re.escape(path.name)}(\.receipt\.json)?\.gpuforge-([0-9a-f]{{8}}|previous)")
@@ -137,7 +105,7 @@ def _carry_over(old: Path, new: Path, ours: frozenset[str]) -> None:
 def _swap(draft: Path, path: Path) -> None:
     """Exchange two folders. Where the system cannot, `path` is briefly absent, and `_recover` covers that gap."""
     if not _exchange(draft, path):
-        previous = _sibling(path, "previous")
+        previous = Path(files.sibling(path, "previous"))
         path.rename(previous)
         try:
             draft.rename(path)

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import console, digests, receipts
+from gpuforge.base import console, digests
 from gpuforge.errors import MissingError
 from gpuforge.provision import toolchains
 
@@ -23,7 +23,7 @@ class Toolchain(NamedTuple):
     def inputs(self) -> dict[str, str]:
         """Hashes for a key or a receipt. Nothing is fetched or started."""
         own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
-        pinned = {} if self.own_nvcc else receipts.toolchain_inputs(_PIN)
+        pinned = {} if self.own_nvcc else toolchains.inputs(_PIN)
         return pinned | {name: digests.of_file(path) for name, path in own.items() if path}
 
     def arguments(self) -> list[str]:

@@ -1,0 +1,91 @@
+"""base/ on a real CPython 3.6, in a C locale, from a zipapp that holds nothing else."""
+
+import json
+import os
+import subprocess
+import zipfile
+
+import pytest
+
+from gpuforge.base import digests, locations, receipts, roots
+from gpuforge.provision import requirements
+
+LOCK = "locks/rocm_jax_repair.txt"
+MAIN = """
+import importlib, os, pkgutil, sys
+from gpuforge import base, errors
+for module in pkgutil.iter_modules(base.__path__):
+    importlib.import_module("gpuforge.base." + module.name)
+from gpuforge.base import console, digests, files, lock_files, locks, processes, receipts, roots, text
+
+def build(folder):
+    output, receipt = os.path.join(folder, "out"), os.path.join(folder, receipts.NAME)
+    with locks.held_folder(folder), locks.held(os.path.join(folder, "lock"), "it"):
+        said = processes.stream(["sh", "-c", "umask; echo hunter2"], step="s", umask=0o27, secrets=[b"hunter2"])
+        data = text.encoded(processes.run(["cat"], step="s", stdin=folder).stdout)
+        files.keep_if_edited(output, [])
+        files.write(output, data)
+        files.write(receipt, receipts.Receipt("t", "k", {"out": digests.of_bytes(data)}, [folder], {}).to_bytes())
+    lock = os.path.join(roots.PINS, "locks", "rocm_jax_repair.txt")
+    details = {
+        "said": said,
+        "current": receipts.current(receipt, "k", tool="t") is not None,
+        "lock": list(map(str, lock_files.parse(text.read_text(lock), lock))),
+        "package": digests.of_package(base.__file__),
+        "key": digests.of_data(folder, ensure_ascii=False),
+    }
+    console.result([output], details, as_json="--json" in sys.argv)
+
+def main():
+    problems = errors.Problems()
+    for folder in sys.argv[1:]:
+        if folder != "--json":
+            problems.attempt(build, folder)
+    problems.raise_if_any()
+
+sys.exit(console.guard(main))
+"""
+
+
+@pytest.fixture
+def zipapp(python36, tmp_path):
+    path = tmp_path / "app.pyz"
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr("__main__.py", MAIN)
+        archive.write(locations.PINS / LOCK, f"gpuforge/bundle/pins/{LOCK}")
+        for name, content in roots.own_files(locations.PACKAGES / "gpuforge").items():
+            if name.startswith("base/") or name in ("__init__.py", "errors.py"):
+                archive.writestr(f"gpuforge/{name}", content)
+
+    def run(*arguments):
+        command = [python36, "-I", "-S", path, *arguments]
+        return subprocess.run(command, env=os.environ | {"LC_ALL": "C"}, capture_output=True, encoding="utf-8")
+
+    return run
+
+
+def test_it_gives_what_a_new_python_gives(zipapp, tmp_path):
+    folder = tmp_path / "Юрий é"
+    folder.mkdir()
+    done = zipapp(folder, "--json")
+    assert (done.stderr, done.returncode) == ("", 0)
+    assert json.loads(done.stdout) == {
+        "said": "0027\n***",
+        "current": True,
+        "lock": list(map(str, requirements.entries("rocm_jax_repair"))),
+        "package": digests.of_package(digests.__file__),
+        "key": digests.of_data(folder, ensure_ascii=False),
+    }
+    assert receipts.read(receipts.inside(folder)).arguments == [str(folder)]
+
+    done = zipapp(folder)
+    assert done.stdout == f"{folder}/out\n"
+    assert f"kept as {folder}/out.edited\n" in done.stderr
+
+
+def test_it_reports_every_failure(zipapp, tmp_path):
+    done = zipapp(tmp_path / "é", tmp_path / "ü")
+    assert done.returncode == 2
+    assert done.stderr == "".join(
+        f"error: {tmp_path / name}: No such file or directory\nfix: check the path\n" for name in "éü"
+    )

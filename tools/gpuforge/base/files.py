@@ -1,0 +1,150 @@
+"""Replacing and removing files, so that nothing is ever half written and no edit of the user's is lost."""
+
+import itertools
+import os
+import re
+import stat
+from contextlib import contextmanager, suppress
+from typing import Collection, Iterator, Optional
+
+from gpuforge.base import console, digests
+from gpuforge.base.roots import StrPath
+from gpuforge.errors import UsageError
+
+
+def write(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+    """Replace one file in one step. If `durable`, a power cut cannot leave it empty either."""
+    with staged(path, data, durable=durable, mode=mode):
+        pass
+
+
+@contextmanager
+def staged(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o666) -> Iterator[None]:
+    """Write `data` beside `path` now, and put it in place if the block succeeds. The umask applies to `mode`.
+
+    Nest these to replace several files: a full disk then stops the work before any of them has changed.
+    """
+    refuse_special(path)
+    target = os.path.realpath(path)
+    temporary = draft(target)
+    try:
+        with _blaming(path):
+            os.makedirs(os.path.dirname(target), exist_ok=True)
+            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+                file.write(data)
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+        yield
+        with _blaming(path):
+            os.replace(temporary, target)
+    finally:
+        discard(temporary)
+
+
+def refuse_special(output: StrPath) -> None:
+    """Refuse a device, a pipe or a name such as /dev/stdout as an output, since a rename would replace it."""
+    names_a_stream = re.match(r"/dev/(std(in|out|err)$|fd/\d+$)|/proc/\w+/fd/\d+$", os.path.abspath(output))
+    if names_a_stream or (os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)):
+        raise UsageError(
+            f"cannot write {output}: it is a device, a pipe or a standard stream",
+            "name a regular file or a folder; stdout carries the paths that were made",
+        )
+
+
+def keep_if_edited(path: StrPath, ours: Collection[str]) -> Optional[str]:
+    """Call this just before replacing or removing the output `path`.
+
+    `ours` holds the SHA-256 that we recorded for it, and that of its replacement. A file with any other content is the
+    user's work. It gets a second name beside it, which is announced and returned.
+    """
+    if not os.path.isfile(path) or digests.of_file(path) in ours:
+        return None
+    for name in kept_names(path):
+        if not os.path.lexists(name):
+            link_or_copy(os.path.realpath(path), name)
+        if os.path.isfile(name) and digests.of_file(name) == digests.of_file(path):
+            break
+    announce_kept(path, name)
+    return name
+
+
+def kept_names(path: StrPath) -> Iterator[str]:
+    """The names for edited copies of `path`. They end differently, so that a pattern such as *.whl passes them by."""
+    return (f"{path}.edited" + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
+
+
+def announce_kept(path: StrPath, kept: StrPath) -> None:
+    console.warn(f"{path} was changed after gpuforge wrote it; the changed version is kept as {kept}")
+
+
+def link_or_copy(source: StrPath, target: StrPath) -> None:
+    """Give a file or a symbolic link the second name `target`, which must be free."""
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except FileExistsError:
+        raise
+    except (OSError, NotImplementedError):  # This file system has no hard links.
+        import shutil
+
+        temporary = draft(target)
+        try:
+            shutil.copy2(source, temporary, follow_symlinks=False)
+            os.rename(temporary, target)
+        finally:
+            discard(temporary)
+
+
+def discard(path: StrPath) -> None:
+    """Remove a file or folder of our own making, as far as it can be removed, even if it is read-only."""
+    with suppress(OSError):
+        status = os.lstat(path)
+        # A Windows junction looks like a folder, but what it leads to is not ours.
+        if stat.S_ISDIR(status.st_mode) and not getattr(status, "st_reparse_tag", 0):
+            with suppress(OSError):
+                os.chmod(path, stat.S_IRWXU)
+            for name in os.listdir(path):
+                discard(os.path.join(path, name))
+            os.rmdir(path)
+            return
+        if os.name == "nt" and not status.st_mode & stat.S_IWRITE:
+            os.chmod(path, stat.S_IWRITE)
+        os.unlink(path)
+
+
+@contextmanager
+def scratch(folder: str) -> Iterator[str]:
+    """An empty, private folder for the block. Its name is fixed, so a rerun clears what a killed run left."""
+    discard(folder)
+    os.makedirs(folder, 0o700)
+    try:
+        yield folder
+    finally:
+        discard(folder)
+
+
+def sibling(path: StrPath, role: str) -> str:
+    """The name of a hidden file of ours beside `path`."""
+    folder, name = os.path.split(path)
+    return os.path.join(folder, f".{name}.gpuforge-{role}")
+
+
+def draft(path: StrPath) -> str:
+    """A new name beside `path`, under which its replacement is made."""
+    return sibling(path, os.urandom(4).hex())
+
+
+def discard_drafts(folder: StrPath, of: str = ".+") -> None:
+    """Remove what killed runs left of the files whose names match `of`. The caller holds the lock on them."""
+    for name in os.listdir(folder):
+        if re.fullmatch(rf"\.({of})\.gpuforge-[0-9a-f]{{8}}", name):
+            discard(os.path.join(folder, name))
+
+
+@contextmanager
+def _blaming(path: StrPath) -> Iterator[None]:
+    """An error should name the user's file, not our draft."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None

@@ -1,0 +1,73 @@
+"""The folders that everything else is found from, as strings.
+
+`locations` has the same as `Path` objects. They are apart because importing pathlib takes a tenth of an up-to-date run.
+"""
+
+import os
+import sys
+from typing import Dict, Optional, Union
+
+from gpuforge.errors import MissingError
+
+StrPath = Union[str, "os.PathLike[str]"]
+
+# What holds every tool's package: `tools/`, site-packages, or the zipapp.
+PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))
+ZIPPED = os.path.isfile(PACKAGES)
+_BUNDLE = os.path.join(PACKAGES, "gpuforge", "bundle")
+INSTALLED = ZIPPED or os.path.isdir(_BUNDLE)
+# The folder that holds `tasks.py`, `noxfile.py` and `pins/`.
+PROJECT = _BUNDLE if INSTALLED else os.path.dirname(PACKAGES)
+PINS = os.path.join(PROJECT, "pins")
+
+
+def home() -> Optional[str]:
+    """The user's home directory. A container's user may have none."""
+    found = os.path.expanduser("~")
+    return found if os.path.isabs(found) else None
+
+
+def cache() -> str:
+    """`$GPUFORGE_CACHE`, else gpuforge's folder in the user's cache directory."""
+    chosen = os.environ.get("GPUFORGE_CACHE")
+    if not chosen:
+        parent = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+        chosen = os.path.join(parent or os.path.join("~", ".cache"), "gpuforge")
+    chosen = os.path.expanduser(chosen)
+    if chosen.startswith("~"):
+        raise MissingError(
+            f"there is no home directory for the cache {chosen}", "set GPUFORGE_CACHE to a folder that you can write to"
+        )
+    return os.path.abspath(chosen)
+
+
+def store() -> str:
+    """The part of the cache that has this release's layout. Its name is the layout's version."""
+    return os.path.join(cache(), "v1")
+
+
+def is_in_zipapp(path: StrPath) -> bool:
+    return ZIPPED and os.fspath(path).startswith(PACKAGES + os.sep)
+
+
+def read_own(path: StrPath) -> bytes:
+    """The bytes of one of gpuforge's own files, which may be a member of the zipapp."""
+    data: bytes = globals()["__loader__"].get_data(os.fspath(path))
+    return data
+
+
+def own_files(folder: StrPath) -> Dict[str, bytes]:
+    """Every file under one of gpuforge's own folders but compiled Python, by its name there with forward slashes."""
+    prefix = os.path.join(folder, "")
+    if is_in_zipapp(folder):
+        import zipfile
+
+        with zipfile.ZipFile(PACKAGES) as archive:
+            members = [os.path.join(PACKAGES, *name.split("/")) for name in archive.namelist() if name[-1] != "/"]
+        paths = [path for path in members if path.startswith(prefix)]
+    else:
+        paths = []
+        for parent, subfolders, names in os.walk(folder):
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            paths += [os.path.join(parent, name) for name in names]
+    return {path[len(prefix) :].replace(os.sep, "/"): read_own(path) for path in paths}
