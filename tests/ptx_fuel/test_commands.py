@@ -63,7 +63,7 @@ def test_the_example_builds_with_the_pinned_compiler_and_prints_its_path(command
     assert command("example", pinned=True).stdout == f"{path}\n"
     again = json.loads(command("example", "--json", pinned=True, PATH="").stdout)
     assert (again["up_to_date"], again["metered"], again["profile"]) == (True, ["find_closest"], "tig")
-    assert toolchains.inputs("nvcc").items() <= receipts.read(receipts.beside(path)).inputs.items()
+    assert toolchains.inputs("nvcc-tig").items() <= receipts.read(receipts.beside(path)).inputs.items()
 
 
 def test_an_unchanged_rerun_loads_nothing_heavy(command):

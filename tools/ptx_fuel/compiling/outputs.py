@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,15 +14,15 @@ from ptx_fuel.compiling.toolchain import Toolchain
 
 
 def produce(
-    sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, arguments: Sequence[str]
+    sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, rebuild: Callable[[Path], list[str]]
 ) -> dict[str, Any]:
-    """Bring `output` up to date, and describe it. `arguments` are those of a rebuild that name the sources."""
+    """Bring `output` up to date, and describe it. `rebuild(folder)` gives the arguments that name the sources."""
     if output.exists() and not output.is_file():
         raise UsageError(f"{output} is not a file", "name the PTX file to write")
     receipt = receipts.current(receipts.beside(output), _key(sources, settings, toolchain, output))
     up_to_date = receipt is not None and sources.hashes(receipt.details["files"]) == receipt.details["files"]
     if receipt is None or not up_to_date:
-        receipt = _write(sources, settings, toolchain, output, arguments)
+        receipt = _write(sources, settings, toolchain, output, rebuild(output.parent))
     for message in receipt.details["warnings"]:
         console.warn(message)
     return {
@@ -61,6 +61,7 @@ def _write(
         outputs={output.name: digests.of_bytes(content)},
         arguments=[
             *arguments,
+            *(f"--skip={name}" for name in settings.skip),
             *(f"{option}={value}" for option, value in options.items() if value),
             *toolchain.arguments(),
             f"--output={receipts.OUTPUT}/{output.name}",

@@ -10,7 +10,8 @@ from gpuforge.base import console, digests
 from gpuforge.errors import MissingError
 from gpuforge.provision import toolchains
 
-_PIN, _HOST_PIN = "nvcc", "gxx"
+_PIN, _TIG_PIN, _HOST_PIN = "nvcc", "nvcc-tig", "gxx"
+_PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin"}
 _GPU_DRIVER = Path("/dev/nvidiactl")
 
 
@@ -19,11 +20,12 @@ class Toolchain(NamedTuple):
 
     own_nvcc: Path | None = None
     own_ptxas: Path | None = None
+    pin: str = _PIN
 
     def inputs(self) -> dict[str, str]:
         """Hashes for a key or a receipt. Nothing is fetched or started."""
         own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
-        pinned = {} if self.own_nvcc else toolchains.inputs(_PIN)
+        pinned = {} if self.own_nvcc else toolchains.inputs(self.pin)
         return pinned | {name: digests.of_file(path) for name, path in own.items() if path}
 
     def arguments(self) -> list[str]:
@@ -34,7 +36,7 @@ class Toolchain(NamedTuple):
         """This toolchain, fetched if need be. GPU hosts are often offline, and then their own will do."""
         if not self.own_nvcc:
             try:
-                toolchains.ensure(_PIN)
+                toolchains.ensure(self.pin)
             except MissingError as error:
                 if not (_GPU_DRIVER.exists() and _on_path("nvcc")):
                     raise MissingError(error.cause, f"{error.fix}; or name your own compiler with --nvcc") from None
@@ -43,7 +45,7 @@ class Toolchain(NamedTuple):
         return self
 
     def nvcc(self) -> Path:
-        return self.own_nvcc or toolchains.ensure(_PIN) / "nvidia/cu13/bin/nvcc"
+        return self.own_nvcc or toolchains.ensure(self.pin) / _PROGRAMS[self.pin] / "nvcc"
 
     def ptxas(self) -> Path:
         return self.own_ptxas or self.nvcc().with_name("ptxas")
@@ -56,6 +58,15 @@ def choose(nvcc: str | None, ptxas: str | None, *, prefer_installed: bool = Fals
     if own_nvcc and not own_ptxas:
         own_ptxas = _on_path(str(own_nvcc.with_name("ptxas"))) or _on_path("ptxas") or _ptxas_of(own_nvcc)
     return Toolchain(own_nvcc, own_ptxas)
+
+
+def for_tig(nvcc: str | None, ptxas: str | None) -> Toolchain:
+    """TIG's own release of nvcc, because another emits other instructions, and so gives another bill."""
+    chosen = choose(nvcc, ptxas)
+    if nvcc or toolchains.host() == "linux-64":
+        return chosen._replace(pin=_TIG_PIN)
+    console.warn(f"TIG's nvcc 12.6 is not pinned for {toolchains.host()}: name it with --nvcc for the network's bill")
+    return chosen
 
 
 def host_compiler() -> list[str]:
