@@ -1,7 +1,9 @@
 import os
+from unittest import mock
 
 import pytest
 
+from gpuforge.base import digests, files, receipts
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
 from gpuforge_support.running import python, tree, wait_until
@@ -103,3 +105,114 @@ def test_an_impossible_output_is_refused(tmp_path, name, said):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match=said), publish.claim(tmp_path / name):
         pass
+
+
+def receipt_for(**contents):
+    return receipts.Receipt("tool", "key", {name: digests.of_bytes(data) for name, data in contents.items()}, [], {})
+
+
+def publish_folder(path, **contents):
+    earlier = receipts.read_if_any(receipts.inside(path))
+    with publish.folder(path, ours=[receipts.NAME, *earlier.outputs] if earlier else []) as draft:
+        for name, data in contents.items():
+            (draft / name).write_bytes(data)
+        receipts.inside(draft).write_bytes(receipt_for(**contents).to_bytes())
+
+
+def outputs(folder):
+    return {name: data for name, data in tree(folder).items() if not name.endswith("receipt.json")}
+
+
+@pytest.fixture(params=["folder", "file", "file without a receipt", "no hard links"])
+def publish_a(request, tmp_path, monkeypatch):
+    """Publishes the file `out/a`, in each of the ways that there are."""
+    if request.param == "no hard links":
+        monkeypatch.setattr(os, "link", mock.Mock(side_effect=PermissionError))
+    if request.param == "folder":
+        return lambda data: publish_folder(tmp_path / "out", a=data)
+    has_receipt = request.param != "file without a receipt"
+    return lambda data: publish.file(tmp_path / "out/a", data, receipt_for(a=data) if has_receipt else None)
+
+
+def test_each_edit_of_an_output_is_kept_and_named(publish_a, tmp_path, capsys):
+    out = tmp_path / "out"
+    publish_a(b"1")
+    publish_a(b"2")
+    assert (outputs(out), capsys.readouterr().err) == ({"a": b"2"}, "")
+    for edit, name in ((b"mine", "a.edited"), (b"mine again", "a.edited-2")):
+        (out / "a").write_bytes(edit)
+        publish_a(b"2")
+        assert f"kept as {out / name}\n" in capsys.readouterr().err
+    (out / "a").write_bytes(b"3")
+    publish_a(b"3")
+    assert outputs(out) == {"a": b"3", "a.edited": b"mine", "a.edited-2": b"mine again"}
+
+
+def test_an_edited_file_is_kept_even_if_the_new_build_has_none_of_its_name(tmp_path):
+    publish_folder(tmp_path / "out", a=b"1", b=b"1")
+    (tmp_path / "out/a").write_bytes(b"mine")
+    publish_folder(tmp_path / "out", c=b"2")
+    assert outputs(tmp_path / "out") == {"a.edited": b"mine", "c": b"2"}
+
+
+def test_a_folder_in_the_place_of_our_file_is_not_lost(tmp_path):
+    publish_folder(tmp_path / "out", a=b"1")
+    (tmp_path / "out/a").unlink()
+    (tmp_path / "out/a").mkdir()
+    (tmp_path / "out/a/mine").touch()
+    with pytest.raises(UsageError, match="a was not made by gpuforge"):
+        publish_folder(tmp_path / "out", a=b"2")
+    assert outputs(tmp_path / "out") == {"a/mine": b""}
+
+
+PUBLISH_A = """
+import os, pathlib, resource, sys
+from gpuforge.base import console, digests, receipts
+from gpuforge.store import publish
+data = b"2" * int(sys.argv[1])
+receipt = receipts.Receipt("tool", "key", {"a": digests.of_bytes(data)}, ["x" * int(sys.argv[2])], {})
+%s
+exit(console.guard(lambda: publish.file(pathlib.Path("a"), data, receipt)))
+"""
+
+
+@pytest.mark.parametrize("sizes", [(10, 9000), (9000, 10)], ids=["receipt", "output"])
+def test_a_file_and_its_receipt_agree_whichever_finds_no_room(tmp_path, sizes):
+    publish.file(tmp_path / "a", b"1", receipt_for(a=b"1"))
+    before = tree(tmp_path)
+    child = python(PUBLISH_A % "resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))", *sizes, cwd=tmp_path)
+    assert "File too large" in child.communicate()[1]
+    assert tree(tmp_path) == before
+
+
+def test_a_kill_between_a_file_and_its_receipt_is_not_taken_for_an_edit(tmp_path):
+    publish.file(tmp_path / "a", b"1", receipt_for(a=b"1"))
+    die_after_one_rename = "replace = os.replace; os.replace = lambda *names: (replace(*names), os._exit(9))"
+    assert python(PUBLISH_A % die_after_one_rename, 1, 1, cwd=tmp_path).wait() == 9
+    assert (tmp_path / "a").read_bytes() == b"2"
+    publish.file(tmp_path / "a", b"3", receipt_for(a=b"3"))
+    assert outputs(tmp_path) == {"a": b"3"}
+
+
+def test_another_tools_output_is_not_replaced(tmp_path):
+    publish.file(tmp_path / "a", b"1", receipt_for(a=b"1")._replace(tool="other"))
+    with pytest.raises(UsageError, match="another tool, other"):
+        publish.file(tmp_path / "a", b"2", receipt_for(a=b"2"))
+    assert outputs(tmp_path) == {"a": b"1"}
+
+
+@pytest.mark.parametrize("name", ["pipe", "link"])
+def test_a_pipe_is_no_output(tmp_path, name):
+    os.mkfifo(tmp_path / "pipe")
+    (tmp_path / "link").symlink_to("pipe")
+    with pytest.raises(UsageError, match="a device, a pipe"):
+        publish.file(tmp_path / name, b"1", receipt_for(a=b"1"))
+    with pytest.raises(UsageError, match="a device, a pipe"):
+        publish_folder(tmp_path / name, a=b"1")
+    assert sorted(os.listdir(tmp_path)) == ["link", "pipe"]
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "/proc/self/fd/1", "/dev/null"])
+def test_a_standard_stream_is_no_output_even_if_it_leads_to_a_file(name):
+    with pytest.raises(UsageError, match="standard stream"):
+        files.refuse_special(name)

@@ -16,7 +16,7 @@ pin = pins.load("rocm_jax")["sdist"]
 def make(folder):
     (folder / "pin.txt").write_text("{name}=={version} --hash=sha256:{sha256}".format(**pin))
     arguments = ["download", "--no-deps", "--no-binary=jax", "-r", folder / "pin.txt", "-d", folder]
-    pypi.pip(sys.executable, arguments, step="downloading the jax sdist")
+    pip.run([sys.executable, "-I", "-m", "pip"], arguments, step="downloading the jax sdist")
 print(next(cache.entry("downloads", pin, make).glob("*.tar.gz")))
 """
 
@@ -24,8 +24,8 @@ print(next(cache.entry("downloads", pin, make).glob("*.tar.gz")))
 @functools.lru_cache(maxsize=None)
 def ask(code):
     imports = (
-        "import sys\nfrom gpuforge.base import pins\nfrom gpuforge.store import cache\n"
-        "from gpuforge.provision import downloads, interpreters, pypi\n"
+        "import sys\nfrom gpuforge.base import pins, pip\nfrom gpuforge.store import cache\n"
+        "from gpuforge.provision import downloads, interpreters\n"
     )
     return os.fsdecode(subprocess.check_output([MODERN_PYTHON, "-c", imports + code], env=_ENVIRONMENT).strip())
 

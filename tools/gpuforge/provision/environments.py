@@ -26,13 +26,9 @@ def ensure(version: str, lock: str | None) -> Path:
 
 
 def _create(folder: Path, base: Path, version: str, locked: list[str]) -> None:
-    without_pip = [] if locked else ["--without-pip"]
-    processes.run([base, "-I", "-m", "venv", *without_pip, folder], step="making a virtual environment")
+    processes.run([base, "-I", "-m", "venv", "--without-pip", folder], step="making a virtual environment")
     if locked:
-        listing = folder / "requirements.txt"
-        listing.write_text("\n".join(locked), encoding="utf-8")
-        arguments = ["install", *pypi.WHEELS_ONLY, "--require-hashes", f"--requirement={listing}"]
-        pypi.pip(_python(folder), arguments, step="installing the locked requirements")
+        pypi.install(_python(folder), version, locked, step="installing the locked requirements")
     # Last on the path, so that the locked packages win; and in ASCII, because Python reads this file in the locale.
     site = folder / ("Lib" if sys.platform == "win32" else f"lib/python{version}") / "site-packages"
     line = f"import os, sys; sys.path.append(os.fsdecode({os.fsencode(locations.PACKAGES)!r}))\n"

@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuforge.base import processes
+from gpuforge.base import pip, processes
 from gpuforge.base.pins import Package
-from gpuforge.errors import BuildError, MismatchError, MissingError
+from gpuforge.errors import MismatchError
 
-WHEELS_ONLY = ("--no-deps", "--only-binary=:all:")
+_OUR_PIP = (sys.executable, "-I", "-m", "pip")
 
 
-def pip(python: str | Path, arguments: Sequence[str | Path], *, step: str) -> None:
-    """Run pip in that interpreter. It has one exit code for every failure, so its words decide ours."""
-    options = ["--quiet", "--disable-pip-version-check", "--no-input", "--no-cache-dir"]
-    done = processes.run([python, "-I", "-m", "pip", *arguments, *options], step=step, check=False)
-    if not done.returncode:
-        return
-    cause = processes.describe_failure(step, done)
-    if "DO NOT MATCH THE HASHES" in done.stderr:
-        raise MismatchError(cause, "check your pip mirror: it serves another file than the pinned one")
-    if "No space left on device" in done.stderr:
-        raise BuildError(cause, "free some disk space and run again")
-    raise MissingError(cause, "connect to the network, or point pip at a mirror that has it (PIP_INDEX_URL)")
+def install(python: Path, version: str, requirements: Iterable[object], *, step: str, compile_now: bool = True) -> None:
+    """Install the lines of a lock into the environment of `python`, which is CPython `version` and needs no pip.
+
+    Our own pip does it where it runs on that version. An older CPython is first given the pip that it came with.
+    """
+    from importlib.metadata import metadata
+
+    from packaging.specifiers import SpecifierSet
+
+    command: processes.Command = [*_OUR_PIP, "--python", python]
+    if version not in SpecifierSet(metadata("pip")["Requires-Python"]):
+        processes.run([python, "-I", "-m", "ensurepip"], step="installing pip", env=pip.environment(), keep_locks=True)
+        command = [python, "-I", "-m", "pip"]
+    pip.install(command, requirements, step=step, compile_now=compile_now)
 
 
 def download(package: Package, folder: Path) -> None:
@@ -41,5 +43,5 @@ def download(package: Package, folder: Path) -> None:
 
 
 def download_matching(requirements: Sequence[str], tags: Sequence[str], folder: Path) -> None:
-    arguments = ["download", *WHEELS_ONLY, "--ignore-requires-python", f"--dest={folder}", *tags, *requirements]
-    pip(sys.executable, arguments, step=f"downloading {' '.join(requirements)}")
+    arguments = ["download", *pip.WHEELS_ONLY, "--ignore-requires-python", f"--dest={folder}", *tags, *requirements]
+    pip.run(_OUR_PIP, arguments, step=f"downloading {' '.join(requirements)}")

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import digests, lock_files, processes
+from gpuforge.base import digests, lock_files, pip, processes
 from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError
 from gpuforge.provision import pypi, requirements
@@ -42,9 +42,8 @@ def toolchain(pin: dict[str, Any], platform: str) -> list[Package]:
 
 def _index_of_pip() -> dict[str, str]:
     """uv does not read pip's settings."""
-    listed = processes.run([sys.executable, "-I", "-m", "pip", "config", "list"], step="reading pip's settings")
-    indexes = dict(re.findall(r"^(global|:env:)\.index-url='(.*)'", listed.stdout, re.MULTILINE))
-    return {"UV_DEFAULT_INDEX": indexes.get(":env:") or indexes["global"]} if indexes else {}
+    index = pip.settings().get("index-url")
+    return {"UV_DEFAULT_INDEX": index} if index else {}
 
 
 def _wheels(requests: list[str], platform: str) -> list[Package]:

@@ -1,18 +1,17 @@
-"""Outputs that appear whole or not at all."""
+"""Outputs that appear whole or not at all. One that the user has changed is kept beside its replacement."""
 
 from __future__ import annotations
 
 import errno
 import os
 import re
-import shutil
 import stat
 import sys
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from gpuforge.base import files, locations, locks
+from gpuforge.base import digests, files, locations, locks, memos, receipts
 from gpuforge.base.files import discard as discard
 from gpuforge.base.files import write as write
 from gpuforge.errors import UsageError
@@ -24,7 +23,8 @@ _RENAME_EXCHANGE = 2
 @contextmanager
 def claim(path: Path) -> Iterator[None]:
     """Be the only build that writes the output `path`, and clear up after one that was killed. It may be nested."""
-    path = path.resolve()
+    files.refuse_special(path)
+    path = _resolved(path)
     _refuse_read_only(path)
     with locks.held(files.sibling(path, "lock"), str(path)) as outermost:
         if outermost:
@@ -32,31 +32,72 @@ def claim(path: Path) -> Iterator[None]:
         yield
 
 
+def file(path: Path, data: bytes, receipt: receipts.Receipt | None = None) -> None:
+    """Replace an output file and the receipt beside it, both or neither. A file that we did not leave there is kept.
+
+    For an output that has no receipt, the cache remembers what we wrote.
+    """
+    digest = digests.of_bytes(data)
+    harmless = {digest, digests.of_bytes(b"")}
+    with claim(path):
+        if path.is_dir():
+            raise UsageError(f"cannot write {path}: it is a folder", "name a file")
+        if receipt:
+            earlier = receipts.read_if_any(receipts.beside(path), tool=receipt.tool)
+            with files.staged(receipts.beside(path), receipt.to_bytes()), files.staged(path, data):
+                files.keep_if_edited(path, [*harmless, *(map(str, earlier.outputs.values()) if earlier else [])])
+        else:
+            question = ["published", str(_resolved(path))]
+            with files.staged(path, data):
+                files.keep_if_edited(path, [*harmless, memos.recall(question, None) or digest])
+            memos.remember(question, None, digest)
+
+
 @contextmanager
 def folder(path: Path, *, ours: Collection[str] = ()) -> Iterator[Path]:
     """Yield an empty folder to fill, and then put it in the place of `path` in one step.
 
-    `ours` names the files that an earlier build put in `path`, which are dropped. Any other file there is the user's:
-    it is carried over, and never overwritten.
+    `ours` names the files that an earlier build put in `path`. They are dropped, but for those that are no longer what
+    the receipt there records, which get a new name. Any other file is the user's: it is carried over, and never
+    overwritten.
     """
-    path = path.resolve()
-    if os.path.ismount(path) or Path.cwd().is_relative_to(path):
+    files.refuse_special(path)
+    path = _resolved(path)
+    if os.path.ismount(path) or _is_working_inside(path):
         raise UsageError(
             f"{path} cannot be replaced in one step: it is a mount point, or you are working inside it",
             "name a folder inside it, or run from another directory",
         )
     with claim(path):
+        if path.is_file():
+            raise UsageError(f"cannot write {path}: it is not a folder", "name another output")
         draft = Path(files.draft(path))
         draft.mkdir()
         try:
             yield draft
             if path.exists():
                 _carry_over(path, draft, frozenset(ours))
+                kept = _keep_edited(path, draft, frozenset(ours))
                 _swap(draft, path)
+                for name, new_name in kept.items():
+                    files.announce_kept(path / name, path / new_name)
             else:
                 draft.rename(path)
         finally:
             discard(draft)
+
+
+def _resolved(path: Path) -> Path:
+    """`Path.resolve` raises no OSError for a loop of links."""
+    with suppress(FileNotFoundError, NotADirectoryError):
+        path.stat()
+    return Path(os.path.realpath(path))
+
+
+def _is_working_inside(path: Path) -> bool:
+    with suppress(FileNotFoundError):  # The working directory has been removed.
+        return Path.cwd().is_relative_to(path)
+    return False
 
 
 def _refuse_read_only(path: Path) -> None:
@@ -75,9 +116,18 @@ def _recover(path: Path) -> None:
     previous = Path(files.sibling(path, "previous"))
     if previous.exists() and not path.exists():
         previous.rename(path)
-    leftover = re.compile(rf"\.{re.escape(path.name)}(\.receipt\.json)?\.gpuforge-([0-9a-f]{{8}}|previous)")
-    for name in filter(leftover.fullmatch, os.listdir(path.parent)):
-        discard(path.parent / name)
+    discard(previous)
+    for name in os.listdir(path.parent):
+        if name.startswith(f".{receipts.beside(path).name}.gpuforge-"):
+            _finish_receipt(path, path.parent / name)
+    files.discard_drafts(path.parent, f"{re.escape(path.name)}({re.escape(receipts.SUFFIX)})?")
+
+
+def _finish_receipt(path: Path, draft: Path) -> None:
+    """A build that was killed between its two renames left the receipt of its output as a draft."""
+    with suppress(UsageError):
+        if not receipts.changed(receipts.read(draft), path.parent):
+            draft.replace(receipts.beside(path))
 
 
 def _carry_over(old: Path, new: Path, ours: frozenset[str]) -> None:
@@ -85,21 +135,35 @@ def _carry_over(old: Path, new: Path, ours: frozenset[str]) -> None:
     our_folders = {parent.as_posix() for name in ours for parent in Path(name).parents}
     for source in sorted(old.rglob("*")):
         name = source.relative_to(old).as_posix()
-        if name in ours or name in our_folders:
+        is_folder = source.is_dir() and not source.is_symlink()
+        if name in (our_folders if is_folder else ours):
             continue
         target = new / name
         target.parent.mkdir(parents=True, exist_ok=True)
-        if source.is_dir() and not source.is_symlink():
-            os.listdir(source)  # rglob passes over a folder that it cannot read, and that would lose what is in it
+        if is_folder and not target.is_file():
+            os.listdir(source)  # rglob passes over a folder that it cannot read, and that would lose what is in it.
             target.mkdir(exist_ok=True)
             target.chmod(stat.S_IMODE(source.stat().st_mode) | stat.S_IRWXU)
         elif os.path.lexists(target):
             raise UsageError(f"{source} was not made by gpuforge", "move it away, or name another output")
         else:
-            try:
-                os.link(source, target, follow_symlinks=False)
-            except (OSError, NotImplementedError):  # a file system without hard links
-                shutil.copy2(source, target, follow_symlinks=False)
+            files.link_or_copy(source, target)
+
+
+def _keep_edited(old: Path, new: Path, ours: frozenset[str]) -> dict[str, str]:
+    """Put each of our files that the user has changed in `new`, under a free name. Returns those names by the old."""
+    earlier = receipts.read_if_any(receipts.inside(old))
+    kept = {}
+    for name in receipts.changed(earlier, old) if earlier else []:
+        source, target = old / name, new / name
+        if name not in ours or not (source.is_file() or source.is_symlink()):
+            continue
+        if source.is_file() and target.is_file() and digests.of_file(source) == digests.of_file(target):
+            continue
+        kept[name] = next(free for free in files.kept_names(name) if not os.path.lexists(new / free))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        files.link_or_copy(source, new / kept[name])
+    return kept
 
 
 def _swap(draft: Path, path: Path) -> None:

@@ -1,0 +1,155 @@
+"""Running pip with the user's mirror, proxy and certificate settings, and with none of their other settings.
+
+The others choose what is installed, or where: `target`, `user`, `constraint`, `no-binary`, `dry-run` and more with
+each release. pip can only take all of its configuration or none, so it is told to read none, and is handed the
+settings that apply. `pip config list` cannot supply them, since it does not print the files in their order of rank.
+"""
+
+import configparser
+import os
+import re
+import sys
+import tempfile
+from typing import Dict, Iterable, List, Optional
+
+from gpuforge.base import processes, roots, text
+from gpuforge.base.roots import StrPath
+from gpuforge.errors import BuildError, ForgeError, MismatchError, MissingError, UsageError
+
+WHEELS_ONLY = ("--no-deps", "--only-binary=:all:")
+
+_MIRROR = ("index-url", "extra-index-url", "no-index", "find-links", "keyring-provider")
+_CONNECTION = ("proxy", "no-proxy-env", "timeout", "retries", "resume-retries", "cert", "client-cert", "trusted-host")
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
+# These two settings hold lists, in which one value each concerns certificates.
+_CERTIFICATE_FEATURES = {"use-feature": "truststore", "use-deprecated": "legacy-certs"}
+
+# pip has one exit code for every failure, so what it says decides ours. The first match counts.
+_CAUSES = [
+    ("DO NOT MATCH THE HASHES", MismatchError, "check your pip mirror: it serves another file than the pinned one"),
+    ("No space left on device|Disk quota exceeded", BuildError, "free some disk space and run again"),
+    ("MemoryError", BuildError, "free some memory and run again"),
+    ("No module named '?pip", MissingError, "install pip for that Python"),
+    ("during configuration|Could not find a suitable TLS|invalid path", UsageError, "correct that setting of pip's"),
+    (
+        "CERTIFICATE_VERIFY_FAILED|SSLError|ssl cert",
+        MissingError,
+        "name the server's certificate authority in PIP_CERT",
+    ),
+    ("ProxyError|to proxy|SOCKS", MissingError, "check the proxy in PIP_PROXY, HTTPS_PROXY or pip.conf"),
+    (
+        "40[13] Client Error|HTTP error 40[13]",
+        MissingError,
+        "give the mirror's credentials in PIP_INDEX_URL or ~/.netrc",
+    ),
+    ("timed out", MissingError, "connect to the network, or allow the server more seconds in PIP_TIMEOUT"),
+    (
+        "[Cc]onnection ?[Ee]rror|Connection broken|Failed to connect|Max retries|50[0-9] Server Error",
+        MissingError,
+        "connect to the network, or point pip at a mirror that has it (PIP_INDEX_URL)",
+    ),
+    (
+        "No matching distribution|404 Client Error",
+        MissingError,
+        "point pip at a mirror that has this version for this platform (PIP_INDEX_URL, PIP_FIND_LINKS, PIP_NO_INDEX)",
+    ),
+]
+
+
+def install(pip: processes.Command, requirements: Iterable[object], *, step: str, compile_now: bool = True) -> None:
+    """Install the lines of a lock. `pip` is the command that starts pip, such as `[python, "-I", "-m", "pip"]`."""
+    with tempfile.TemporaryDirectory() as folder:
+        listing = os.path.join(folder, "requirements.txt")
+        with open(listing, "w", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in requirements)
+        options = ["--require-hashes", "--no-warn-script-location", "--compile" if compile_now else "--no-compile"]
+        run(pip, ["install", *WHEELS_ONLY, *options, "--requirement", listing], step=step)
+
+
+def run(pip: processes.Command, arguments: processes.Command, *, step: str) -> None:
+    """Run one of pip's commands in the user's working directory, where their settings' relative paths start."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = os.path.join(folder, "log")  # Only the log says why an index could not be read.
+        argv = [*pip, *arguments, "--quiet", "--disable-pip-version-check", "--no-input", "--no-cache-dir"]
+        env = dict(environment(str(arguments[0])), PIP_LOG=log)
+        done = processes.run(argv, step=step, env=env, check=False, keep_locks=True)
+        if done.returncode:
+            unread = re.findall(r"Could not fetch URL .*", text.read_if_any(log) or "")
+            raise failure("\n".join([processes.describe_failure(step, done), *unread]))
+
+
+def failure(cause: str) -> ForgeError:
+    """The error for a run of pip that printed `cause`."""
+    cause = re.sub(r"(?<=://)[^/@\s]*@", "", cause)  # pip hides a password, but not in every message.
+    for pattern, kind, fix in _CAUSES:
+        if re.search(pattern, cause):
+            return kind(cause, fix)
+    return BuildError(cause, "correct what pip reports, and run again")
+
+
+def environment(command: str = "install") -> Dict[str, str]:
+    """The whole environment for a run of pip. With PYTHONPATH, it would take a package there as installed."""
+    env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "PYTHON"))}
+    env.update(("PIP_" + name.upper().replace("-", "_"), value) for name, value in settings(command).items())
+    return dict(env, PIP_CONFIG_FILE=os.devnull)
+
+
+def settings(command: str = "install") -> Dict[str, str]:
+    """The user's settings that apply. A mirror that they set only for installing also serves for downloading."""
+    sections: Dict[str, Dict[str, str]] = {}
+    for path in _configuration_files():
+        for section, values in _read(path).items():
+            sections.setdefault(section, {}).update(values)
+    variables = {_name(name[4:]): value for name, value in os.environ.items() if name.startswith("PIP_")}
+    found = {}
+    for values in (*(sections.get(name, {}) for name in ("global", "install", command)), variables):
+        found.update({name: value for name, value in values.items() if value})
+    chosen = {name: value for name, value in found.items() if name in _MIRROR + _CONNECTION}
+    chosen.update(
+        {name: value for name, value in _CERTIFICATE_FEATURES.items() if value in found.get(name, "").split()}
+    )
+    return chosen
+
+
+def _name(spelling: str) -> str:
+    name = spelling.lower().replace("_", "-").lstrip("-")
+    return _ALIASES.get(name, name)
+
+
+def _read(path: StrPath) -> Dict[str, Dict[str, str]]:
+    parser = configparser.RawConfigParser()
+    try:
+        parser.read_string(text.read_if_any(path) or "", str(path))
+    except PermissionError:  # pip passes over such a file too.
+        return {}
+    except configparser.Error as error:
+        reason = str(error).splitlines()[0]  # The rest quotes the file, which may hold a password.
+        raise UsageError(f"{path} is not a pip configuration: {reason}", "correct the file") from None
+    return {section: {_name(name): value for name, value in parser.items(section)} for section in parser.sections()}
+
+
+def _configuration_files() -> List[str]:
+    """The files that pip's manual lists. A later one wins."""
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    if chosen == os.devnull:
+        return []
+    home = roots.home()
+    if sys.platform == "win32":
+        name, system = "pip.ini", [_under(os.environ.get("PROGRAMDATA"), "pip")]
+        user = [_under(home, "pip"), _under(os.environ.get("APPDATA"), "pip")]
+    else:
+        name = "pip.conf"
+        system = [
+            *(_under(each, "pip") for each in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")),
+            "/etc",
+        ]
+        user = [_under(home, ".pip"), _under(os.environ.get("XDG_CONFIG_HOME") or _under(home, ".config"), "pip")]
+        if sys.platform == "darwin":
+            system.append("/Library/Application Support/pip")
+            user.append(_under(home, "Library/Application Support/pip"))
+    folders = [*system, *([] if os.path.exists(chosen) else user), sys.prefix]
+    return list(filter(os.path.isfile, [*(os.path.join(folder, name) for folder in folders if folder), chosen]))
+
+
+def _under(folder: Optional[str], name: str) -> Optional[str]:
+    return folder and os.path.join(folder, name)
