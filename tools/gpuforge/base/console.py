@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from _thread import allocate_lock
 from contextlib import contextmanager, suppress
 from typing import Callable, Iterable, Iterator, List, Optional, Sequence
 
@@ -11,6 +12,8 @@ from gpuforge.base import interrupts, streams, text
 
 # The progress counter is erased with spaces, since old Windows consoles print escape codes as they are.
 _ERASE_COUNTER = "\r" + " " * 12 + "\r"
+# Work that runs in parallel shares one counter.
+_counter = allocate_lock()
 
 
 def guard(action: Callable[[], Optional[int]]) -> int:
@@ -78,7 +81,7 @@ def relay(data: bytes) -> None:
 def progress(message: str) -> Iterator[None]:
     """Announce long work; a terminal also shows its seconds counting up."""
     note(message)
-    if not sys.stderr.isatty():
+    if not sys.stderr.isatty() or not _counter.acquire(blocking=False):
         yield
         return
 
@@ -97,6 +100,7 @@ def progress(message: str) -> Iterator[None]:
         yield
     finally:
         done.set()
+        _counter.release()
         ticker.join()
 
 

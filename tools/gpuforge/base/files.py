@@ -7,7 +7,7 @@ import stat
 from contextlib import contextmanager, suppress
 from typing import Collection, Iterator, Optional
 
-from gpuforge.base import console, digests
+from gpuforge.base import console, digests, roots
 from gpuforge.base.roots import StrPath
 from gpuforge.errors import UsageError
 
@@ -97,6 +97,7 @@ def link_or_copy(source: StrPath, target: StrPath) -> None:
 
 def discard(path: StrPath) -> None:
     """Remove a file or folder of our own making, as far as it can be removed, even if it is read-only."""
+    path = roots.unlimited(path)
     with suppress(OSError):
         status = os.lstat(path)
         # A Windows junction looks like a folder, but what it leads to is not ours.

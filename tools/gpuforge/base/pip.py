@@ -42,7 +42,7 @@ _CAUSES = [
         MissingError,
         "give the mirror's credentials in PIP_INDEX_URL or ~/.netrc",
     ),
-    ("timed out", MissingError, "connect to the network, or allow the server more seconds in PIP_TIMEOUT"),
+    ("timed out|[Tt]imeoutError|respond within", MissingError, "connect to the network, or allow the server more seconds in PIP_TIMEOUT"),
     (
         "[Cc]onnection ?[Ee]rror|Connection broken|Failed to connect|Max retries|50[0-9] Server Error",
         MissingError,
@@ -80,7 +80,7 @@ def run(pip: processes.Command, arguments: processes.Command, *, step: str) -> N
 
 def failure(cause: str) -> ForgeError:
     """The error for a run of pip that printed `cause`."""
-    cause = re.sub(r"(?<=://)[^/@\s]*@", "", cause)  # pip hides a password, but not in every message.
+    cause = text.without_credentials(cause)  # pip hides a password, but not in every message.
     for pattern, kind, fix in _CAUSES:
         if re.search(pattern, cause):
             return kind(cause, fix)

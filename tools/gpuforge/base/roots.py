@@ -20,6 +20,9 @@ INSTALLED = ZIPPED or os.path.isdir(_BUNDLE)
 PROJECT = _BUNDLE if INSTALLED else os.path.dirname(PACKAGES)
 PINS = os.path.join(PROJECT, "pins")
 
+_VERBATIM = "\\\\?\\"
+_VERBATIM_SHARE = _VERBATIM + "UNC\\"
+
 
 def home() -> Optional[str]:
     """The user's home directory. A container's user may have none."""
@@ -31,7 +34,7 @@ def cache() -> str:
     """`$GPUFORGE_CACHE`, else gpuforge's folder in the user's cache directory."""
     chosen = os.environ.get("GPUFORGE_CACHE")
     if not chosen:
-        parent = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
+        parent = _local_app_data() if sys.platform == "win32" else os.environ.get("XDG_CACHE_HOME")
         chosen = os.path.join(parent or os.path.join("~", ".cache"), "gpuforge")
     chosen = os.path.expanduser(chosen)
     if chosen.startswith("~"):
@@ -44,6 +47,22 @@ def cache() -> str:
 def store() -> str:
     """The part of the cache that has this release's layout. Its name is the layout's version."""
     return os.path.join(cache(), "v1")
+
+
+def unlimited(path: StrPath) -> str:
+    """The spelling of `path` to which Windows does not apply its limit of 260 characters. Never show it to the user."""
+    if os.name != "nt":
+        return os.fspath(path)
+    whole = os.path.abspath(plain(path))
+    return _VERBATIM_SHARE + whole[2:] if whole.startswith("\\\\") else _VERBATIM + whole
+
+
+def plain(path: StrPath) -> str:
+    """The usual spelling of a Windows path that `unlimited`, or another program, has given a prefix."""
+    name = os.fspath(path)
+    if name.startswith(_VERBATIM_SHARE):
+        return "\\\\" + name[len(_VERBATIM_SHARE) :]
+    return name[len(_VERBATIM) :] if name.startswith(_VERBATIM) and name[5:6] == ":" else name
 
 
 def is_in_zipapp(path: StrPath) -> bool:
@@ -71,3 +90,15 @@ def own_files(folder: StrPath) -> Dict[str, bytes]:
             subfolders[:] = [name for name in subfolders if name != "__pycache__"]
             paths += [os.path.join(parent, name) for name in names]
     return {path[len(prefix) :].replace(os.sep, "/"): read_own(path) for path in paths}
+
+
+def _local_app_data() -> Optional[str]:
+    """The parent of the cache on Windows, or None if that is ~/.cache.
+
+    What the Microsoft Store's Python writes under %LOCALAPPDATA% is redirected to a place that its children cannot
+    see. So it uses ~/.cache, and once that cache exists every other Python does too.
+    """
+    is_from_store = "windowsapps" in sys.base_prefix.lower()
+    if is_from_store or os.path.isdir(os.path.expanduser(os.path.join("~", ".cache", "gpuforge", "v1"))):
+        return None
+    return os.environ.get("LOCALAPPDATA")

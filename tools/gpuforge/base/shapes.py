@@ -12,7 +12,7 @@ A shape is plain data that looks like what it describes:
 """
 
 import re
-from typing import Any, Optional
+from typing import Any, List, Optional
 
 from gpuforge.errors import UsageError
 
@@ -32,11 +32,15 @@ def check(value: object, shape: object, source: object, fix: str) -> None:
 
 def mismatch(value: Any, shape: Any, place: str = "") -> Optional[str]:
     """Say where `value` first departs from `shape`, or return None if it does not."""
-    alternatives = shape if isinstance(shape, tuple) else (shape,)
+    alternatives = _alternatives(shape)
     found = [_inner_mismatch(value, each, place) for each in alternatives if _is_kind(value, each)]
     if found:
         return None if None in found else found[0]
     return f"{place or 'the content'} is {value!r:.60}, but must be {' or '.join(map(_describe, alternatives))}"
+
+
+def _alternatives(shape: Any) -> List[Any]:
+    return [each for inner in shape for each in _alternatives(inner)] if isinstance(shape, tuple) else [shape]
 
 
 def _is_kind(value: object, shape: Any) -> bool:
@@ -51,7 +55,7 @@ def _inner_mismatch(value: Any, shape: Any, place: str) -> Optional[str]:
     if isinstance(shape, list):
         members = [(member, shape[0], f"{place}[{index}]") for index, member in enumerate(value)]
     elif isinstance(shape, dict) and str in shape:
-        members = [(member, shape[str], prefix + name) for name, member in value.items()]
+        members = [(member, shape[str], f"{prefix}{name}") for name, member in value.items()]
     elif isinstance(shape, dict):
         members = []
         for field, inner in shape.items():

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import stat
 from typing import Any, Dict, Optional
 
@@ -19,6 +20,11 @@ def encoded(text: str) -> bytes:
 
 def decoded(data: bytes) -> str:
     return data.decode("utf-8", "surrogateescape")
+
+
+def without_credentials(message: str) -> str:
+    """The message without the password or token that a URL in it may hold."""
+    return re.sub(r"(?<=://)[^/\s]*@|/t/[^/\s]+(?=/)", "", message)
 
 
 def read_text(path: StrPath, *, limit: int = MAX_BYTES, errors: str = "strict") -> str:

@@ -1,58 +1,47 @@
-"""conda-forge, reached through rattler, so that the machine needs no conda. The user's mirror settings apply."""
+"""conda-forge's packages, downloaded and unpacked with no conda on the machine. The user's mirror settings apply."""
 
 from __future__ import annotations
 
-import asyncio
+import json
 import os
-import re
-import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import rattler
-import rattler.package_streaming
-import yaml
-
-from gpuforge.base import text
+from gpuforge.base import files, text
 from gpuforge.base.pins import Package
 from gpuforge.errors import BuildError, MissingError, UsageError
+from gpuforge.provision import conda_settings, transfers
 
-CHANNEL = "conda-forge"
+if TYPE_CHECKING:
+    import rattler
+
 # Packages have their prefix pasted into scripts and Python modules unquoted, which a path such as /home/O'Neil breaks.
 # The programs that we pin find their files relative to themselves, so they are given a prefix that is never there.
 _NOMINAL_PREFIX = "/nonexistent/gpuforge"
-
-
-def channel_url() -> str:
-    """Where the channel is, by conda's own settings."""
-    settings = _settings()
-    if mirrors := (settings.get("mirrored_channels") or {}).get(CHANNEL):
-        return str(mirrors[0]).rstrip("/")
-    server = (
-        (settings.get("custom_channels") or {}).get(CHANNEL)
-        or os.environ.get("CONDA_CHANNEL_ALIAS")
-        or settings.get("channel_alias")
-    )
-    return f"{server.rstrip('/')}/{CHANNEL}" if server else str(rattler.Channel(CHANNEL).base_url).rstrip("/")
+# rattler can only limit the time of a whole request, so the limit must allow for the largest file on a slow line.
+_RATTLER_TIMEOUTS = 30
 
 
 def download(package: Package, folder: Path) -> None:
-    url = f"{channel_url()}/{package['subdir']}/{package['file']}"
+    channel = conda_settings.channel_url()
     try:
-        asyncio.run(_download(url, folder / package["file"]))
-    except Exception as error:  # rattler's errors share no base class
-        reason = describe(error)
-        if "No space left on device" in reason:
-            raise BuildError(f"cannot store {package['file']}: {reason}", "free some disk space") from None
+        _download(f"{channel}/{package['subdir']}/{package['file']}", folder / package["file"])
+    except MissingError as error:
         raise MissingError(
-            f"cannot download {package['file']} from {CHANNEL}: {reason}",
-            "connect to the network, or name a mirror that has it (channel_alias in .condarc, or CONDA_CHANNEL_ALIAS)",
+            describe(f"cannot download {package['file']} from {channel}: {error.cause}"), error.fix
         ) from None
+    except ValueError as error:
+        cause = describe(f"the conda mirror {channel}, or its proxy, is not a URL: {error}")
+        raise UsageError(cause, "correct it in .condarc, or in CONDA_CHANNEL_ALIAS") from None
 
 
 def install(archives: Sequence[Path], platform: str, prefix: Path) -> None:
     """Unpack packages into `prefix`. Their install scripts are not run."""
+    import asyncio
+
+    import rattler
 
     async def link(unpacked: Path) -> None:
         for_platform: Any = platform
@@ -65,40 +54,61 @@ def install(archives: Sequence[Path], platform: str, prefix: Path) -> None:
             alternative_target_prefix=_NOMINAL_PREFIX,
             execute_link_scripts=False,
             show_progress=False,
-            config=rattler.Config.from_toml("[concurrency]\ndownloads = 1"),  # each unpacking holds its own buffers
+            config=rattler.Config.from_toml("[concurrency]\ndownloads = 1"),  # Each unpacking holds its own buffers.
         )
 
-    with tempfile.TemporaryDirectory(dir=prefix.parent) as unpacked:
+    with files.scratch(str(prefix.with_name("pkgs"))) as unpacked:
         try:
             asyncio.run(link(Path(unpacked)))
-        except Exception as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # rattler's errors share no base class.
             raise BuildError(f"cannot unpack into {prefix}: {error}", "check the free space there") from None
 
 
-def describe(error: Exception) -> str:
-    """rattler's message, without the password or token that a mirror's URL may hold."""
-    return re.sub(r"(?<=://)[^/@\s]*@|/t/[^/\s]+(?=/)", "", str(error))
+def client(url: str) -> rattler.Client:
+    """rattler's own client, with the user's settings for `url`."""
+    import rattler
+
+    connection = conda_settings.connection(url)
+    settings = [f"tls-no-verify = {json.dumps(not connection.verify)}"]
+    if connection.proxy:
+        proxy = json.dumps(connection.proxy if "://" in connection.proxy else f"http://{connection.proxy}")
+        settings += ["[proxy-config]", f"http = {proxy}", f"https = {proxy}"]
+    if connection.authorities:  # This variable is the only way to give rattler one.
+        authority = connection.authorities[-1]
+        os.environ["SSL_CERT_DIR" if os.path.isdir(authority) else "SSL_CERT_FILE"] = authority
+    seconds = int(connection.timeout * _RATTLER_TIMEOUTS) + 1
+    return rattler.Client.from_config(
+        rattler.Config.from_toml("\n".join(settings)), connection.retries, timeout=seconds
+    )
 
 
-async def _download(url: str, target: Path) -> None:
-    if url.startswith("file:"):
-        import shutil
-        from urllib.request import url2pathname
-
-        shutil.copyfile(url2pathname(url.removeprefix("file://")), target)
-    else:
-        await rattler.package_streaming.download_to_path(rattler.Client.authenticated_client(), url, target)
+def describe(error: object) -> str:
+    return text.without_credentials(str(error))
 
 
-def _settings() -> dict[str, Any]:
-    """The user's configuration files, merged. As in conda, a later one wins."""
-    home = Path.home()
-    files = [Path("/etc/conda/.condarc"), home / ".config/conda/.condarc", home / ".conda/.condarc", home / ".condarc"]
-    files += [home / ".mambarc", *(Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if name in os.environ)]
-    settings: dict[str, Any] = {}
-    for path in filter(Path.is_file, files):
-        try:
-            settings |= yaml.safe_load(text.read_text(path)) or {}
-        except (yaml.YAMLError, TypeError, ValueError) as error:
-            raise UsageError(f"{path} is not a conda configuration: {error}", "correct the file") from None
-    return settings
+def _download(url: str, target: Path) -> None:
+    """rattler serves where urllib cannot: cloud storage, other kinds of proxy, and the credentials of `pixi auth`."""
+    connection = conda_settings.connection(url)
+    if not transfers.is_supported(url, connection):
+        return _download_with_rattler(url, target)
+    try:
+        return transfers.fetch(url, target, connection)
+    except transfers.Unauthorized:
+        with suppress(MissingError):
+            return _download_with_rattler(url, target)
+        raise
+
+
+def _download_with_rattler(url: str, target: Path) -> None:
+    import asyncio
+
+    from rattler.package_streaming import download_to_path
+
+    try:
+        asyncio.run(download_to_path(client(url), url, target))
+    except Exception as error:  # rattler's errors share no base class.
+        if "No space left on device" in str(error):
+            raise BuildError(f"cannot store {target.name}: {describe(error)}", "free some disk space") from None
+        raise MissingError(str(error), f"connect to the network, or {transfers.NAME_A_MIRROR}") from None

@@ -2,19 +2,63 @@
 
 from __future__ import annotations
 
+import threading
+import time
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.base import console, digests
 from gpuforge.base.pins import Package
 from gpuforge.errors import MismatchError
-from gpuforge.provision import pypi
 from gpuforge.store import cache
+
+_AT_ONCE = 4
+_CLEAR_UP_SECONDS = 2
 
 
 def fetch(package: Package) -> Path:
     """The file in the cache, which is known to have the pinned hash."""
     key = [package["file"], package["sha256"]]
     return cache.entry("downloads", key, lambda folder: fetch_into(folder, package)) / package["file"]
+
+
+def fetch_all(packages: Sequence[Package]) -> list[Path]:
+    """`fetch` for several packages at once. After a failure no other download starts.
+
+    The threads are daemons, so that Ctrl-C need not wait for a server that has stalled.
+    """
+    waiting = deque(enumerate(packages))
+    paths: dict[int, Path] = {}
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        while not failures:
+            try:
+                index, package = waiting.popleft()
+            except IndexError:
+                return
+            try:
+                paths[index] = fetch(package)
+            except BaseException as failure:
+                failures.append(failure)
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in range(min(_AT_ONCE, len(packages)))]
+    for worker in workers:
+        worker.start()
+    try:
+        for worker in workers:
+            while worker.is_alive():
+                worker.join(0.2)  # On Windows, Ctrl-C cannot end a wait that has no limit.
+    except KeyboardInterrupt as interrupt:
+        failures.append(interrupt)
+        deadline = time.monotonic() + _CLEAR_UP_SECONDS
+        for worker in workers:
+            worker.join(max(0, deadline - time.monotonic()))
+        raise
+    if failures:
+        raise failures[0]
+    return [paths[index] for index in range(len(packages))]
 
 
 def fetch_into(folder: Path, package: Package) -> None:
@@ -25,6 +69,8 @@ def fetch_into(folder: Path, package: Package) -> None:
 
             conda.download(package, folder)
         else:
+            from gpuforge.provision import pypi
+
             pypi.download(package, folder)
     found = digests.of_content(folder / package["file"])
     if found != package["sha256"]:

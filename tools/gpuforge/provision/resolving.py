@@ -12,7 +12,7 @@ from typing import Any
 
 from gpuforge.base import digests, lock_files, pip, processes
 from gpuforge.base.pins import Package
-from gpuforge.errors import MissingError
+from gpuforge.errors import MissingError, UsageError
 from gpuforge.provision import pypi, requirements
 
 # The oldest systems that a pin must run on, whatever machine resolves it.
@@ -69,18 +69,20 @@ def _wheels(requests: list[str], platform: str) -> list[Package]:
 def _conda_packages(pin: dict[str, Any], platform: Any) -> list[Package]:
     import rattler
 
-    from gpuforge.provision import conda
+    from gpuforge.provision import conda, conda_settings
 
     system = [
         rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
         for name, version in _SYSTEM[platform.split("-")[0]].items()
     ]
-    solving = rattler.solve(
-        [conda.channel_url()], pin["requests"], platforms=[platform, "noarch"], virtual_packages=system
-    )
+    channel = conda_settings.channel_url()
     try:
-        records = asyncio.run(solving)
-    except Exception as error:  # rattler's errors share no base class
+        gateway = rattler.Gateway(client=conda.client(channel))
+        platforms: Any = [platform, "noarch"]
+        records = asyncio.run(rattler.solve([channel], pin["requests"], gateway, platforms, virtual_packages=system))
+    except UsageError:
+        raise
+    except Exception as error:  # rattler's errors share no base class.
         cause = f"cannot resolve {', '.join(pin['requests'])} for {platform}: {conda.describe(error)}"
         raise MissingError(cause, "check the pin's requests, and the network") from None
     requested = {re.split(r"[^\w.-]", request)[0] for request in pin["requests"]}

@@ -7,9 +7,19 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import console, digests, locations, pins
+from gpuforge.base import console, digests, locations, pins, roots
 from gpuforge.base.pins import Package
-from gpuforge.errors import MissingError, UsageError
+from gpuforge.errors import MissingError
+
+_PACKAGE = {"name": str, "version": str, "file": str, "sha256": str, "subdir?": "[a-z0-9-]+"}
+_SHAPE = {
+    "source": "pypi|conda-forge",
+    "requests?": [str],
+    "dependencies?": bool,
+    "target?": str,
+    "keep?": [str],
+    "packages": {str: [_PACKAGE]},
+}
 
 
 def host() -> str:
@@ -26,10 +36,7 @@ def names() -> list[str]:
 
 
 def load(name: str) -> dict[str, Any]:
-    pin = pins.load(f"toolchains/{name}")
-    if pin.get("source") not in ("pypi", "conda-forge") or not isinstance(pin.get("packages"), dict):
-        raise UsageError(f'the pin of {name} needs a "source" and "packages"', "restore it from git")
-    return pin
+    return pins.load(f"toolchains/{name}", _SHAPE)
 
 
 def packages(name: str) -> list[Package]:
@@ -76,10 +83,11 @@ def _packages(name: str, pin: dict[str, Any]) -> list[Package]:
 
 
 def _install(name: str, folder: Path) -> None:
+    from gpuforge.base.files import discard
     from gpuforge.provision import archives, downloads
 
     pin = load(name)
-    files = [downloads.fetch(package) for package in _packages(name, pin)]
+    files = downloads.fetch_all(_packages(name, pin))
     keep = pin.get("keep", archives.EVERYTHING)
     with console.progress(f"unpacking {name}"):
         if pin["source"] == "pypi":
@@ -90,6 +98,8 @@ def _install(name: str, folder: Path) -> None:
 
             conda.install(files, _platform(pin), folder)
             wanted = archives.matcher(keep)
-            for path in list(folder.rglob("*")):
-                if not path.is_dir() and not wanted(path.relative_to(folder).as_posix()):
-                    path.unlink()
+            top = roots.unlimited(folder)
+            for parent, _, names in os.walk(top):
+                for path in (os.path.join(parent, name) for name in names):
+                    if not wanted(path[len(top) + 1 :].replace(os.sep, "/")):
+                        discard(path)

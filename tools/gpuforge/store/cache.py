@@ -7,14 +7,17 @@ mistaken for it, and a child that outlives such an attempt cannot write into the
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
-from gpuforge.base import console, digests, locations, locks, rebuilds
-from gpuforge.store import integrity, leases, publish
+from gpuforge.base import console, digests, files, locations, locks, rebuilds, shapes, text
+from gpuforge.errors import UsageError
+from gpuforge.store import integrity, leases
 
 _SEAL = "seal.json"
 _THIS_RUN = os.urandom(8).hex()
@@ -36,9 +39,8 @@ def result(kind: str, key: object, make: Callable[[Path], object]) -> Path:
 
 def peek(kind: str, key: object) -> Path | None:
     """The folder of an entry that has been made, for a dry run. Nothing is written, locked or checked."""
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        return Path(_slot(kind, key), json.loads((_slot(kind, key) / _SEAL).read_bytes())["folder"])
-    return None
+    stored = _read_seal(_slot(kind, key))
+    return Path(_slot(kind, key), stored["folder"]) if stored else None
 
 
 @contextmanager
@@ -64,43 +66,56 @@ def _slot(kind: str, key: object) -> Path:
 @contextmanager
 def _claimed(kind: str, key: object) -> Iterator[Path]:
     slot = _slot(kind, key)
-    leases.take(slot)
+    try:
+        leases.take(slot)
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        cause = f"cannot use the cache {locations.cache()}: {error.filename}: {error.strerror}"
+        raise UsageError(cause, "set GPUFORGE_CACHE to a folder that you can write to") from None
     with locks.held(lock_file(slot), f"the cached {kind}"):
-        slot.mkdir(exist_ok=True)
-        os.utime(slot)  # pruning goes by the time of last use
+        if not slot.is_dir():
+            files.discard(slot)
+            slot.mkdir()
+        os.utime(slot)  # Pruning goes by the time of last use.
         yield slot
 
 
+def _read_seal(slot: Path) -> dict[str, Any] | None:
+    with suppress(OSError, UsageError):
+        stored = text.read_json(slot / _SEAL)
+        if not shapes.mismatch(stored, {"folder": "[0-9a-f]{8}", "files": dict}):
+            return stored
+    return None
+
+
 def _intact(slot: Path) -> Path | None:
-    if not (slot / _SEAL).exists():
+    if not os.path.lexists(slot / _SEAL):
         return None
-    try:
-        stored = json.loads((slot / _SEAL).read_bytes())
+    if stored := _read_seal(slot):
         folder: Path = slot / stored["folder"]
         restamped = integrity.check(folder, stored["files"])
-    except (ValueError, KeyError, TypeError, AttributeError):
-        restamped = None
-    if restamped is None:
-        console.warn(f"the cache entry {slot} is damaged; making it again")
-        return None
-    if restamped:
-        _seal(folder, stored["files"] | restamped)
-    return folder
+        if restamped:
+            _seal(folder, stored["files"] | restamped)
+        if restamped is not None:
+            return folder
+    console.warn(f"the cache entry {slot} is damaged; making it again")
+    return None
 
 
 def _make(slot: Path, make: Callable[[Path], object]) -> Path:
     for leftover in slot.iterdir():
-        publish.discard(leftover)
+        files.discard(leftover)
     folder = slot / os.urandom(4).hex()
     folder.mkdir()
     try:
         make(folder)
         _seal(folder, integrity.make(folder))
     except BaseException:
-        publish.discard(slot)
+        files.discard(slot)
         raise
     return folder
 
 
-def _seal(folder: Path, files: integrity.Seal) -> None:
-    publish.write(folder.parent / _SEAL, json.dumps({"folder": folder.name, "files": files}).encode(), durable=False)
+def _seal(folder: Path, seal: integrity.Seal) -> None:
+    files.write(folder.parent / _SEAL, json.dumps({"folder": folder.name, "files": seal}).encode(), durable=False)

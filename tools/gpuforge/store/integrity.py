@@ -6,7 +6,7 @@ import os
 import stat
 from pathlib import Path
 
-from gpuforge.base import digests
+from gpuforge.base import digests, roots
 
 # For each file, by its name in the folder: its stamp, and what it holds.
 Seal = dict[str, tuple[list[int], str]]
@@ -14,19 +14,20 @@ Seal = dict[str, tuple[list[int], str]]
 
 def make(folder: Path) -> Seal:
     seal: Seal = {}
-    for parent, subfolders, names in os.walk(folder):
-        subfolders[:] = [name for name in subfolders if name != "__pycache__"]  # Python rewrites these as it likes
+    top = roots.unlimited(folder)
+    for parent, subfolders, names in os.walk(top):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]  # Python rewrites these.
         for name in names:
             path = os.path.join(parent, name)
             status = os.lstat(path)
-            seal[os.path.relpath(path, folder)] = (digests.stamp(status), _content(path, status))
+            seal[path[len(top) + 1 :]] = (digests.stamp(status), _content(path, status))
     return seal
 
 
 def check(folder: Path, seal: Seal) -> Seal | None:
     """None if the folder is damaged; else the records of the files that are intact but have a new stamp."""
     restamped: Seal = {}
-    prefix = f"{folder}{os.sep}"
+    prefix = roots.unlimited(folder) + os.sep
     try:
         for name, (stamp, content) in seal.items():
             status = os.lstat(prefix + name)
@@ -34,7 +35,7 @@ def check(folder: Path, seal: Seal) -> Seal | None:
                 if _content(prefix + name, status) != content:
                     return None
                 restamped[name] = (digests.stamp(status), content)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+    except (OSError, TypeError, ValueError):  # The last two mean that a record is damaged.
         return None
     return restamped if folder.is_dir() else None
 
@@ -42,4 +43,6 @@ def check(folder: Path, seal: Seal) -> Seal | None:
 def _content(path: str, status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return f"link {os.readlink(path)}"
+    if not stat.S_ISREG(status.st_mode):
+        return "special"
     return f"{'program' if status.st_mode & stat.S_IXUSR else 'file'} {digests.of_content(path)}"

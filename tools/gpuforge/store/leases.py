@@ -33,7 +33,7 @@ def is_taken(slot: Path) -> bool:
         with locks.attempt(listing.with_suffix(".lock")) as abandoned, suppress(FileNotFoundError):
             if abandoned and listing not in _lists.values():
                 listing.unlink()
-            elif slot.name in listing.read_text(encoding="utf-8").split():
+            elif slot.name in listing.read_text(encoding="utf-8", errors="replace").split():
                 return True
     return False
 
@@ -51,6 +51,6 @@ def _start_list() -> Path:
     until_exit = ExitStack()
     atexit.register(until_exit.close)
     until_exit.callback(lock_file.unlink, missing_ok=True)
-    until_exit.enter_context(FileLock(lock_file, thread_local=False))  # it outlives the thread that asked first
+    until_exit.enter_context(FileLock(lock_file, thread_local=False))  # It outlives the thread that asked first.
     until_exit.callback(listing.unlink, missing_ok=True)
     return listing

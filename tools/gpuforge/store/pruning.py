@@ -9,8 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import locations, locks, memos
-from gpuforge.store import cache, leases, publish
+from gpuforge.base import files, locations, locks, memos, roots
+from gpuforge.store import cache, leases
 
 _SLOT_NAME = "[0-9a-f]" * 24
 # rocm_jax uses only base/, so it has a folder of its own, on which each of its runs holds a shared flock.
@@ -42,12 +42,12 @@ def prune(slots: Sequence[Slot], days: float, *, dry_run: bool) -> tuple[list[Sl
                 in_use += 1
             elif _is_older(slot.path, cutoff):
                 removed.append(slot)
-                if not dry_run:  # moved first, so that being killed here leaves no half of a slot
+                if not dry_run:  # It is moved first, so that being killed here leaves no half of a slot.
                     trash.mkdir(parents=True, exist_ok=True)
                     slot.path.rename(trash / os.urandom(8).hex())
     if not dry_run:
         for path in [*trash.glob("*"), *(memo for memo in Path(memos.folder()).glob("*") if _is_older(memo, cutoff))]:
-            publish.discard(path)
+            files.discard(path)
     return removed, in_use
 
 
@@ -71,9 +71,9 @@ def _is_older(path: Path, cutoff: float) -> bool:
 
 def _size(folder: Path) -> int:
     sizes = {}
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in os.walk(roots.unlimited(folder)):
         for name in names:
-            with suppress(FileNotFoundError):  # a running build's scratch file
+            with suppress(FileNotFoundError):  # It was a running build's scratch file.
                 status = os.lstat(os.path.join(parent, name))
                 sizes[status.st_ino] = status.st_size
     return sum(sizes.values())

@@ -1,0 +1,127 @@
+"""The settings of conda and mamba that say where conda-forge is, and how to reach it."""
+
+from __future__ import annotations
+
+import os
+import sys
+import urllib.request
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from gpuforge.base import roots, shapes, text
+from gpuforge.errors import UsageError
+from gpuforge.provision.transfers import Connection
+
+CHANNEL = "conda-forge"
+
+_NUMBER = (float, r"[0-9]+(\.[0-9]*)?")
+# A variable such as CONDA_SSL_VERIFY overrides each of these.
+_SCALARS = {
+    "channel_alias": str,
+    "ssl_verify": (bool, str),
+    "client_ssl_cert": str,
+    "client_ssl_cert_key": str,
+    "remote_read_timeout_secs": _NUMBER,
+    "remote_max_retries": (int, "[0-9]+"),
+}
+# These are merged across files.
+_MAPS = {
+    "custom_channels": {f"{CHANNEL}?": str},
+    "mirrored_channels": {f"{CHANNEL}?": [str]},
+    "proxy_servers": {str: (str, None, bool)},
+}
+_SHAPE = {f"{name}?": (shape, None) for name, shape in (_SCALARS | _MAPS).items()}
+_YES = ("true", "yes", "on", "1", "truststore", "<system>")
+_NO = ("false", "no", "off", "0", "<false>")
+
+
+def channel_url() -> str:
+    settings = _load()
+    if mirrors := settings["mirrored_channels"].get(CHANNEL):
+        return os.path.expandvars(str(mirrors[0])).rstrip("/")
+    if server := settings["custom_channels"].get(CHANNEL) or settings.get("channel_alias"):
+        return f"{os.path.expandvars(server).rstrip('/')}/{CHANNEL}"
+
+    import rattler
+
+    return str(rattler.Channel(CHANNEL).base_url).rstrip("/")
+
+
+def connection(url: str) -> Connection:
+    settings = _load()
+    verify = str(settings.get("ssl_verify", True))
+    authorities = {name: os.environ.get(name) for name in ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")}
+    if verify.lower() not in _YES + _NO:
+        authorities["ssl_verify"] = verify
+    client = {name: settings.get(name) for name in ("client_ssl_cert", "client_ssl_cert_key")}
+    return Connection(
+        proxy=_proxy(url, settings["proxy_servers"]),
+        verify=verify.lower() not in _NO,
+        authorities=_paths(authorities) if url.startswith("https:") and verify.lower() not in _NO else (),
+        client_certificate=_paths(client) if client["client_ssl_cert"] else (),
+        timeout=min(float(settings.get("remote_read_timeout_secs") or 60), 86400),
+        retries=int(settings.get("remote_max_retries", 3)),
+    )
+
+
+def _paths(named: dict[str, Any]) -> tuple[str, ...]:
+    paths = {name: os.path.expanduser(os.path.expandvars(path)) for name, path in named.items() if path}
+    for name, path in paths.items():
+        if not os.path.exists(path):
+            raise UsageError(f"{name} names {path}, which does not exist", "correct that setting, or remove it")
+    return tuple(paths.values())
+
+
+def _proxy(url: str, servers: dict[str, Any]) -> str | None:
+    """`proxy_servers` outranks the variables, and its entry for one host outranks that for the scheme."""
+    parts = urlsplit(url)
+    for key in (f"{parts.scheme}://{parts.hostname}", parts.scheme, "all"):
+        if key in servers:
+            return os.path.expandvars(servers[key]) if isinstance(servers[key], str) else None
+    from_variables = urllib.request.getproxies()
+    return from_variables.get(parts.scheme) or from_variables.get("all")
+
+
+def _load() -> dict[str, Any]:
+    settings: dict[str, Any] = {name: {} for name in _MAPS}
+    variables = {name: os.environ.get(f"CONDA_{name.upper()}") or None for name in _SCALARS}
+    shapes.check(variables, _SHAPE, "the CONDA_ variables", "correct that variable")
+    for found in (*map(_read, _files()), variables):
+        settings |= {name: found[name] for name in _SCALARS if found.get(name) is not None}
+        for name in _MAPS:
+            settings[name] |= found.get(name) or {}
+    return settings
+
+
+def _read(path: Path) -> dict[str, Any]:
+    import yaml
+
+    try:
+        found: dict[str, Any] = yaml.safe_load(text.read_text(path)) or {}
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        # The error's own text quotes the file, which may hold a password.
+        place = f" (line {mark.line + 1})" if (mark := getattr(error, "problem_mark", None)) else ""
+        raise UsageError(f"{path} is not a conda configuration: it is not YAML{place}", "correct the file") from None
+    if wrong := shapes.mismatch(found, _SHAPE):
+        raise UsageError(f"{path} is not a conda configuration: {text.without_credentials(wrong)}", "correct the file")
+    return found
+
+
+def _files() -> list[Path]:
+    """conda's search path, and mamba's file in the home directory. A later one wins."""
+    home, xdg = roots.home(), os.environ.get("XDG_CONFIG_HOME")
+    folders: list[Any] = ["C:/ProgramData/conda"] if sys.platform == "win32" else ["/etc/conda", "/var/lib/conda"]
+    folders += [os.environ.get("CONDA_ROOT"), xdg and Path(xdg, "conda")]
+    folders += [Path(home, ".config/conda"), Path(home, ".conda")] if home else []
+
+    def inside(folder: Any) -> list[Path]:
+        if not folder:
+            return []
+        return [Path(folder, ".condarc"), Path(folder, "condarc"), *sorted(Path(folder).glob("condarc.d/*.y*ml"))]
+
+    found = [path for folder in folders for path in inside(folder)]
+    found += [Path(home, ".condarc"), Path(home, ".mambarc")] if home else []
+    found += inside(os.environ.get("CONDA_PREFIX"))
+    found += [Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if os.environ.get(name)]
+    return [path for path in found if os.path.isfile(path) and os.access(path, os.R_OK)]
