@@ -1,4 +1,4 @@
-"""The sessions. Each names its interpreter, its lock in pins/locks/, and what it runs."""
+"""gpuforge's sessions. What follows `--` goes to the tool, and with nothing there a tool builds an example."""
 
 import sys
 from pathlib import Path
@@ -7,12 +7,13 @@ import nox
 
 sys.path.insert(0, str(Path(__file__).with_name("tools")))
 
-from gpuforge.automation.sessions import chore, tool
+from gpuforge.automation.sessions import configure, install, run_on_source, run_tool
+from gpuforge.provision.toolchains import host
 
-nox.options.default_venv_backend = "none"
+configure()
 nox.options.sessions = ["lint", "typecheck", "test"]
 
-# For each test session: its interpreter, its lock, and its folder of tests/.
+# For each test session: its CPython, its lock, and its folder of tests/.
 SUITES = {
     "gpuforge": ("3.11", "testing", "gpuforge"),
     "hip_rebuild": ("3.12", "testing", "hip_rebuild"),
@@ -27,74 +28,89 @@ SUITES = {
 TEST_PROGRAMS = {"g++": "gxx", "jq": "test-programs", "readelf": "test-programs"}
 
 
-@nox.session
-@nox.parametrize("cpython,words", [nox.param("3.11", [], id="cuda"), nox.param("3.12", ["--backend=hip"], id="hip")])
-def hip_rebuild(session: nox.Session, cpython: str, words: list[str]) -> None:
+# nox takes the parameter `python` as the session's interpreter. Under --force-python it passes it on instead: `**_`.
+@nox.session(venv_backend="venv")
+@nox.parametrize("python,backend", [("3.11", "cuda"), ("3.12", "hip")], ids=["cuda", "hip"])
+def hip_rebuild(session: nox.Session, backend: str, **_: str) -> None:
     """Prebuild Triton's driver helper."""
-    tool(session, cpython, "hip_rebuild", "hip_rebuild", [*words, *session.posargs])
+    install(session, "hip_rebuild")
+    run_tool(session, "hip_rebuild", *(["--backend=hip"] if backend == "hip" else []), *session.posargs)
 
 
-@nox.session
+@nox.session(python="3.11", venv_backend="venv")
 def ptx_fuel(session: nox.Session) -> None:
     """Compile CUDA and inject fuel metering."""
-    tool(session, "3.11", "ptx_fuel", "ptx_fuel", session.posargs or ["example"])
+    install(session, "ptx_fuel")
+    run_tool(session, "ptx_fuel", *(session.posargs or ["example"]))
 
 
-@nox.session
+@nox.session(python="3.12", venv_backend="venv")
 def triton_pins(session: nox.Session) -> None:
     """Check out the Triton commit that a PyTorch tree pins."""
-    tool(session, "3.12", "base", "triton_pins", session.posargs or ["example"])
+    install(session, "base")
+    run_tool(session, "triton_pins", *(session.posargs or ["example"]))
 
 
-@nox.session
+# CPython 3.6 is pinned for x86-64 Linux only, which is all that ROCm runs on. Wheels can be audited elsewhere.
+@nox.session(python="3.6" if host() == "linux-64" else "3.12", venv_backend="venv")
 def rocm_jax(session: nox.Session) -> None:
     """Build, repair and audit JAX's ROCm wheels."""
-    tool(session, "3.12", None, "rocm_jax", session.posargs or ["example"])
+    install(session, None)
+    run_tool(session, "rocm_jax", *(session.posargs or ["example"]))
 
 
-@nox.session
+@nox.session(python="3.12", venv_backend="venv")
 def rr_native(session: nox.Session) -> None:
     """Build the native stages of a d4r Ray Reconstruction model."""
-    tool(session, "3.12", "base", "rr_native", session.posargs or ["example"])
+    install(session, "base")
+    run_tool(session, "rr_native", *(session.posargs or ["example"]))
 
 
-@nox.session
+@nox.session(python="3.12", venv_backend="venv")
 def pins_update(session: nox.Session) -> None:
     """Refresh pins and lock files."""
-    tool(session, "3.12", "upkeep", "gpuforge.commands.pins_update", session.posargs)
+    install(session, "upkeep")
+    run_tool(session, "gpuforge.commands", "pins_update", *session.posargs)
 
 
-@nox.session(tags=["ci"])
-@nox.parametrize("suite", [nox.param(suite, id=suite) for suite in SUITES])
-def test(session: nox.Session, suite: str) -> None:
-    """Run one suite of tests."""
-    cpython, lock, folder = SUITES[suite]
-    chore(session, cpython, lock, ["pytest", f"tests/{folder}", *session.posargs], programs=TEST_PROGRAMS)
+@nox.session(venv_backend="venv", tags=["ci"])
+@nox.parametrize("python,suite", [(python, suite) for suite, (python, *_) in SUITES.items()], ids=SUITES)
+def test(session: nox.Session, suite: str, **_: str) -> None:
+    """Run the quick tests of one suite, or with `-- --slow` the rest."""
+    _python, lock, folder = SUITES[suite]
+    install(session, lock)
+    tier = "slow" if "--slow" in session.posargs else "not slow"
+    options = ["--numprocesses=auto", "--maxprocesses=4", "-m", tier]
+    options += (argument for argument in session.posargs if argument != "--slow")
+    run_on_source(session, "pytest", f"tests/{folder}", *options, programs=TEST_PROGRAMS)
 
 
-@nox.session(tags=["ci"])
+@nox.session(python="3.12", venv_backend="venv", tags=["ci"])
 def lint(session: nox.Session) -> None:
     """Check the style of all code with ruff."""
-    chore(
-        session, "3.12", "linting", ["ruff", "check", *session.posargs], ["ruff", "format", "--check", *session.posargs]
-    )
+    install(session, "linting")
+    run_on_source(session, "ruff", "check", *session.posargs)
+    run_on_source(session, "ruff", "format", "--check", *session.posargs)
 
 
-@nox.session(tags=["ci"])
+@nox.session(python="3.12", venv_backend="venv", tags=["ci"])
 def typecheck(session: nox.Session) -> None:
     """Check the source with strict mypy."""
-    chore(session, "3.12", "linting", ["mypy", *session.posargs])
+    install(session, "linting")
+    run_on_source(session, "mypy", *session.posargs)
 
 
-@nox.session(name="format")
+@nox.session(python="3.12", venv_backend="venv", name="format")
 def format_(session: nox.Session) -> None:
     """Format the code."""
-    fix = ["ruff", "check", "--fix-only", *session.posargs]
-    chore(session, "3.12", "linting", fix, ["ruff", "format", *session.posargs])
+    install(session, "linting")
+    run_on_source(session, "ruff", "check", "--fix-only", *session.posargs)
+    run_on_source(session, "ruff", "format", *session.posargs)
 
 
-@nox.session
+@nox.session(python="3.12", venv_backend="venv")
 def benchmark(session: nox.Session) -> None:
     """Run a module of benchmarks/."""
-    name, *words = session.posargs or ["doors"]
-    chore(session, SUITES.get(name, SUITES["product"])[0], "testing", [f"benchmarks.{name}", *words])
+    install(session, "testing")
+    name, *argv = session.posargs or ["startup"]
+    run_on_source(session, f"benchmarks.{'startup' if name == 'doors' else name}", *argv)  # Both names are public.

@@ -6,15 +6,28 @@ import signal
 
 import pytest
 
+# For each marker, the program that its tests need.
+PROGRAMS = {"browser": "chromium", "cmake": "cmake", "genhtml": "genhtml"}
+
 
 def pytest_configure():
     # A background job ignores Ctrl-C, and so would the programs that tests start in order to interrupt them.
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("wine"):
+            item.add_marker(pytest.mark.slow)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("wine") and os.name != "nt" and not shutil.which("wine"):
         pytest.skip("Wine is not installed, so helpers are built but not loaded in Triton")
+    for marker, program in PROGRAMS.items():
+        if item.get_closest_marker(marker) and not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
     if item.get_closest_marker("own_gcc") and not has_own_recent_gcc():
         pytest.skip("this needs a gcc of the machine's own, on glibc 2.33 or later")
 

@@ -34,10 +34,14 @@ jobs:
       SESSION: ${{ matrix.session }}
     steps:
       - uses: actions/checkout@v5
+        with:
+          fetch-depth: 0 # A test runs the last release, from the history.
       - run: sudo .ci/packages
       # The fault suite mounts small disks in a user namespace, which Ubuntu otherwise forbids.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: ./run --module nox --sessions "$SESSION"
+      - if: startsWith(matrix.session, 'test')
+        run: ./run --module nox --sessions "$SESSION" -- --slow
 
   msvc:
     name: hip_rebuild with MSVC

@@ -26,7 +26,7 @@ def test_an_environment_is_reused_until_its_lock_changes(mirror, own_pins):
     lock = own_pins / "locks/kit.txt"
     lock.write_text(registries.lock(registries.wheel(mirror, version="1.0")))
     first = environments.ensure(OURS, "kit")
-    assert ask(first, "import gpuforge, tiny; print(tiny.VERSION)") == "1.0"
+    assert ask(first, "import tiny; print(tiny.VERSION)") == "1.0"
     assert environments.ensure(OURS, "kit") == first
     lock.write_text(registries.lock(registries.wheel(mirror, version="2.0")))
     assert ask(environments.ensure(OURS, "kit"), "import tiny; print(tiny.VERSION)") == "2.0"
@@ -38,6 +38,7 @@ def test_a_requirement_with_another_hash_is_refused(mirror, own_pins):
         environments.ensure(OURS, "kit")
 
 
+@pytest.mark.slow
 def test_a_cpython_that_the_machine_lacks_is_provisioned_and_its_own_is_preferred(tmp_path, monkeypatch, cold_cache):
     """This fetches the real pinned CPython."""
     assert OURS != "3.12"

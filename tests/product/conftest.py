@@ -1,14 +1,40 @@
 """These tests use gpuforge as a stranger does: from a copy of the checkout, in a real bash."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 
 import pytest
 
+from gpuforge import TOOLS
 from gpuforge.base import locations
 from gpuforge.store import cache
 from gpuforge_support.shells import Shell
+
+
+@pytest.fixture(scope="session")
+def programs(tmp_path_factory):
+    """A folder of commands that start invoke, nox and the tools in the tests' own interpreter."""
+    folder = tmp_path_factory.mktemp("programs")
+    for module in ("invoke", "nox", "gpuforge", *TOOLS):
+        script = folder / module.replace("_", "-")
+        script.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m {module} "$@"\n')
+        script.chmod(0o755)
+    return folder
+
+
+@pytest.fixture
+def developer(programs, tmp_path):
+    """A shell that uses this checkout and the machine's cache as they are, which is quick."""
+    env = users_environment() | {"GPUFORGE_CACHE": str(locations.cache()), "CHECKOUT": str(locations.PROJECT)}
+    return Shell(tmp_path, env).with_programs(programs).at(tmp_path / "Zoë's work")
+
+
+def users_environment():
+    ours = ("GPUFORGE_", "NOX", "PYTEST_", "PYTHON", "VIRTUAL_ENV", "D4R_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
 @pytest.fixture(scope="session")
@@ -40,9 +66,7 @@ def stranger(home):
     link = home / "cache" / downloads.relative_to(locations.cache())
     link.parent.mkdir(parents=True)
     link.symlink_to(downloads)
-    inherited = ("GPUFORGE_", "NOX", "PYTEST_", "PYTHON", "VIRTUAL_ENV", "D4R_")
-    env = {name: value for name, value in os.environ.items() if not name.startswith(inherited)}
-    return Shell(home, env | {"GPUFORGE_CACHE": str(home / "cache")})
+    return Shell(home, users_environment() | {"GPUFORGE_CACHE": str(home / "cache")})
 
 
 @pytest.fixture(scope="session")

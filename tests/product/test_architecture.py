@@ -2,7 +2,9 @@
 
 import ast
 import graphlib
+import re
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -16,6 +18,16 @@ MODULES = {
     for path in locations.PACKAGES.rglob("*.py")
     if not path.is_relative_to(DATA) and "example" not in path.relative_to(locations.PACKAGES).parts
 }
+ENTRY_POINTS = {*(f"{tool}.__main__" for tool in TOOLS), "ptx_fuel.build_ptx"}
+# A part of gpuforge imports only from itself and from those before it.
+LAYERS = [
+    ("gpuforge.errors", "gpuforge.base"),
+    ("gpuforge.store",),
+    ("gpuforge.provision",),
+    ("gpuforge.commands",),
+    ("gpuforge.automation",),
+    ("gpuforge.tasks", "gpuforge.__main__"),
+]
 
 
 def imports(module):
@@ -35,15 +47,21 @@ def within(name, *packages):
     return any(name == package or name.startswith(f"{package}.") for package in packages)
 
 
+def layer(module):
+    return next(position for position, names in enumerate(LAYERS) if within(module, *names))
+
+
 def allowed(module, imported):
-    if within(imported, "invoke", "nox", "gpuforge.automation"):
-        return within(module, "gpuforge.automation", "gpuforge.__main__")
-    if within(imported, "gpuforge.commands"):
-        return within(module, "gpuforge.commands")
+    if within(imported, "invoke", "nox"):
+        return within(module, "gpuforge.automation")
     if within(imported, *TOOLS):
         tool = imported.split(".")[0]
-        return module == f"{tool}.__main__" if imported == f"{tool}.cli" else within(module, tool)
-    return not within(module, "rocm_jax") or imported.split(".")[0] in sys.stdlib_module_names
+        return within(module, tool) and (imported != f"{tool}.cli" or module in ENTRY_POINTS)
+    runs_on_3_6 = module == "gpuforge" or within(module, "rocm_jax", *LAYERS[0])
+    if within(imported, "gpuforge"):
+        highest = 0 if runs_on_3_6 else layer("gpuforge.provision" if within(module, *TOOLS) else module)
+        return imported == "gpuforge" or layer(imported) <= highest
+    return not runs_on_3_6 or imported.split(".")[0] in sys.stdlib_module_names
 
 
 @pytest.mark.parametrize("package", ["gpuforge", *TOOLS])
@@ -56,3 +74,25 @@ def test_imports_go_one_way(package):
 def test_no_modules_import_each_other():
     graph = {module: imports(module) & MODULES.keys() - {module} for module in MODULES}
     assert set(graphlib.TopologicalSorter(graph).static_order()) == MODULES.keys()
+
+
+def test_private_parts_of_invoke_and_nox_are_touched_in_one_file():
+    paths = [path for module, path in MODULES.items() if within(module, "gpuforge.automation", "gpuforge.tasks")]
+    touching = {
+        path.name
+        for path in [*paths, locations.PROJECT / "noxfile.py", locations.PROJECT / "tasks.py"]
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Attribute) and re.match("_[^_]", node.attr) and ast.unparse(node.value) != "self"
+    }
+    assert touching == {"internals.py", "parsers.py"}
+    assert not any(within(name, "invoke", "nox") for name in imports("gpuforge.automation.parsers"))
+
+
+@pytest.mark.parametrize("module", ["gpuforge.tasks", "gpuforge.errors", "ptx_fuel", *(f"{t}.cli" for t in TOOLS)])
+def test_a_public_module_declares_its_names_is_typed_and_is_in_the_reference(module):
+    reference = (locations.PROJECT / "docs/api.md").read_text()
+    assert (locations.PACKAGES / module.split(".")[0] / "py.typed").exists()
+    assert f"`{module}`" in reference
+    for name in import_module(module).__all__:
+        assert hasattr(import_module(module), name)
+        assert re.search(rf"`(with )?{name}\b", reference), name

@@ -13,12 +13,13 @@ from google.protobuf import json_format
 from in_toto_attestation.predicates.provenance.v1.provenance_pb2 import Provenance
 from in_toto_attestation.v1 import statement, statement_pb2
 
-from gpuforge import TOOLS
 from gpuforge.base import receipts
 from gpuforge_support import disks, registries
 from gpuforge_support.jobs import JOBS, forget_results
 from gpuforge_support.running import tree
 from gpuforge_support.shells import finish
+
+pytestmark = pytest.mark.slow
 
 
 class Reference(NamedTuple):
@@ -26,7 +27,7 @@ class Reference(NamedTuple):
     seconds: float
 
 
-@pytest.fixture(scope="module", params=TOOLS)
+@pytest.fixture(scope="module", params=JOBS)
 def job(request):
     return JOBS[request.param]
 
@@ -117,11 +118,16 @@ def test_parallel_runs_all_succeed(shell, job, reference):
 @pytest.mark.parametrize("kill", [os.killpg, os.kill], ids=["with its children", "alone"])
 def test_after_kill_9_a_rerun_finishes(shell, job, reference, kill):
     for fraction in (0.3, 0.6, 0.9):
-        forget_results(Path(shell.env["GPUFORGE_CACHE"]))
-        shell.env["OUT"] = f"killed at {fraction}"
-        with shell.start(f"exec {job.command}") as process, suppress(ProcessLookupError):
-            time.sleep(fraction * reference.seconds)
-            kill(process.pid, signal.SIGKILL)
+        # A run that is quicker than the reference was can end before its kill. It is then tried again, sooner.
+        for attempt in range(12):
+            forget_results(Path(shell.env["GPUFORGE_CACHE"]))
+            shell.env["OUT"] = f"killed at {fraction}, attempt {attempt}"
+            with shell.start(f"exec {job.command}") as process, suppress(ProcessLookupError):
+                time.sleep(fraction * reference.seconds * 0.75**attempt)
+                kill(process.pid, signal.SIGKILL)
+            if process.returncode:
+                break
+        assert process.returncode == -signal.SIGKILL, "the build was not running when it was killed"
         if receipt_in(shell.cwd / shell.env["OUT"]):
             assert verified(shell)  # whatever was published is whole
         shell.out(job.command)

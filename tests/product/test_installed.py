@@ -10,6 +10,8 @@ from gpuforge import TOOLS
 from gpuforge.base import locations
 from triton_pins_support.origins import git
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def installed(request, stranger, home, copy_checkout):

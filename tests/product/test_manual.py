@@ -10,6 +10,7 @@ from gpuforge.base import locations
 PAGES = sorted([*locations.PROJECT.glob("*.md"), *locations.PROJECT.glob("docs/*.md")])
 
 
+@pytest.mark.slow
 def test_the_readmes_commands_run(stranger, checkout, home):
     blocks = re.findall(r"^```sh\n(.*?)^```", (checkout / "README.md").read_text(), re.MULTILINE | re.DOTALL)
     assert blocks[0] == "./run rebuild --backend hip\n./run test\n"

@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import pytest
 import yaml
 
 from gpuforge.base import locations, processes
@@ -12,6 +13,7 @@ from gpuforge.provision import toolchains
 WORKFLOW = locations.PROJECT / ".github/workflows/ci.yml"
 
 
+@pytest.mark.slow
 def test_actionlint_accepts_it():
     programs = toolchains.ensure("test-programs") / "bin"
     env = os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}  # it finds shellcheck there
@@ -19,6 +21,7 @@ def test_actionlint_accepts_it():
     assert (done.returncode, done.stdout) == (0, "")
 
 
+@pytest.mark.slow
 def test_its_matrix_has_every_check_and_every_folder_of_tests(shell):
     [script] = (step["run"] for step in yaml.safe_load(WORKFLOW.read_text())["jobs"]["list"]["steps"] if "run" in step)
     output = shell.cwd / "output"

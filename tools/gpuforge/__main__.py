@@ -1,3 +1,5 @@
+import sys
+
 from gpuforge.automation.program import main
 
-main()
+sys.exit(main())

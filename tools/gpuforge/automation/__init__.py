@@ -1,1 +1,1 @@
-"""The ways in: what `tasks.py`, `noxfile.py` and the `gpuforge` command are made of. No tool imports this."""
+"""What tasks and sessions are made of. It is the only code that knows invoke or nox, and no tool imports it."""

@@ -1,24 +1,51 @@
-"""The runner is the interpreter that invoke and nox run in. A user's own copy of either hands over to `.venv`."""
+"""The runner is the interpreter that invoke and nox run in. One that lacks our dependencies hands over to `.venv`."""
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
+from typing import NamedTuple
 
-from gpuforge.base import locations
+from gpuforge.base import digests, locations
+from gpuforge.errors import UsageError
 
-_NEEDED = ("filelock", "invoke", "nox", "pip", "rattler", "yaml")
-
-
-def is_equipped() -> bool:
-    return locations.INSTALLED or all(map(find_spec, _NEEDED))
-
-
-def command(module: str, arguments: Sequence[str]) -> list[str]:
-    """The command line that runs `module` in `.venv`, from an interpreter that is not equipped."""
-    return [sys.executable, str(locations.PROJECT / "run"), "--module", module, *arguments]
+# What a command exits with after SIGHUP, Ctrl-C or SIGTERM. No further task or session runs after that.
+INTERRUPTED = (129, 130, 143)
+_DEPENDENCIES = ("filelock", "invoke", "nox", "pip", "rattler", "yaml")
 
 
-def nox_arguments(sessions: Sequence[str], words: Sequence[str]) -> list[str]:
-    return ["--noxfile", str(locations.PROJECT / "noxfile.py"), "--sessions", *sessions, "--", *words]
+class Command(NamedTuple):
+    """`python -m MODULE ARGUMENTS` in the runner."""
+
+    module: str
+    arguments: Sequence[str]
+
+    @property
+    def line(self) -> list[str]:
+        start = ["-P", "-m"] if has_dependencies() else [str(locations.PROJECT / "run"), "--module"]
+        return [sys.executable, *start, self.module, *self.arguments]
+
+
+def has_dependencies() -> bool:
+    return locations.INSTALLED or all(map(find_spec, _DEPENDENCIES))
+
+
+def nox(sessions: Sequence[str], argv: Sequence[str]) -> Command:
+    """The command that runs these sessions of our noxfile."""
+    options = ["--noxfile", str(locations.PROJECT / "noxfile.py")]
+    if locations.INSTALLED or not os.access(locations.PROJECT, os.W_OK):
+        options += ["--envdir", str(locations.store() / "sessions" / digests.of_data(locations.PROJECT)[:8])]
+    return Command("nox", [*options, "--sessions", *sessions, "--", *argv])
+
+
+def builtin(name: str, argv: Sequence[str]) -> Command:
+    """A module of `gpuforge.commands`. It needs no session, because the runner has all that it uses."""
+    return Command("gpuforge.commands", [name, *argv])
+
+
+def nox_on_source(sessions: Sequence[str], argv: Sequence[str]) -> Command:
+    if locations.INSTALLED:
+        raise UsageError(f"{sessions[0]} works on gpuforge's own source", "run it in a checkout")
+    return nox(sessions, argv)

@@ -1,71 +1,171 @@
-"""What a nox session does: run a module in an environment made from the pins, in the user's own directory.
+"""What our nox sessions call in the place of `session.install` and `session.run`.
 
-nox's own environments are not used: they cannot provision a pinned CPython, and are not safe in parallel.
+A session's environment is nox's own, under `.nox/`. The packages of its lock are installed once, in the cache, and
+the environment links to them. So making it again is quick and needs no network, and sessions with one lock share them.
 """
 
 from __future__ import annotations
 
-import logging
+import contextlib
+import locale
 import os
+import re
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import nox
+import nox.command
+import nox.virtualenv
 
-from gpuforge.automation import runner
-from gpuforge.base import console, locations, processes
-from gpuforge.errors import BuildError, UsageError
-from gpuforge.provision import environments, toolchains
+from gpuforge.automation import internals, runner
+from gpuforge.base import console, digests, locations, locks, processes
+from gpuforge.errors import UsageError
+from gpuforge.provision import environments, interpreters, requirements, toolchains
 
-# nox looks for uv before every session, and says so; these sessions have no use for it.
-logging.getLogger("nox").addFilter(lambda record: record.msg != "uv binary not found.")
+if TYPE_CHECKING:
+    from nox.virtualenv import VirtualEnv
+
+T = TypeVar("T")
+
+# It is written last, and names what the environment was made from. Without it, the environment is made again.
+_STAMP = "gpuforge-stamp"
+_OLDEST_WITHOUT_A_LOCK = "3.6"
+
+# nox works in the noxfile's folder, but relative paths in arguments and settings are relative to where it was started.
+_user_directory = os.curdir
 
 
-def tool(session: nox.Session, python: str, lock: str | None, module: str, words: Sequence[str]) -> None:
-    """Run a tool. nox would turn every failure into exit code 1, so a failure ends it at once, with the tool's code."""
+def configure() -> None:
+    """Have nox take missing interpreters from the pins, and make environments safely. A noxfile calls this once."""
+    internals.before_each_session(_start)
+    if not runner.has_dependencies():
+        return
+    internals.on_creating_environments(_create)
+    nox.options.reuse_venv = "yes"
+    nox.options.error_on_missing_interpreters = True
 
-    def run() -> int:
-        return processes.call([environments.ensure(python, lock), "-I", "-m", module, *words])
 
-    if code := _in_runner(session, run):
-        sys.exit(code)
+def install(session: nox.Session, lock: str | None) -> None:
+    """Give the session gpuforge and the packages of `pins/locks/LOCK.txt`, if its CPython is new enough for them."""
+
+    def link() -> None:
+        python = interpreters.describe(_python(session))
+        oldest = requirements.oldest_python(lock) if lock else _OLDEST_WITHOUT_A_LOCK
+        if not python or not python.is_at_least(oldest):
+            found = f"CPython {python.version}" if python else "that interpreter"
+            raise UsageError(f"{session.name} cannot run on {found}", f"choose CPython {oldest} or later, with venv")
+        if session.venv_backend != "none" and not internals.skips_installing(session):
+            environments.link(Path(session.virtualenv.location), python, lock)
+
+    _reported(link, session.python)
 
 
-def chore(
-    session: nox.Session, python: str, lock: str, *commands: Sequence[str], programs: Mapping[str, str] = {}
-) -> None:
-    """Run each `python -m COMMAND` on the checkout. If one fails, nox goes on to the other sessions.
+def run_tool(session: nox.Session, module: str, *argv: str) -> None:
+    """Run `python -m MODULE` in the user's directory, and with the user's PATH, since paths are theirs."""
+    isolated = [] if session.venv_backend == "none" else ["-I"]
+    _run(session, [*isolated, "-m", module, *argv], None, {})
 
-    `programs` names, for each program that the commands need, the toolchain that stands in if the machine lacks it.
+
+def run_on_source(session: nox.Session, module: str, *argv: str, programs: Mapping[str, str] = {}) -> None:
+    """Run `python -m MODULE` in the checkout.
+
+    `programs` names, for each program that it needs, the toolchain to use if the machine lacks that program.
     """
 
-    def run() -> int:
-        if locations.INSTALLED:
-            raise UsageError(f"{session.name} works on gpuforge's own source", "run it in a checkout")
+    def search_path() -> list[str]:
         lacking = sorted({toolchain for program, toolchain in programs.items() if not shutil.which(program)})
-        path = [*os.get_exec_path(), *(str(toolchains.ensure(toolchain) / "bin") for toolchain in lacking)]
-        env = {
-            "PATH": os.pathsep.join(path),
-            "GPUFORGE_CACHE": str(locations.cache()),
-            "GPUFORGE_PYTHON": sys.executable,
-        }
-        interpreter = environments.ensure(python, lock)
-        for command in commands:
-            if code := processes.call([interpreter, "-m", *command], cwd=locations.PROJECT, env=os.environ | env):
-                return code
-        return 0
+        return [*os.get_exec_path(), *(str(toolchains.ensure(toolchain) / "bin") for toolchain in lacking)]
 
-    code = _in_runner(session, run)
-    if code == BuildError.exit_code:
-        session.error("see above")
+    # Without bytecode, which containers often turn off, each program that a test starts would compile gpuforge anew.
+    env = {"PATH": os.pathsep.join(_reported(search_path, session.python)), "PYTHONDONTWRITEBYTECODE": ""}
+    _run(session, ["-m", module, *argv], locations.PROJECT, env)
+
+
+def _run(session: nox.Session, arguments: list[str], cwd: Path | None, env: Mapping[str, str]) -> None:
+    if internals.skips_running(session):
+        session.log("Skipping the run, as --install-only is set.")
+        return
+
+    def call() -> int:
+        # A tool on CPython 3.6 has the runner do what needs a newer Python.
+        whole = {**os.environ, **env, "GPUFORGE_PYTHON": sys.executable}
+        return processes.call([_python(session), *arguments], cwd=cwd, env=whole)
+
+    if code := _reported(call, session.python):
+        _fail(code)
+
+
+def _python(session: nox.Session) -> Path:
+    if session.venv_backend == "none":
+        return Path(sys.executable)
+    return Path(session.bin, "python.exe" if sys.platform == "win32" else "python")
+
+
+def _reported(action: Callable[[], T], python: object) -> T:
+    """The action's result. An error is printed as a tool would print it, and fails the session with its exit code."""
+    results = []
+    with contextlib.chdir(_user_directory), _utf_8_locale(python):
+        code = console.guard(lambda: results.append(action()))
     if code:
-        sys.exit(code)
+        _fail(code)
+    return results[0]
 
 
-def _in_runner(session: nox.Session, run: Callable[[], int]) -> int:
-    os.chdir(session.invoked_from)  # nox has moved to the noxfile, but relative paths are the user's
-    if runner.is_equipped():
-        return console.guard(run)
-    again = runner.command("nox", runner.nox_arguments([session.name], session.posargs))
-    return console.guard(lambda: processes.call(again))
+@contextlib.contextmanager
+def _utf_8_locale(python: object) -> Iterator[None]:
+    """In the C locale, CPython 3.6 cannot start from a path with accents. Later releases use UTF-8 there."""
+    with contextlib.ExitStack() as stack:
+        if python == "3.6" and locale.setlocale(locale.LC_CTYPE) in ("C", "POSIX"):
+            from unittest import mock
+
+            stack.enter_context(mock.patch.dict(os.environ, LC_ALL="C.UTF-8"))
+        yield
+
+
+def _fail(code: int) -> None:
+    internals.exit_nox_with(code)
+    raise KeyboardInterrupt if code in runner.INTERRUPTED else nox.command.CommandFailed
+
+
+def _start(directory: str) -> None:
+    """A user's own nox may lack our dependencies, or be too old. The pinned one then runs its whole command line."""
+    if not runner.has_dependencies():
+        line = runner.Command("nox", sys.argv[1:]).line
+        sys.exit(console.guard(lambda: processes.call(line, cwd=Path(directory))))
+    global _user_directory
+    _user_directory = directory
+
+
+def _create(environment: VirtualEnv, create_on: Callable[[Path], bool]) -> bool:
+    def create() -> bool:
+        interpreter = _interpreter(environment)
+        folder = Path(environment.location)
+        stamp = digests.of_data([folder, interpreter, digests.stamp(interpreter.stat())[:2]]).encode()
+        with locks.held(folder.with_name(f"{folder.name}.lock"), f"the environment {folder}"):
+            if not (folder / _STAMP).exists() or (folder / _STAMP).read_bytes() != stamp:
+                environment.reuse_existing = False
+            if not environment.reuse_existing:
+                (folder / _STAMP).unlink(missing_ok=True)
+            if environment.venv_backend == "venv":
+                environment.venv_params.append("--without-pip")  # The pip that comes with CPython is not pinned.
+            if created := create_on(interpreter):
+                (folder / _STAMP).write_bytes(stamp)
+            return created
+
+    return _reported(create, environment.interpreter)
+
+
+def _interpreter(environment: VirtualEnv) -> Path:
+    """The base interpreter. For `--download-python`, to download is to take the pinned one."""
+    version = environment.interpreter or ""
+    if not re.fullmatch(r"3\.\d+", version):
+        return Path(internals.discovered_interpreter(environment))
+    if environment.download_python != "always" and (own := interpreters.find(version)):
+        return own
+    if environment.download_python != "never" and interpreters.is_pinned(version):
+        return interpreters.pinned(version)
+    environment.download_python = "never"  # nox may look further, but what it would download is not pinned.
+    return Path(internals.discovered_interpreter(environment))

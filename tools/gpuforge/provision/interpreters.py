@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuforge.base import digests, memos, processes
 from gpuforge.errors import ForgeError
@@ -18,13 +19,28 @@ if sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL
     path = os.path.realpath(getattr(sys, "_base_executable", sys.executable))
     sys.stdout.buffer.write(b"%d.%d " % sys.version_info[:2] + os.fsencode(path))
 """
-_NONE = "-"
+
+
+class Interpreter(NamedTuple):
+    # Such as "3.12".
+    version: str
+    # The real executable, behind any shim or virtual environment.
+    path: Path
+
+    def is_at_least(self, version: str) -> bool:
+        return [*map(int, self.version.split("."))] >= [*map(int, version.split("."))]
 
 
 def ensure(version: str) -> Path:
-    """The executable of CPython `version`, such as "3.12"."""
-    if own := find(version):
-        return own
+    """The executable of CPython `version`."""
+    return find(version) or pinned(version)
+
+
+def is_pinned(version: str) -> bool:
+    return f"python-{version}" in toolchains.names()
+
+
+def pinned(version: str) -> Path:
     prefix = toolchains.ensure(f"python-{version}")
     return prefix / ("python.exe" if sys.platform == "win32" else f"bin/python{version}")
 
@@ -35,24 +51,25 @@ def find(version: str) -> Path | None:
         return None
     candidates = [sys.executable] if version == f"{sys.version_info.major}.{sys.version_info.minor}" else []
     candidates += filter(None, (shutil.which(f"python{version}", path=folder) for folder in os.get_exec_path()))
-    return next(filter(None, (_resolve(candidate, version) for candidate in candidates)), None)
+    described = filter(None, map(describe, candidates))
+    return next((each.path for each in described if each.version == version), None)
 
 
-def _resolve(candidate: str, version: str) -> Path | None:
-    """The real interpreter behind `candidate`, which may be a version manager's shim that is slow, or leads nowhere."""
-    question = ["interpreter", version, candidate]
-    evidence = [digests.stamp(os.stat(candidate)), os.environ.get("PYENV_VERSION")]
+def describe(executable: str | Path) -> Interpreter | None:
+    """The CPython behind `executable`, which may be a version manager's shim that is slow, or leads nowhere."""
+    question = ["interpreter", str(executable)]
+    evidence = [digests.stamp(os.stat(executable)), os.environ.get("PYENV_VERSION")]
     answer = memos.recall(question, evidence)
-    if answer is None or (answer != _NONE and not os.path.exists(answer)):
-        answer = _probe(candidate, version)
+    if answer is None or (answer and not os.path.exists(answer.partition(" ")[2])):
+        answer = _probe(executable)
         memos.remember(question, evidence, answer)
-    return None if answer == _NONE else Path(answer)
+    version, _, path = answer.partition(" ")
+    return Interpreter(version, Path(path)) if path else None
 
 
-def _probe(candidate: str, version: str) -> str:
+def _probe(executable: str | Path) -> str:
+    step = f"asking {executable} for its version"
     try:
-        done = processes.run([candidate, "-I", "-c", _PROBE], step=f"asking {candidate} for its version", timeout=60)
+        return processes.run([executable, "-I", "-c", _PROBE], step=step, timeout=60).stdout
     except (ForgeError, OSError):
-        return _NONE
-    found, _, path = done.stdout.partition(" ")
-    return path if found == version else _NONE
+        return ""

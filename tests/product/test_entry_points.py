@@ -14,8 +14,10 @@ from gpuforge_support.shells import finish
 from triton_pins_support.origins import make_world
 from triton_pins_support.running import git_wrapper
 
+pytestmark = pytest.mark.slow
+
 NOX = 'nox -f "$CHECKOUT/noxfile.py" -s'
-DOORS = {
+ENTRY_POINTS = {
     "run": '"$CHECKOUT/run" triton-checkout',
     "task": "invoke triton-checkout",
     "gpuforge": "gpuforge triton-checkout",
@@ -23,7 +25,7 @@ DOORS = {
     "script": "triton-pins checkout",
     "module": "python -m triton_pins checkout",
 }
-every_door = pytest.mark.parametrize("door", DOORS.values(), ids=DOORS)
+every_entry_point = pytest.mark.parametrize("entry_point", ENTRY_POINTS.values(), ids=ENTRY_POINTS)
 
 
 @pytest.fixture
@@ -33,36 +35,36 @@ def world(shell):
     return world
 
 
-@every_door
-def test_words_arrive_whole_and_paths_are_the_users(shell, world, door):
+@every_entry_point
+def test_arguments_arrive_whole_and_paths_are_the_users(shell, world, entry_point):
     name = "a \"b\" 'c' $HOME `id` * é;\\"
-    assert shell.out(f'{door} "$ORIGIN" --checkout-dir "$1"', name) == str(shell.cwd / name)
+    assert shell.out(f'{entry_point} "$ORIGIN" --checkout-dir "$1"', name) == str(shell.cwd / name)
     assert (shell.cwd / name / "setup.py").is_file()
 
 
-@every_door
-def test_exit_codes_pass_through(shell, world, door):
-    assert shell.run(f"{door} --no-such-option").returncode == 2
+@every_entry_point
+def test_exit_codes_pass_through(shell, world, entry_point):
+    assert shell.run(f"{entry_point} --no-such-option").returncode == 2
     closed = registries.offline_settings()["PIP_INDEX_URL"]
-    done = shell.run(f'{door} --retries 0 --gitrepo-origin "$1"', closed)
+    done = shell.run(f'{entry_point} --retries 0 --gitrepo-origin "$1"', closed)
     assert (done.returncode, done.stdout) == (4, "")
 
 
-@every_door
-def test_a_closed_pipe_is_quiet(shell, world, door):
-    done = shell.run(f'exec > >(:); wait $!; {door} "$ORIGIN" --json')
+@every_entry_point
+def test_a_closed_pipe_is_quiet(shell, world, entry_point):
+    done = shell.run(f'exec > >(:); wait $!; {entry_point} "$ORIGIN" --json')
     assert done.returncode == 141
     assert not any(word in done.stderr.lower() for word in ("broken", "exception", "error"))
 
 
-@every_door
-@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "only the door"])
-def test_ctrl_c_ends_the_children_and_exits_130(shell, world, door, send):
+@every_entry_point
+@pytest.mark.parametrize("send", [os.killpg, os.kill], ids=["terminal", "only the parent"])
+def test_ctrl_c_ends_the_children_and_exits_130(shell, world, entry_point, send):
     pid = shell.cwd / "pid"
     slow = git_wrapper(
         shell.cwd / "slow", 'case "$*" in *fetch*) echo $$ > "$PID~"; mv "$PID~" "$PID"; exec sleep 600;; esac'
     )
-    process = shell.with_programs(slow).start(f'exec {door} "$ORIGIN"', PID=str(pid))
+    process = shell.with_programs(slow).start(f'exec {entry_point} "$ORIGIN"', PID=str(pid))
     wait_until(pid.exists)
     send(process.pid, signal.SIGINT)
     assert finish(process).returncode == 130
@@ -143,7 +145,7 @@ def test_each_backend_has_its_own_cpython_even_if_the_machine_has_none(shell):
         cache = shell.cwd / backend
         (cache / "v1/slots").mkdir(parents=True)
         (cache / "v1/slots/downloads").symlink_to(Path(shell.env["GPUFORGE_CACHE"], "v1/slots/downloads"))
-        script = f'PATH=/nowhere "$CHECKOUT"/.venv/bin/{NOX} "hip_rebuild({backend})" -- --dry-run'
+        script = f'PATH=/nowhere "$CHECKOUT"/.venv/bin/{NOX} "hip_rebuild({backend})" --envdir "$PWD/nox" -- --dry-run'
         shell.out(script, GPUFORGE_CACHE=backend, GPUFORGE_PYTHONS="pinned")
         [settings] = cache.glob("v1/slots/environments/*/*/pyvenv.cfg")
         assert f"version = {version}." in settings.read_text()
@@ -156,9 +158,9 @@ def test_a_users_own_invoke_and_nox_hand_over_to_the_pinned_ones(stranger, shell
     lock = Path(shell.env["CHECKOUT"], "pins/locks/runner.txt")
     stranger.out('"$1/bin/python" -m pip install -q --no-compile -r "$2"', own, lock)
     stranger.out('"$1/bin/python" -m pip uninstall -qy py-rattler pyyaml', own)
-    for door in (DOORS["task"], DOORS["session"]):
-        assert shell.with_programs(own / "bin").out(f'{door} "$ORIGIN"') == str(world.checkout)
-        assert shell.with_programs(own / "bin").run(f"{door} --no-such-option").returncode == 2
+    for entry_point in (ENTRY_POINTS["task"], ENTRY_POINTS["session"]):
+        assert shell.with_programs(own / "bin").out(f'{entry_point} "$ORIGIN"') == str(world.checkout)
+        assert shell.with_programs(own / "bin").run(f"{entry_point} --no-such-option").returncode == 2
 
 
 def test_doctor_says_what_to_install(shell):
