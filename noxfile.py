@@ -81,6 +81,8 @@ def test(session: nox.Session, suite: str, **_: str) -> None:
     install(session, lock)
     tier = "slow" if "--slow" in session.posargs else "not slow"
     options = ["--numprocesses=auto", "--maxprocesses=4", "-m", tier]
+    if session.python != "3.6":  # Each worker then keeps to neighbouring tests, which share their fixtures.
+        options.append("--dist=worksteal")
     options += (argument for argument in session.posargs if argument != "--slow")
     run_on_source(session, "pytest", f"tests/{folder}", *options, programs=TEST_PROGRAMS)
 

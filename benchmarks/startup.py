@@ -1,4 +1,4 @@
-"""What it costs to find that there is nothing to do, at each door."""
+"""What it costs to find that there is nothing to do, through a console script and through a task."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report
 from gpuforge.base import locations
 
 ROUNDS = 15
-# For each console script: its task, and the words that follow either.
+# For each console script: its task, and the arguments that follow either.
 JOBS = {
     "hip-rebuild": ("rebuild", ["--backend", "hip"]),
     "ptx-fuel": ("ptx-fuel", ["example"]),
@@ -23,22 +23,22 @@ EMPTY_SESSION = "import nox\n\n@nox.session(reuse_venv=True)\ndef empty(session)
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        # Each door has its own folder, because some outputs depend on the interpreter.
-        here, there = (_prepared(Path(scratch, door)) for door in ("script", "task"))
+        # Each entry point has its own folder, because some outputs depend on the interpreter.
+        here, there = (_prepared(Path(scratch, name)) for name in ("script", "task"))
         actions = {
             "python": command(SCRIPTS / "python", "-c", "pass"),
             "task": command(SCRIPTS / "invoke", "empty", cwd=there),
             "session": command(SCRIPTS / "nox", "-s", "empty", cwd=there),
         }
-        for script, (task, words) in JOBS.items():
+        for script, (task, argv) in JOBS.items():
             subcommand = ["checkout"] if script == "triton-pins" else []
-            actions[script] = command(SCRIPTS / script, *subcommand, *words, cwd=here)
-            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", locations.PROJECT, task, *words, cwd=there)
+            actions[script] = command(SCRIPTS / script, *subcommand, *argv, cwd=here)
+            actions[f"invoke {script}"] = command(SCRIPTS / "invoke", "-r", locations.PROJECT, task, *argv, cwd=there)
         medians(actions, 2)  # the first round builds
         times = medians(actions, ROUNDS)
-    ratios = [Ratio(script, times[script], times["python"], 6) for script in JOBS]
+    ratios = [Ratio(script, times[script], times["python"], 3.5) for script in JOBS]
     for script, (task, _) in JOBS.items():
-        ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], 1.3))
+        ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], 1.13))
     report(ratios)
 
 

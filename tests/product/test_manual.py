@@ -13,7 +13,7 @@ PAGES = sorted([*locations.PROJECT.glob("*.md"), *locations.PROJECT.glob("docs/*
 @pytest.mark.slow
 def test_the_readmes_commands_run(stranger, checkout, home):
     blocks = re.findall(r"^```sh\n(.*?)^```", (checkout / "README.md").read_text(), re.MULTILINE | re.DOTALL)
-    assert blocks[0] == "./run rebuild --backend hip\n./run test\n"
+    assert blocks[0] == "./run rebuild --backend hip\n./run test\n./run test --slow\n"
     stranger.out('"$1" -m venv "$2"', sys.executable, home / "reader")
     shell = stranger.with_programs(home / "reader/bin").at(checkout)
     # Every suite is started and collected. Running them would run this test again, without end.

@@ -42,7 +42,11 @@ _CAUSES = [
         MissingError,
         "give the mirror's credentials in PIP_INDEX_URL or ~/.netrc",
     ),
-    ("timed out|[Tt]imeoutError|respond within", MissingError, "connect to the network, or allow the server more seconds in PIP_TIMEOUT"),
+    (
+        "timed out|[Tt]imeoutError|respond within",
+        MissingError,
+        "connect to the network, or allow the server more seconds in PIP_TIMEOUT",
+    ),
     (
         "[Cc]onnection ?[Ee]rror|Connection broken|Failed to connect|Max retries|50[0-9] Server Error",
         MissingError,
