@@ -19,9 +19,11 @@ _SOURCE_FILES = 2000
 _FLOOD = "yes 'é漢🙂 [1,234 / 56,789] Compiling xla/service/gpu/kernel.cc' | head -c {size}"
 _STREAM = """
 import sys
-from rocm_jax import processes
+from gpuforge.base import processes
+from rocm_jax import credentials
 with open(sys.argv[2], "wb") as log:
-    processes.run(["sh", "-c", sys.argv[1]], "flooding", log=log, private=["--remote_cache=https://me:password@host"])
+    secrets = credentials.secrets(["--remote_cache=https://me:password@host"])
+    processes.stream(["sh", "-c", sys.argv[1]], step="flooding", log=log, secrets=secrets)
 print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
 

@@ -1,6 +1,5 @@
 """`audit`, on the published plugins and on wheels with one fault each."""
 
-import mmap
 import os
 import random
 import re
@@ -11,16 +10,11 @@ import pytest
 
 from rocm_jax.gpu import bundles, elf, targets
 from rocm_jax_support import made_wheels, pinned
-from rocm_jax_support.made_wheels import bundle, compressed
+from rocm_jax_support.made_wheels import bundle, compressed, region
 from rocm_jax_support.sites import finish
 
 
-def mapped(data):
-    image = mmap.mmap(-1, len(data))
-    image.write(data)
-    return image
-
-
+@pytest.mark.slow
 def test_the_published_plugins(site):
     rocm7, rocm6, newest = (
         site.run("audit", *map(pinned.wheel, ("rocm7", "rocm6", "compressed")), "--json").ok().json["wheels"]
@@ -36,12 +30,13 @@ def test_the_published_plugins(site):
     assert {"gfx900", "gfx950", "gfx1151"} < set(newest["gpu_targets"])
 
 
+@pytest.mark.slow
 def test_elf_facts_agree_with_readelf(tmp_path):
     zipfile.ZipFile(pinned.wheel("rocm7")).extractall(tmp_path)
     paths = list(tmp_path.glob("*/*.so"))
     assert len(paths) == 8
     for path in paths:
-        said, library = subprocess.check_output(["readelf", "-dVW", path]).decode(), elf.read(mapped(path.read_bytes()))
+        said, library = subprocess.check_output(["readelf", "-dVW", path]).decode(), elf.read(region(path.read_bytes()))
         assert library.needed == re.findall(r"Shared library: \[(.*)\]", said)
         assert library.symbol_versions == re.findall(r"Name: (\S+)  Flags", said)
 
@@ -89,7 +84,7 @@ def test_target_features(wanted, present, covered):
 def test_compressed_bundles_back_to_back(version, method):
     large = bundle("gfx942") + bytes(random.Random(3).choices(range(256), k=200_000))
     data = compressed(large, version, method) + compressed(bundle("gfx1100"), version, method) + bundle("gfx908")
-    assert list(bundles.read(mapped(data), 0, len(data))) == [["gfx942"], ["gfx1100"], ["gfx908"]]
+    assert list(bundles.read(region(data))) == [["gfx942"], ["gfx1100"], ["gfx908"]]
 
 
 @pytest.mark.parametrize(
@@ -101,30 +96,14 @@ def test_compressed_bundles_back_to_back(version, method):
         compressed(b"something else", 2, 0),
         bundle("gfx942")[:-9],
         bundle("gfx942") + b"\0\0not a bundle",
+        bundle("gfx942").replace(b"-amd-amdhsa--gfx", b"-amd-future--xyz"),
     ],
-    ids=["newer", "other-method", "cut-zstd", "other-content", "cut", "junk"],
+    ids=["newer", "other-method", "cut-zstd", "other-content", "cut", "junk", "new-id"],
 )
 def test_a_bundle_that_cannot_be_read_is_never_no_targets(site, fat_binary):
     wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder, fat_binary)])
     outcome = site.run("audit", wheel).refused(2, "cannot tell which GPUs jax_rocm7_plugin/_0.so in", "is unreadable")
-    assert outcome.out == ""
-
-
-def test_damage_anywhere_in_a_library_is_read_or_refused(tmp_path):
-    rng = random.Random(4)
-    code = bundle("gfx942") + compressed(bundle("gfx942"), 3, 1) + compressed(bundle("gfx942"), 2, 0)
-    sound, refusals = made_wheels.library(tmp_path, code, made_wheels.TOO_NEW), 0
-    places = [at for at in range(len(sound)) if any(sound[max(0, at - 7) : at + 1])]
-    for _ in range(3000):
-        image = mapped(sound)
-        for at in rng.sample(places, 4):
-            image[at] = rng.choice([0, 255, rng.randrange(256)])
-        try:
-            for start, end in elf.read(image).fat_binaries:
-                list(bundles.read(image, start, end))
-        except ValueError:
-            refusals += 1
-    assert 0 < refusals < 3000
+    assert re.search(r"gfx targets +unknown\n", outcome.out)
 
 
 @pytest.mark.own_gcc

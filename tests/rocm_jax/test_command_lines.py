@@ -3,6 +3,7 @@
 import random
 import subprocess
 
+from gpuforge.base import pipes
 from rocm_jax import credentials
 from rocm_jax.inputs import bazel
 from rocm_jax_support.sites import Site
@@ -81,9 +82,9 @@ def test_what_counts_as_a_credential():
 
 
 def test_secrets_are_masked_wherever_the_stream_is_cut():
-    rng = random.Random(2)
+    rng, secrets = random.Random(2), credentials.secrets(["--x=http://me:pa%24sword@h"])
     text = "é http://me:pa%24sword@h; pa$sword; Basic bWU6cGEkc3dvcmQ= pa".encode()
     for _ in range(300):
-        mask, cuts = credentials.Mask(["--x=http://me:pa%24sword@h"]), sorted(rng.sample(range(len(text)), 9))
+        mask, cuts = pipes.Mask(secrets), sorted(rng.sample(range(len(text)), 9))
         passed = b"".join(mask.feed(text[start:end]) for start, end in zip([0, *cuts], [*cuts, None])) + mask.rest()
         assert passed.decode().replace("me:***", "***") == "é http://***@h; ***; Basic *** pa"

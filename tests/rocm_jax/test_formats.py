@@ -1,55 +1,74 @@
 """What is stored: the receipt, the lock, and which files count as sources."""
 
 import hashlib
+import json
 import os
-import time
+import shutil
 from pathlib import Path
 
 import pytest
 
-import rocm_jax
-from rocm_jax import pins, receipts
+from gpuforge.base import digests, receipts, text
+from gpuforge.errors import UsageError
 from rocm_jax.build import leftovers
-from rocm_jax.errors import UsageError
+from rocm_jax.build.plan import repair_key
 from rocm_jax.inputs import sources
-from rocm_jax_support import pinned
+from rocm_jax.wheel import repair_lock, wheelhouse
+from rocm_jax_support.sites import wait_until
 
 SAMPLE = Path(__file__).with_name("samples") / "receipt-1.json"
 
 
-def test_the_sample_receipt_opens():
-    receipt = receipts.read(str(SAMPLE))
-    assert [entry.name.partition("-")[0] for entry in receipt.wheels] == [
-        "jax",
-        "jaxlib",
-        "jax_rocm60_plugin",
-        "jax_rocm60_pjrt",
-    ]
-    assert receipt.subjects[receipt.wheels[2].name] == receipt.wheels[2].sha256
-    assert "gfx942" in receipt.wheels[2].audit["gpu_targets"]
+def test_the_sample_receipt_opens(tmp_path):
+    shutil.copy(SAMPLE, tmp_path / receipts.NAME)
+    entries = wheelhouse.recorded(str(tmp_path))
+    names = [entry.name.partition("-")[0] for entry in entries]
+    assert names == ["jax", "jaxlib", "jax_rocm60_plugin", "jax_rocm60_pjrt"]
+    assert receipts.read(SAMPLE).outputs[entries[2].name] == entries[2].sha256
+    assert "gfx942" in entries[2].audit["gpu_targets"]
 
 
 def test_gpuforge_writes_the_same_bytes_for_a_receipt():
-    code = "from gpuforge.base import receipts as r\n"
-    code += f"print(r.digests.of_bytes(r.read(r.Path({str(SAMPLE)!r})).to_bytes()))"
-    assert hashlib.sha256(receipts.to_bytes(receipts.read(str(SAMPLE)))).hexdigest() == pinned.ask(code)
-    assert rocm_jax.__version__ == pinned.ask("import gpuforge; print(gpuforge.__version__)")
+    assert receipts.read(SAMPLE).to_bytes() == SAMPLE.read_bytes()
+
+
+def test_wheels_that_release_0_1_compiled_are_not_compiled_again(site):
+    """The keys and the layout are those that it gave for these inputs."""
+    shutil.rmtree(site.jax)
+    inputs = {"jax/jax/version.py": '_version = "0.6.0"', "jax/build/build.py": "pass", "clang": "#!/bin/sh"}
+    for name, content in {**inputs, os.fsdecode("jax/é.c".encode()): "", "rocm/bin/hipcc": "#!/bin/sh"}.items():
+        (site.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (site.folder / name).write_text(content)
+        (site.folder / name).chmod(0o755)
+    for key, name in json.loads(SAMPLE.with_name("cache-v1.json").read_text()).items():
+        place = site.cache / key / hashlib.sha256(name.encode()).hexdigest()
+        place.mkdir(parents=True)
+        (place / name).write_text(name)
+    plan = site.build("--clang-path=./clang", "--bazel-option=--copt=-O3", "--dry-run", "--json").json
+    assert [wheel["action"] for wheel in plan["wheels"]] == ["build", "repair", "repair", "repair"]
+    assert repair_key("wheel", "manylinux_2_28_x86_64", ["a==1"]).startswith("66ed1f20ba19894e0c8ba490")
 
 
 def test_a_receipt_saved_on_windows(tmp_path):
-    digest = receipts.read(str(SAMPLE)).wheels[0].sha256.encode()
+    for folder in ("clean", "saved"):
+        (tmp_path / folder).mkdir()
+    shutil.copy(SAMPLE, tmp_path / "clean" / receipts.NAME)
+    clean = wheelhouse.recorded(str(tmp_path / "clean"))
+    digest = clean[0].sha256.encode()
     saved = SAMPLE.read_bytes().replace(b"\n", b"\r\n").replace(digest, digest.upper())
-    (tmp_path / "saved").write_bytes(b"\xef\xbb\xbf" + saved)
-    assert receipts.read(str(tmp_path / "saved")) == receipts.read(str(SAMPLE))
+    (tmp_path / "saved" / receipts.NAME).write_bytes(b"\xef\xbb\xbf" + saved)
+    assert wheelhouse.recorded(str(tmp_path / "saved")) == clean
 
 
 @pytest.mark.parametrize(
     "old, new, message",
     [
-        ('"format": 1', '"format": 2', "has format 2, from a newer release"),
-        ("build:rocm_jax", "build:ptx_fuel", "the receipt of another tool"),
-        ('"name": "jaxlib', '"name": "../jaxlib', "is not a receipt"),
-        ("{", "[", "is not a receipt"),
+        ('"format": 1', '"format": 2', "has format 2"),
+        ("build:rocm_jax", "build:ptx_fuel", "another tool"),
+        ('"name": "jaxlib', '"name": "../jaxlib', "outside its folder"),
+        ("{", "[", "is not valid JSON"),
+        ('"audit": {', '"audit": 1, "was": {', "audit is 1, but must be an object"),
+        ('"earlier": []', '"earlier": [null]', "must be an object"),
     ],
 )
 def test_a_receipt_that_is_not_ours_to_replace(site, old, new, message):
@@ -58,19 +77,24 @@ def test_a_receipt_that_is_not_ours_to_replace(site, old, new, message):
     site.build("--dry-run").refused(2, message)
 
 
-def test_the_lock_reads_the_same_however_it_is_saved():
-    text = pins.lock_text()
-    clean = pins.requirements(text)
+def test_the_lock_reads_the_same_however_it_is_saved(tmp_path, monkeypatch):
+    content, clean = text.read_text(repair_lock.PATH), repair_lock.requirements()
     assert {"auditwheel", "build", "patchelf", "wheel"} < {line.partition("==")[0] for line in clean}
+    monkeypatch.setattr(repair_lock, "PATH", str(tmp_path / "lock"))
+
+    def saved_as(changed):
+        (tmp_path / "lock").write_bytes(changed.encode())
+        return repair_lock.requirements()
+
     digest = clean[0][-64:]
-    assert pins.requirements(text.replace(digest, digest.upper()).replace("\n", " \r\n\r\n")) == clean
-    for bad, message in [(text.replace("format 1", "format 2"), "newer release"), ("wheel>=1", "its hashes")]:
+    assert saved_as(content.replace(digest, digest.upper()).replace("\n", " \r\n")) == clean
+    for bad, message in [(content.replace("format 1", "format 2"), "has format 2"), (content + "wheel>=1", "hashes")]:
         with pytest.raises(UsageError, match=message):
-            pins.requirements(bad)
+            saved_as(bad)
 
 
 def test_leftovers_are_not_sources(tmp_path):
-    kept = [".bazelrc", "jax/a.py", "jax/dist/a.json", "bazel_downloader.cfg"]
+    kept = [".bazelrc", "jax/a.py", "jax/dist/a.json", "jax/a.edited.c", "bazel_downloader.cfg"]
     left = [
         ".git/HEAD",
         "dist/a",
@@ -79,6 +103,8 @@ def test_leftovers_are_not_sources(tmp_path):
         "jax/__pycache__/a",
         "env/pyvenv.cfg",
         "nohup.out",
+        "out/a.whl.edited-2",
+        "out/SHA256SUMS.edited",
     ]
     for name in [*kept, *left, "out/a.whl", "out/SHA256SUMS", "bazel-7.4.1-linux-x86_64", "cache/a"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
@@ -92,9 +118,9 @@ def test_an_edit_that_keeps_size_and_time_is_seen(tmp_path):
     source = tmp_path / "tree/a.c"
     source.parent.mkdir()
     source.write_text("one")
-    time.sleep(1.1)  # until its digest is remembered
+    wait_until(lambda: digests.is_settled(source.stat().st_ctime_ns))  # only then is its digest remembered
     before, status = sources.read(str(source.parent)), source.stat()
-    assert list(tmp_path.glob("cache/rocm_jax/v1/digests/*"))
+    assert list(tmp_path.glob("cache/v1/memos/*"))
     source.write_text("two")
     os.utime(source, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert sources.changed_since(before) == str(source)

@@ -88,7 +88,7 @@ def test_a_rerun_starts_no_program_and_loads_nothing_slow(built):
     finally:
         built.program = program
     assert rerun.out == built.outcome.out
-    assert not {"subprocess", "zipfile", "tempfile", "ctypes"} & set(rerun.err.split())
+    assert not {"subprocess", "zipfile", "tempfile", "ctypes", "pathlib"} & set(rerun.err.split())
 
 
 def test_dry_run_says_what_is_left_to_do(built):
@@ -96,6 +96,7 @@ def test_dry_run_says_what_is_left_to_do(built):
     assert ({wheel["action"] for wheel in plan["wheels"]}, plan["commands"]) == ({"reuse"}, [])
 
 
+@pytest.mark.slow
 def test_the_same_bytes_in_another_place_with_another_umask(built, tmp_path, tools):
     name = os.fsdecode("un été à moi".encode())
     os.umask(0o077)
@@ -109,6 +110,7 @@ def test_the_same_bytes_in_another_place_with_another_umask(built, tmp_path, too
     assert str(built.folder).encode() not in (built.wheelhouse / "gpuforge-receipt.json").read_bytes()
 
 
+@pytest.mark.slow
 def test_gpuforge_rebuilds_it_from_the_receipt(site):
     site.build("--gpu-targets", "gfx942").ok()
     site.built()
@@ -117,6 +119,7 @@ def test_gpuforge_rebuilds_it_from_the_receipt(site):
     assert len(site.built()) == 3
 
 
+@pytest.mark.slow
 def test_the_pure_wheel_of_the_real_sdist_and_wheels_left_in_bazel_bin(site):
     subprocess.check_call(["tar", "-xf", pinned.sdist(), "--strip-components=1", "-C", site.jax])
     clang = shutil.copy("/bin/true", site.folder / "clang")
@@ -132,6 +135,7 @@ def test_the_pure_wheel_of_the_real_sdist_and_wheels_left_in_bazel_bin(site):
         assert modules == {name for name in wheel.namelist() if name.endswith(".py")}
 
 
+@pytest.mark.slow
 def test_a_missing_target_fails_the_run_and_those_wheels_are_built_again(site):
     wanted = ["--gpu-targets", "gfx90a,gfx942"]
     site.build(*wanted, script={"targets": "gfx90a"}).refused(3, "jax_rocm60_plugin", "no code for gfx942")
@@ -142,6 +146,7 @@ def test_a_missing_target_fails_the_run_and_those_wheels_are_built_again(site):
 
 
 @pytest.mark.own_gcc
+@pytest.mark.slow
 def test_too_new_a_glibc_is_named_and_a_newer_plat_compiles_nothing(site):
     with (site.jax / "jaxlib/extension.c").open("a") as source:
         source.write('#include <sys/stat.h>\nint probe(struct stat *s) { return stat("/", s); }\n')
@@ -151,6 +156,7 @@ def test_too_new_a_glibc_is_named_and_a_newer_plat_compiles_nothing(site):
     assert site.built() == []
 
 
+@pytest.mark.slow
 def test_rocm_is_written_to_only_on_request(site):
     (site.rocm / ".info/version").unlink()
     site.build("--write-rocm-targets", "--gpu-targets=gfx942,gfx90a:xnack+", script={"fail": "jaxlib 3.12"}).refused(1)
@@ -158,6 +164,7 @@ def test_rocm_is_written_to_only_on_request(site):
     assert (site.rocm / ".info/version").exists()
 
 
+@pytest.mark.slow
 def test_credentials_reach_bazel_and_nothing_else(site):
     url = "https://builder:s3cr%24t-pass@cache.invalid/jax"
     header = "--remote_header=x-api-key=t0ken-value"

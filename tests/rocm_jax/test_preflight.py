@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from gpuforge.base import lock_files
 from rocm_jax.inputs import compilers, rocm
 from rocm_jax_support import pinned
 from rocm_jax_support.sites import Site, contents
@@ -16,6 +17,7 @@ def program(path, text="exit 1"):
     path.chmod(0o755)
 
 
+@pytest.mark.slow
 def test_all_problems_at_once(tmp_path):
     site = Site(tmp_path, jax_version="0.4.35")
     program(site.folder / "bin/python3.99", "echo 'pyenv: python3.99: command not found'; exit 127")
@@ -50,6 +52,7 @@ def test_check_stops_before_the_build(site):
     assert (site.events("argv"), contents(site.jax), site.wheelhouse.exists()) == ([], before, False)
 
 
+@pytest.mark.slow
 def test_build_py_gets_to_refuse_early(site):
     site.build(script={"refuse": "Please install bazel"}).refused(1, "the dry run of build/build.py", "install bazel")
     assert site.events("argv") == []
@@ -75,10 +78,12 @@ def test_build_py_gets_to_refuse_early(site):
         ("--rocm-path=$(id)", 2, "would let a shell read"),
     ],
 )
+@pytest.mark.slow
 def test_one_problem(site, arguments, code, message):
     assert "hunter2" not in site.build(arguments, "--dry-run").refused(code, message).err
 
 
+@pytest.mark.slow
 def test_a_platform_that_auditwheel_does_not_have(site):
     site.build("--plat=manylinux_2_29_x86_64").refused(2, "auditwheel cannot repair to manylinux_2_29_x86_64")
 
@@ -119,6 +124,7 @@ def test_files_saved_on_windows_read_the_same(site):
     assert site.build("--dry-run", "--json").ok().json["jax"] == "0.6.0"
 
 
+@pytest.mark.slow
 def test_a_wheel_that_is_in_the_way_is_found_before_the_build(site):
     site.wheelhouse.mkdir()
     names = ["jaxlib-0.6.0-cp312-cp312-manylinux_2_28_x86_64.whl", "SHA256SUMS"]
@@ -128,14 +134,19 @@ def test_a_wheel_that_is_in_the_way_is_found_before_the_build(site):
     assert site.events("argv") == []
 
 
+@pytest.mark.slow
 def test_tools_that_are_not_the_pinned_ones_are_refused(tmp_path):
     site = Site(tmp_path)
     shutil.copytree(pinned.TOOLS / "rocm_jax", tmp_path / "copy/tools/rocm_jax")
+    shutil.copytree(pinned.TOOLS / "gpuforge", tmp_path / "copy/tools/gpuforge")
     (tmp_path / "copy/pins/locks").mkdir(parents=True)
-    (tmp_path / "copy/pins/locks/rocm_jax_repair.txt").write_text(f"wheel==0.45.1 --hash=sha256:{'0' * 64}\n")
+    (tmp_path / "copy/pins/locks/rocm_jax_repair.txt").write_text(
+        lock_files.HEADER + f"wheel==0.45.1 --hash=sha256:{'0' * 64}\n"
+    )
     site.build(env={"PYTHONPATH": str(tmp_path / "copy/tools")}).refused(3, "DO NOT MATCH THE HASHES")
 
 
+@pytest.mark.slow
 def test_damaged_tools_are_installed_again(site, tools):
     site.build("--check").ok()
     next(tools.glob("*/venv/bin/patchelf")).unlink()
@@ -166,6 +177,7 @@ def test_a_versioned_rocm_comes_first(tmp_path):
         ("9.0.0", "a.py", "is newer than any that this tool was tried with"),
     ],
 )
+@pytest.mark.slow
 def test_the_surprises_of_a_release_are_told_first(tmp_path, version, file, warning):
     site = Site(tmp_path, jax_version=version)
     program(site.jax / file, "jax_rocm60_plugin")

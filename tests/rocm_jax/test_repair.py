@@ -7,7 +7,6 @@ import zipfile
 
 import pytest
 
-from rocm_jax import receipts
 from rocm_jax.wheel import wheelhouse
 from rocm_jax_support import made_wheels, pinned
 from rocm_jax_support.sites import contents
@@ -24,6 +23,7 @@ def small(site):
     return lambda name: made_wheels.wheel(site.folder / "in", [library], name, "manylinux2014_x86_64")
 
 
+@pytest.mark.slow
 def test_the_published_plugins_keep_every_library_and_gain_none(site):
     given = [pinned.wheel("rocm7"), pinned.wheel("rocm6")]
     made = site.run("repair", *given, "--json").ok().json["wheels"]
@@ -33,6 +33,7 @@ def test_the_published_plugins_keep_every_library_and_gain_none(site):
     assert made[0]["run_paths"] == ["$ORIGIN/../rocm/lib:$ORIGIN/../../rocm/lib:/opt/rocm/lib"]
 
 
+@pytest.mark.slow
 def test_an_unchecked_tag_is_replaced_and_the_input_is_untouched(site, small):
     wheel = small("a")
     before = contents(wheel.parent)
@@ -44,6 +45,7 @@ def test_an_unchecked_tag_is_replaced_and_the_input_is_untouched(site, small):
     assert "wheelhouse" in site.run("wheelhouse", "--rebuild").ok().out
 
 
+@pytest.mark.slow
 def test_a_library_that_is_installed_is_still_not_bundled(site):
     link = ["gcc", "-shared", "-x", "c", os.devnull, "-o"]
     subprocess.check_call([*link, "libhipblas.so.3", "-Wl,-soname,libhipblas.so.3"], cwd=site.rocm)
@@ -65,6 +67,7 @@ def test_two_wheels_that_would_get_one_name(site, small):
     site.run("repair", small("a"), shutil.copy(small("a"), site.folder / "copy")).refused(2, "the same name")
 
 
+@pytest.mark.slow
 def test_earlier_wheels_and_the_users_files_stay(site, small):
     folder = site.folder / "wheelhouse"
     folder.mkdir()
@@ -84,7 +87,7 @@ def test_a_publication_killed_at_any_rename_is_finished_by_the_next(tmp_path):
         for path in paths:
             path.write_text(content)
         finished = [wheelhouse.Finished(str(path), content, {}) for path in paths]
-        wheelhouse.publish(str(folder), receipts.Recipe(content, [], {}, []), finished)
+        wheelhouse.publish(str(folder), wheelhouse.Recipe(content, [], {}, []), finished)
 
     def killed_after(renames, folder):
         if not os.fork():

@@ -10,6 +10,8 @@ import pytest
 
 from rocm_jax_support.sites import contents, finish, wait_until
 
+pytestmark = pytest.mark.slow
+
 EVERYTHING = ["jaxlib 3.12", "jax-rocm-plugin 3.12", "jax-rocm-pjrt 3.12"]
 
 
@@ -34,8 +36,9 @@ def test_after_kill_9_the_children_end_and_a_rerun_finishes(site):
     before = contents(site.jax)
     running = site.start(*site.build_argv(), script={"hang": "jax-rocm-pjrt 3.12"})
     children = site.wait_for("hanging")
+    assert all(map(alive, children))
     running.kill()
-    finish(running)
+    assert finish(running).code == -signal.SIGKILL
     site.built()
 
     site.build("--wheelhouse", "out").ok()
@@ -69,9 +72,10 @@ def test_the_cache_and_the_wheelhouse_each_restore_the_other(site):
     site.built()
     first = contents(site.wheelhouse)
 
-    next(site.wheelhouse.glob("jaxlib-*")).write_bytes(b"damaged")
+    next(site.wheelhouse.glob("jaxlib-*.whl")).write_bytes(b"damaged")
     (site.wheelhouse / "SHA256SUMS").unlink()
-    site.build().ok()
+    assert "the changed version is kept" in site.build().ok().err
+    first[next(site.wheelhouse.glob("jaxlib-*.edited")).name] = b"damaged"
     assert (site.built(), contents(site.wheelhouse)) == ([], first)
 
     (site.wheelhouse / "gpuforge-receipt.json").unlink()
@@ -79,11 +83,11 @@ def test_the_cache_and_the_wheelhouse_each_restore_the_other(site):
     assert (site.built(), contents(site.wheelhouse)) == ([], first)
 
     shutil.rmtree(site.cache / "rocm_jax/v1/builds")
-    next(site.wheelhouse.glob("jaxlib-*")).unlink()
+    next(site.wheelhouse.glob("jaxlib-*.whl")).unlink()
     site.build().ok()
     assert (site.built(), contents(site.wheelhouse)) == (["jaxlib 3.12"], first)
 
-    for wheel in [*site.cache.glob("rocm_jax/v1/builds/**/jaxlib-*.whl"), *site.wheelhouse.glob("jaxlib-*")]:
+    for wheel in [*site.cache.glob("rocm_jax/v1/builds/**/jaxlib-*.whl"), *site.wheelhouse.glob("jaxlib-*.whl")]:
         wheel.write_bytes(b"damaged")
     site.build().ok()
     assert (site.built(), contents(site.wheelhouse)) == (["jaxlib 3.12"], first)
@@ -132,14 +136,15 @@ def test_a_build_that_succeeds_without_its_wheel_fails(site, fault, message):
     site.build(script={fault: "jaxlib 3.12"}).refused(1, message)
 
 
-def test_a_gigabyte_of_output_streams_whole_in_constant_memory(site):
-    running = site.start(*site.build_argv(), script={"flood": 10**9, "hang": "jaxlib 3.12"})
+def test_a_flood_of_output_streams_whole_in_constant_memory(site):
+    size = 250 * 10**6  # four times the memory that is allowed below
+    running = site.start(*site.build_argv(), script={"flood": size, "hang": "jaxlib 3.12"})
     line = "é漢🙂 compiling"
     counter = subprocess.Popen(["grep", "-cxF", line.encode()], stdin=running.stderr, stdout=subprocess.PIPE)
     site.wait_for("hanging")
     status = Path(f"/proc/{running.pid}/status").read_text()
     (log,) = site.cache.glob("rocm_jax/v1/builds/*/build.log")
-    lines = (10**9 // ((len(line.encode()) + 1) * 50_000) + 1) * 50_000
+    lines = (size // ((len(line.encode()) + 1) * 50_000) + 1) * 50_000
     wait_until(lambda: log.stat().st_size > lines * (len(line.encode()) + 1))
     running.terminate()
     running.wait()

@@ -3,7 +3,10 @@
 import os
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_zipapp_builds_itself_and_runs_the_example(site):
     path = site.run("zipapp").ok().out.strip()
     assert path == str(site.folder / "build/rocm_jax/rocm-jax.pyz")

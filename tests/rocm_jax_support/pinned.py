@@ -38,5 +38,10 @@ def wheel(which):
     return Path(ask(f"print(downloads.fetch(pins.load('rocm_jax')['wheels'][{which!r}]))"))
 
 
+def clang():
+    """The folder with clang++, lld, clang-offload-bundler and llvm-objcopy."""
+    return Path(ask("from gpuforge.provision import toolchains; print(toolchains.ensure('clang'))")) / "bin"
+
+
 def sdist():
     return Path(ask(_SDIST))

@@ -4,16 +4,18 @@ import os
 from contextlib import contextmanager
 from typing import Iterator
 
-from rocm_jax import files
+from gpuforge.base import digests, locks, roots
 
 _LAYOUT = "v1"
 
 
 def root() -> str:
-    shared = os.environ.get("GPUFORGE_CACHE")
-    if not shared:
-        shared = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "gpuforge")
-    return os.path.join(os.path.abspath(os.path.expanduser(shared)), "rocm_jax")
+    return os.path.join(roots.cache(), "rocm_jax")
+
+
+def key_of(data: object) -> str:
+    """The same in every locale, where the data holds paths. Stored wheels are found by it, so it must never change."""
+    return digests.of_data(data, ensure_ascii=False)
 
 
 def place(kind: str, key: str) -> str:
@@ -24,7 +26,7 @@ def place(kind: str, key: str) -> str:
 def in_use() -> Iterator[None]:
     """Keep pruning out, which takes the same lock exclusively."""
     os.makedirs(root(), exist_ok=True)
-    with files.locked(root(), shared=True):
+    with locks.held_folder(root(), shared=True):
         yield
 
 
@@ -33,11 +35,6 @@ def workspace(kind: str, key: str) -> Iterator[str]:
     """The folder for `key`, which is this run's alone for the block."""
     folder = place(kind, key)
     os.makedirs(folder, exist_ok=True)
-    with files.locked(folder):
+    with locks.held_folder(folder):
         os.utime(folder)  # pruning goes by the time of last use
         yield folder
-
-
-def rebuilding() -> bool:
-    """Whether wheels from earlier runs are not to count. The repair tools still do."""
-    return os.environ.get("GPUFORGE_REBUILD") == "1"

@@ -7,15 +7,18 @@ import re
 import sys
 from typing import Any, List, Optional, Sequence
 
-from rocm_jax import __version__, console, credentials
+from gpuforge.base import console
+from gpuforge.errors import MissingError
+from rocm_jax import __version__, credentials
 from rocm_jax.build import options as build_options
-from rocm_jax.errors import MissingError
 from rocm_jax.wheel import manylinux
+
+__all__ = ["main", "parser"]
 
 _COMMANDS = {
     "build": "build, repair and audit JAX's wheels for ROCm (the default command)",
     "repair": "give wheels a true manylinux tag, without bundling ROCm",
-    "audit": "show the tags, glibc floor, ROCm libraries and gfx targets of wheels",
+    "audit": "show which GPUs and systems a wheel, library, folder or installed package runs on",
     "example": "run the whole pipeline on a stand-in JAX tree, under build/rocm_jax/",
     "zipapp": "write this tool as one file, to copy into a container",
 }
@@ -37,15 +40,25 @@ def parser() -> argparse.ArgumentParser:
     build.usage = "rocm-jax [build] JAX_PATH [options]"
     build.epilog = f"Other commands, each with its own --help: {', '.join(list(_COMMANDS)[1:])}."
     build_options.declare(build)
+    repair.add_argument("wheels", nargs="+", metavar="WHEEL", help="a .whl file")
+    audit.add_argument("wheels", nargs="*", metavar="PATH", help="a wheel, a library, a file of GPU code or a folder")
+    audit.add_argument("--installed", metavar="PYTHON", help="audit each ROCm package that this Python can import")
     for each in (repair, audit):
-        each.add_argument("wheels", nargs="+", metavar="WHEEL", help="a .whl file")
-        each.add_argument("--gpu-targets", metavar="LIST", help="exit with 3 unless the wheels have code for all these")
+        each.add_argument(
+            "--gpu-targets",
+            metavar="LIST",
+            help="exit with 3 unless there is code for all of these; `local` is this machine's GPUs",
+        )
     repair.add_argument(
         "--wheelhouse", metavar="DIR", default="wheelhouse", help="where wheels go (default: %(default)s)"
     )
     for each in (build, repair):
         each.add_argument(
-            "--plat", metavar="TAG", default=manylinux.DEFAULT, help="the tag to repair to (default: %(default)s)"
+            "--plat",
+            metavar="TAG",
+            default=manylinux.DEFAULT,
+            type=manylinux.canonical,
+            help="the tag to repair to (default: %(default)s)",
         )
         each.add_argument(
             "--python",
@@ -71,12 +84,11 @@ def parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Optional[Sequence[str]] = None) -> int:
-    if not sys.platform.startswith("linux"):
-        console.note("error: rocm-jax runs only on Linux\nfix: run it in a Linux container")
-        return MissingError.exit_code
     arguments = _normalized(list(sys.argv[1:] if argv is None else argv))
 
     def run() -> None:
+        if not sys.platform.startswith("linux"):
+            raise MissingError("rocm-jax runs only on Linux", "run it in a Linux container")
         options = parser().parse_args(arguments)
         importlib.import_module(f"rocm_jax.commands.{options.command}").run(options)
 

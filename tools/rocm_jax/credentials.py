@@ -3,7 +3,7 @@
 import re
 from typing import Iterable, Iterator, Set
 
-from rocm_jax import console
+from gpuforge.base import text
 
 _MASK = "***"
 # Each is the text before a secret, and the secret. A pasted password may hold an unescaped / or @.
@@ -24,29 +24,9 @@ def present_in(option: str) -> bool:
     return masked(option) != option
 
 
-class Mask:
-    """Hides the credentials of some options in a stream of bytes, wherever the stream is cut."""
-
-    def __init__(self, options: Iterable[str]) -> None:
-        spellings = {console.encoded(spelling) for option in options for spelling in _spellings(option)}
-        self._secrets = sorted(spellings, key=len, reverse=True)
-        self._held = b""
-
-    def feed(self, data: bytes) -> bytes:
-        """What is safe to pass on. An end that may be the start of a secret waits for the next call."""
-        data = self._held + data
-        for secret in self._secrets:
-            data = data.replace(secret, _MASK.encode() + (b"@" if secret.endswith(b"@") else b""))
-        cut = len(data) - max((_overlap(data, secret) for secret in self._secrets), default=0)
-        self._held = data[cut:]
-        return data[:cut]
-
-    def rest(self) -> bytes:
-        return self._held
-
-
-def _overlap(data: bytes, secret: bytes) -> int:
-    return next((size for size in range(len(secret) - 1, 0, -1) if data.endswith(secret[:size])), 0)
+def secrets(options: Iterable[str]) -> Set[bytes]:
+    """What has to be masked in the output of a program that is given these options."""
+    return {text.encoded(spelling) for option in options for spelling in _spellings(option)}
 
 
 def _spellings(option: str) -> Iterator[str]:
@@ -57,7 +37,7 @@ def _spellings(option: str) -> Iterator[str]:
     parts: Set[str] = {secret for pattern in (_HEADER, _QUERY) for _, secret in re.findall(pattern, option)}
     for _, user in re.findall(_USER, option):
         name, colon, password = user.partition(":")
-        parts.update([password, b64encode(console.encoded(unquote(user))).decode()])
+        parts.update([password, b64encode(text.encoded(unquote(user))).decode()])
         if not colon or len(name) >= _SHORTEST_USER_NAME:  # then it is a token
             parts.add(name)
         if user:

@@ -5,10 +5,11 @@ import os
 import shutil
 from typing import BinaryIO, Dict, List, Optional, Sequence
 
-from rocm_jax import console, files, processes
+from gpuforge.base import console, files, processes, text
+from gpuforge.errors import BuildError
+from rocm_jax import credentials
 from rocm_jax.build import leftovers
 from rocm_jax.build.plan import Artifact, Plan, build_command
-from rocm_jax.errors import BuildError
 from rocm_jax.inputs import bazel, jax_tree
 from rocm_jax.inputs.interpreters import Interpreter
 from rocm_jax.wheel import wheel_names
@@ -30,7 +31,7 @@ def build(
     os.makedirs(output)
     with leftovers.removed(plan.tree.path):
         argv = _argv(plan, python, artifacts, output, scratch)
-        announcement = console.encoded(f"+ {processes.quoted(argv)}\n")
+        announcement = text.encoded(f"+ {processes.quoted(argv)}\n")
         console.relay(announcement)
         log.write(announcement)
         _run(plan, python, argv, f"the build for Python {python.version}", log)
@@ -61,13 +62,15 @@ def find(plan: Plan, artifact: Artifact, folder: str) -> Optional[str]:
 
 def _argv(plan: Plan, python: Interpreter, artifacts: Sequence[Artifact], output: str, scratch: str) -> List[str]:
     private_rc = os.path.join(scratch, "private.bazelrc")
-    files.write(private_rc, console.encoded(bazel.rc_file(plan.private_options)), mode=0o600)
+    files.write(private_rc, text.encoded(bazel.rc_file(plan.private_options)), mode=0o600)
     return [python.path, *build_command(plan, python.version, artifacts, output, private_rc)]
 
 
 def _run(plan: Plan, python: Interpreter, argv: List[str], step: str, log: Optional[BinaryIO]) -> None:
-    env = _environment(plan, python)
-    processes.run(argv, step, cwd=plan.tree.path, env=env, log=log, private=plan.private_options)
+    fix = "run again, and finished wheels are kept" if log else "remove the cause and run again"
+    env, secrets = _environment(plan, python), credentials.secrets(plan.private_options)
+    # Modes end up inside wheels, so the user's umask must not apply.
+    processes.stream(argv, step=step, cwd=plan.tree.path, env=env, log=log, secrets=secrets, umask=0o022, fix=fix)
 
 
 def _environment(plan: Plan, python: Interpreter) -> Dict[str, str]:

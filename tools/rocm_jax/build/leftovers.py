@@ -5,8 +5,8 @@ import os
 from contextlib import contextmanager, suppress
 from typing import Iterator, List, Optional
 
-from rocm_jax import files
-from rocm_jax.errors import UsageError
+from gpuforge.base import files, locks, text
+from gpuforge.errors import UsageError
 
 _CONFIGURATION = ".jax_configure.bazelrc"
 # What the tree held before the build. It is kept in the tree, so that any later run can tidy up after a killed one.
@@ -16,7 +16,7 @@ _JOURNAL = ".rocm-jax-journal-v1"
 @contextmanager
 def removed(tree: str) -> Iterator[None]:
     """Have the tree alone for the block; then remove Bazel's new links, and restore the file that build.py writes."""
-    with files.locked(tree):
+    with locks.held_folder(tree):
         _restore(tree)
         before = {"links": _links(tree), "configuration": _verbatim(os.path.join(tree, _CONFIGURATION))}
         files.write(os.path.join(tree, _JOURNAL), json.dumps(before).encode())
@@ -28,7 +28,7 @@ def removed(tree: str) -> Iterator[None]:
 
 def _restore(tree: str) -> None:
     journal, configuration = os.path.join(tree, _JOURNAL), os.path.join(tree, _CONFIGURATION)
-    noted = files.text_if_any(journal)
+    noted = text.read_if_any(journal)
     if not noted:
         return
     try:

@@ -5,13 +5,14 @@ import os
 import shutil
 from typing import Dict, List, NamedTuple
 
-from rocm_jax import console, files
+from gpuforge.base import console, files
+from gpuforge.errors import BuildError, MismatchError, Problems
+from rocm_jax.audit import checks, gpus, tags
 from rocm_jax.build import build_py, progress
 from rocm_jax.build.plan import PURE_COMMAND, Artifact, Plan
-from rocm_jax.errors import BuildError, MismatchError, Problems
 from rocm_jax.inputs import sources
 from rocm_jax.inputs.interpreters import Interpreter
-from rocm_jax.wheel import audit, repair, wheels
+from rocm_jax.wheel import repair, wheels
 from rocm_jax.wheel.repair_environment import RepairEnvironment
 from rocm_jax.wheel.wheel_cache import WheelCache
 from rocm_jax.wheel.wheel_names import PURE
@@ -120,9 +121,9 @@ def _cache_output(this: _Run, python: str) -> Dict[Artifact, str]:
 def _audited(this: _Run, compiled: str) -> wheels.Wheel:
     try:
         wheel = wheels.read(compiled)
-        audit.check_targets(wheel, this.plan.gpu_targets)
+        checks.check_wheel(wheel, this.plan.gpu_targets)
         return wheel
-    except (MismatchError, wheels.DamagedWheel, wheels.UnreadableCode) as failure:
+    except (MismatchError, wheels.DamagedWheel, gpus.UnknownTargets) as failure:
         # The cure may lie outside the key, as in ~/.bazelrc, so the next run has to compile this wheel again.
         rejected = this.place(os.path.basename(compiled))
         os.replace(compiled, rejected)
@@ -137,7 +138,7 @@ def _repaired(this: _Run, artifact: Artifact, wheel: wheels.Wheel) -> wheels.Whe
 
 
 def _cache_finished(this: _Run, artifact: Artifact, wheel: wheels.Wheel) -> wheels.Wheel:
-    audit.check_tags(wheel)
+    tags.check(wheel)
     return wheel._replace(path=this.wheel_cache.put(this.plan.finished_key(artifact), wheel.path))
 
 

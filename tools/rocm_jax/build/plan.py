@@ -3,13 +3,13 @@
 import os
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
-from rocm_jax import credentials, digests, pins
+from rocm_jax import cache, credentials
 from rocm_jax.inputs import bazel, compilers, jax_tree
 from rocm_jax.inputs.compilers import Compiler
 from rocm_jax.inputs.jax_tree import Tree
 from rocm_jax.inputs.rocm import Rocm
 from rocm_jax.inputs.sources import Sources
-from rocm_jax.wheel import wheel_names
+from rocm_jax.wheel import repair_lock, wheel_names
 from rocm_jax.wheel.wheel_names import JAXLIB, PJRT, PLUGIN, PURE
 
 # Raise this when the same inputs should give other wheels than they did.
@@ -55,7 +55,7 @@ class Plan(NamedTuple):
 
     @property
     def key(self) -> str:
-        return digests.of_data([self.finished_key(artifact) for artifact in self.artifacts])
+        return cache.key_of([self.finished_key(artifact) for artifact in self.artifacts])
 
     @property
     def private_options(self) -> List[str]:
@@ -63,7 +63,7 @@ class Plan(NamedTuple):
         return [option for option in self.bazel_options if credentials.present_in(option)]
 
     def compiled_key(self, artifact: Artifact) -> str:
-        return digests.of_data([self.compile_key, artifact])
+        return cache.key_of([self.compile_key, artifact])
 
     def finished_key(self, artifact: Artifact) -> str:
         return repair_key(self.compiled_key(artifact), self.platform, self.requirements)
@@ -78,15 +78,15 @@ class Plan(NamedTuple):
 
 
 def compile_key(inputs: Dict[str, str], settings: object) -> str:
-    return digests.of_data([_REVISION, inputs, settings])
+    return cache.key_of([_REVISION, inputs, settings])
 
 
 def repair_key(wheel: object, platform: str, requirements: List[str]) -> str:
-    return digests.of_data([_REVISION, wheel, platform, requirements])
+    return cache.key_of([_REVISION, wheel, platform, requirements])
 
 
 def tool_inputs(requirements: List[str]) -> Dict[str, str]:
-    return {pins.LOCK: digests.of_data(requirements)}
+    return {repair_lock.NAME: cache.key_of(requirements)}
 
 
 def build_command(plan: Plan, python: str, artifacts: Sequence[Artifact], output: str, private_rc: str) -> List[str]:

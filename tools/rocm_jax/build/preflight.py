@@ -5,11 +5,12 @@ import os
 import tempfile
 from typing import Dict, NamedTuple, Optional
 
-from rocm_jax import cache, console, digests, files, processes
+from gpuforge.base import console, digests, files, processes
+from gpuforge.errors import ChildError, MissingError, Problems
+from rocm_jax import cache
 from rocm_jax.build import build_py, progress
 from rocm_jax.build.plan import Plan
 from rocm_jax.build.probe import Findings
-from rocm_jax.errors import MissingError, Problems
 from rocm_jax.gpu import zstd
 from rocm_jax.inputs import compilers, interpreters, jax_tree, rocm
 from rocm_jax.inputs.interpreters import Interpreter
@@ -55,8 +56,8 @@ def _check_compiler(compiler: compilers.Compiler) -> None:
         files.write(os.path.join(scratch, "probe.cc"), _PROGRAM.encode())
         argv = [compiler.path, "-std=c++17", "-shared", "-fPIC", "probe.cc", "-lstdc++", "-o", "probe.so"]
         try:
-            processes.run(argv, f"compiling C++17 with {compiler.path}", cwd=scratch, timeout=60)
-        except processes.ChildError as error:
+            processes.stream(argv, step=f"compiling C++17 with {compiler.path}", cwd=scratch, timeout=60)
+        except ChildError as error:
             raise MissingError(error.cause, "install the C++ compiler and library: g++, or gcc-c++") from None
 
 
@@ -76,7 +77,7 @@ def _check_no_overwrite(plan: Plan) -> None:
 
 def _dry_run_build_py(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
     done = progress.of(plan)
-    with cache.workspace("rehearsals", digests.of_data(plan.tree.path)) as home:
+    with cache.workspace("rehearsals", cache.key_of(plan.tree.path)) as home:
         for version, python in pythons.items():
             if done.to_compile(plan.artifacts_of(version)):
                 with files.scratch(os.path.join(home, "scratch")) as scratch:

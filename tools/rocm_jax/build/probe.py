@@ -5,12 +5,13 @@ import os
 import re
 from typing import List, NamedTuple, Optional
 
-from rocm_jax import cache, credentials, digests, files, pins
+from gpuforge.base import digests
+from gpuforge.errors import Problems, UsageError
+from rocm_jax import cache, credentials, paths
 from rocm_jax.build.plan import Plan, compile_key
-from rocm_jax.errors import Problems, UsageError
 from rocm_jax.gpu import targets
 from rocm_jax.inputs import bazel, compilers, jax_tree, rocm, sources
-from rocm_jax.wheel import manylinux
+from rocm_jax.wheel import manylinux, repair_lock
 
 # JAX's build scripts and hipcc read these.
 _DECIDING_VARIABLES = ("HIPCC_COMPILE_FLAGS_APPEND", "JAX_GIT_HASH", "ROCM_VERSION_EXTRA", "WHEEL_VERSION_SUFFIX")
@@ -40,10 +41,14 @@ def run(options: argparse.Namespace, problems: Problems) -> Findings:
     compiler = problems.attempt(compilers.find, kind, options.clang_path, bool(tree and tree.needs_versioned_clangxx))
     xla = problems.attempt(_xla_sources, options.xla_path) if options.xla_path else None
     bazel_options = _bazel_options(options, problems)
-    paths = {"ROCm": installation.path, "the cache": cache.root(), "the compiler": compiler.path if compiler else kind}
-    safe_paths = [problems.attempt(bazel.checked_path, what, path) for what, path in paths.items()]
+    in_commands = {
+        "ROCm": installation.path,
+        "the cache": cache.root(),
+        "the compiler": compiler.path if compiler else kind,
+    }
+    safe_paths = [problems.attempt(bazel.checked_path, what, path) for what, path in in_commands.items()]
     problems.attempt(manylinux.check, options.plat)
-    requirements = problems.attempt(lambda: pins.requirements(pins.lock_text()))
+    requirements = problems.attempt(repair_lock.requirements)
     wheelhouse = os.path.abspath(options.wheelhouse or os.path.join(options.jax_path, "wheelhouse"))
     jax_sources = problems.attempt(sources.read, tree.path) if tree else None
 
@@ -66,7 +71,7 @@ def _keyed(plan: Plan) -> Plan:
         if os.path.isfile(path):
             inputs[name] = digests.of_file(path)
     settings = [
-        [files.portable(plan.rocm.path, plan.tree.path), plan.rocm.version, plan.rocm.installed_version()],
+        [paths.portable(plan.rocm.path, plan.tree.path), plan.rocm.version, plan.rocm.installed_version()],
         plan.gpu_targets,
         [credentials.masked(option) for option in plan.bazel_options if bazel.affects_wheels(option)],
         [os.environ.get(name) for name in _DECIDING_VARIABLES],

@@ -3,9 +3,10 @@
 import os
 from typing import Dict, List, NamedTuple
 
+from gpuforge.base import rebuilds
+from gpuforge.errors import Problems
 from rocm_jax import cache
 from rocm_jax.build.plan import Artifact, Plan
-from rocm_jax.errors import Problems
 from rocm_jax.wheel import wheelhouse
 from rocm_jax.wheel.wheel_cache import WheelCache
 
@@ -28,7 +29,7 @@ def wheel_cache(plan: Plan) -> WheelCache:
 
 def of(plan: Plan) -> Progress:
     progress = Progress({}, {})
-    if cache.rebuilding():
+    if rebuilds.rebuilding():
         return progress
     published = Problems().attempt(wheelhouse.reusable, plan.wheelhouse) or {}  # preflight reports a bad receipt
     for artifact in plan.artifacts:

@@ -1,20 +1,35 @@
-"""`rocm-jax audit`: what is really inside wheels."""
+"""`rocm-jax audit`: what is really inside wheels, libraries and installed packages."""
 
 import argparse
 
-from rocm_jax import console
-from rocm_jax.errors import Problems
+from gpuforge.base import console
+from gpuforge.errors import Problems, UsageError
+from rocm_jax.audit import checks, packages, pairs, reports, tags
 from rocm_jax.gpu import targets
-from rocm_jax.wheel import audit
 
 
 def run(options: argparse.Namespace) -> None:
+    if not options.wheels and not options.installed:
+        raise UsageError("there is nothing to audit", "name a wheel, a library or a folder, or pass --installed PYTHON")
     wanted = targets.parse(options.gpu_targets)
     problems = Problems()
-    wheels = audit.read_all(options.wheels, wanted, problems)
-    reports = [{"path": wheel.path, **audit.report(wheel, wanted)} for wheel in wheels]
-    for wheel in wheels:
-        problems.attempt(audit.check_tags, wheel)
-    if wheels:
-        console.result([line for each in reports for line in audit.described(each)], {"wheels": reports}, options.json)
+    audited = [each for path in options.wheels for each in problems.attempt(packages.read, path, problems) or []]
+    if options.installed:
+        from rocm_jax.audit import installed
+
+        found = problems.attempt(installed.read, options.installed, problems)
+        if found == []:
+            console.note(f"{options.installed} has no package that uses ROCm")
+        audited += found or []
+    codes = checks.check_together(audited, wanted, problems)
+    pairs.check(audited, problems)
+    for package in audited:
+        if package.wheel:
+            problems.attempt(tags.check, package.wheel)
+    results = [reports.full(package, code, wanted) for package, code in zip(audited, codes)]
+    if audited or not problems.failures:
+        lines = [line for result in results for line in reports.described(result)]
+        console.result(lines, {"wheels": results, "wanted_targets": wanted}, as_json=options.json)
     problems.raise_if_any()
+    if wanted:
+        console.note(f"all of this GPU code runs on {', '.join(wanted)}")

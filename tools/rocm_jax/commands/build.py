@@ -4,11 +4,12 @@ import argparse
 from contextlib import ExitStack
 from typing import List, Optional
 
-from rocm_jax import cache, console, credentials, files, receipts
+from gpuforge.base import console, receipts
+from gpuforge.errors import Problems
+from rocm_jax import cache, credentials, paths
 from rocm_jax.build import probe
 from rocm_jax.build.plan import Plan, recorded_commands, tool_inputs
 from rocm_jax.commands import results
-from rocm_jax.errors import Problems
 from rocm_jax.inputs import bazel, rocm
 from rocm_jax.wheel import wheelhouse
 
@@ -21,20 +22,21 @@ def run(options: argparse.Namespace) -> None:
 
         dry_run.show(found, options, problems)
         return
-    receipt = None
+    published = None
     if found.plan and not problems.failures and not options.check and not options.write_rocm_targets:
-        receipt = problems.attempt(wheelhouse.current, found.wheelhouse, found.plan.key)
-    receipt = receipt or _build(found, options, problems)
-    if receipt:
-        results.show(found.wheelhouse, receipt, options.json)
+        published = problems.attempt(wheelhouse.current, found.wheelhouse, found.plan.key)
+    published = published or _build(found, options, problems)
+    if published:
+        results.show(found.wheelhouse, published, options.json)
     else:
         console.note("ready to build")
-        console.result([], {"ready": True}, options.json)
+        console.result([], {"ready": True}, as_json=options.json)
 
 
-def _build(found: probe.Findings, options: argparse.Namespace, problems: Problems) -> Optional[receipts.Receipt]:
+def _build(found: probe.Findings, options: argparse.Namespace, problems: Problems) -> Optional[List[wheelhouse.Entry]]:
+    from rocm_jax.audit import reports
     from rocm_jax.build import pipeline, preflight, progress
-    from rocm_jax.wheel import audit, repair
+    from rocm_jax.wheel import repair
 
     with ExitStack() as stack:
         problems.attempt(stack.enter_context, cache.in_use())
@@ -49,14 +51,14 @@ def _build(found: probe.Findings, options: argparse.Namespace, problems: Problem
         workspace = stack.enter_context(cache.workspace(progress.KIND, plan.compile_key))
         wheels = pipeline.run(plan, pythons, tools, workspace)
         finished = [
-            wheelhouse.Finished(wheel.path, plan.finished_key(artifact), audit.report(wheel, plan.gpu_targets))
+            wheelhouse.Finished(wheel.path, plan.finished_key(artifact), reports.for_receipt(wheel, plan.gpu_targets))
             for artifact, wheel in wheels.items()
         ]
         repairs = [
             arguments for wheel in wheels.values() for arguments in repair.recorded_commands(wheel, plan.platform)
         ]
         inputs = {**plan.inputs, **tool_inputs(plan.requirements)}
-        recipe = receipts.Recipe(plan.key, _arguments(plan, options), inputs, recorded_commands(plan) + repairs)
+        recipe = wheelhouse.Recipe(plan.key, _arguments(plan, options), inputs, recorded_commands(plan) + repairs)
         return wheelhouse.publish(plan.wheelhouse, recipe, finished)
 
 
@@ -68,14 +70,14 @@ def _arguments(plan: Plan, options: argparse.Namespace) -> List[str]:
     kept = [each for each in options.bazel_option if bazel.affects_wheels(each) and not credentials.present_in(each)]
     return [
         "build",
-        files.portable(plan.tree.path, plan.wheelhouse),
+        paths.portable(plan.tree.path, plan.wheelhouse),
         f"--rocm-version={plan.rocm.version}",
         "--python-versions=" + ",".join(plan.pythons),
         f"--compiler={plan.compiler.kind}",
         "--gpu-targets=" + ",".join(plan.gpu_targets),
         f"--plat={plan.platform}",
-        *(f"{flag}={files.portable(path, plan.wheelhouse)}" for flag, path in named_paths if path),
-        *(f"{flag}={files.portable_name(path, plan.wheelhouse)}" for flag, path in named_programs if path),
+        *(f"{flag}={paths.portable(path, plan.wheelhouse)}" for flag, path in named_paths if path),
+        *(f"{flag}={paths.portable_name(path, plan.wheelhouse)}" for flag, path in named_programs if path),
         *(f"--bazel-option={option}" for option in kept),
         "--wheelhouse",
         receipts.OUTPUT,

@@ -3,11 +3,12 @@
 import argparse
 from typing import Any, Dict, List
 
-from rocm_jax import console, credentials, processes
+from gpuforge.base import console, processes
+from gpuforge.errors import Problems
+from rocm_jax import credentials
 from rocm_jax.build import preflight, progress
 from rocm_jax.build.plan import PURE_COMMAND, Artifact, Plan, build_command
 from rocm_jax.build.probe import Findings
-from rocm_jax.errors import Problems
 from rocm_jax.inputs.interpreters import Interpreter
 from rocm_jax.wheel.wheel_names import PURE
 
@@ -16,7 +17,7 @@ def show(found: Findings, options: argparse.Namespace, problems: Problems) -> No
     pythons = preflight.inspect(found, options, problems)
     if found.plan:
         details = _details(found.plan, pythons)
-        console.result(_lines(details), details, options.json)
+        console.result(_lines(details), details, as_json=options.json)
     problems.raise_if_any()
 
 

@@ -4,7 +4,7 @@ import argparse
 import os
 import sys
 
-from rocm_jax import files, resources
+from gpuforge.base import files, locks, roots
 from rocm_jax.commands import build
 
 _FOLDER = "build/rocm_jax"
@@ -31,11 +31,11 @@ def run(options: argparse.Namespace) -> None:
 def _lay_out(python: str, link: str) -> None:
     """The link comes last, as the sign that the rest is there. It lets the receipt name an interpreter."""
     os.makedirs(_INPUTS, exist_ok=True)
-    with files.locked(_INPUTS):
-        for name, content in resources.below("rocm_jax/example").items():
+    with locks.held_folder(_INPUTS):
+        for name, content in roots.own_files(os.path.join(roots.PACKAGES, "rocm_jax", "example")).items():
             path = os.path.join(_INPUTS, name)
             if not os.path.exists(path):  # a file that is there may have been edited
-                files.write(path, content, 0o777 if content.startswith(b"#!") else 0o666)
+                files.write(path, content, mode=0o777 if content.startswith(b"#!") else 0o666)
         if not os.path.exists(link):
             if os.path.islink(link):
                 os.unlink(link)

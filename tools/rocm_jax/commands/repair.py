@@ -4,12 +4,13 @@ import argparse
 import os
 from typing import Dict, List
 
-from rocm_jax import cache, console, digests, files, pins, receipts
+from gpuforge.base import console, digests, files, rebuilds, receipts
+from gpuforge.errors import Problems, UsageError
+from rocm_jax import cache, paths
 from rocm_jax.build import plan
 from rocm_jax.commands import results
-from rocm_jax.errors import Problems, UsageError
 from rocm_jax.gpu import targets
-from rocm_jax.wheel import manylinux, wheelhouse
+from rocm_jax.wheel import manylinux, repair_lock, wheelhouse
 
 
 def run(options: argparse.Namespace) -> None:
@@ -17,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
     problems = Problems()
     problems.attempt(manylinux.check, options.plat)
     wanted = problems.attempt(targets.parse, options.gpu_targets) or []
-    requirements = pins.requirements(pins.lock_text())
+    requirements = repair_lock.requirements()
     problems.raise_if_any()
     # What is not a file is reported later, along with the files that are not wheels.
     hashes = {os.path.abspath(path): digests.of_file(path) if os.path.isfile(path) else "" for path in options.wheels}
@@ -25,31 +26,33 @@ def run(options: argparse.Namespace) -> None:
         path: plan.repair_key([os.path.basename(path), digest], options.plat, requirements)
         for path, digest in hashes.items()
     }
-    key = digests.of_data([list(keys.values()), wanted])
-    receipt = wheelhouse.current(folder, key)
-    if not receipt:
+    key = cache.key_of([list(keys.values()), wanted])
+    published = wheelhouse.current(folder, key)
+    if not published:
         inputs = {os.path.basename(path): digest for path, digest in hashes.items()}
-        arguments = ["repair", *(files.portable_name(path, folder) for path in keys), f"--plat={options.plat}"]
+        arguments = ["repair", *(paths.portable_name(path, folder) for path in keys), f"--plat={options.plat}"]
         arguments += ["--gpu-targets=" + ",".join(wanted)] * bool(wanted) + ["--wheelhouse", receipts.OUTPUT]
-        recipe = receipts.Recipe(key, arguments, {**inputs, **plan.tool_inputs(requirements)}, [])
+        recipe = wheelhouse.Recipe(key, arguments, {**inputs, **plan.tool_inputs(requirements)}, [])
         with cache.in_use():
-            receipt = _repair(keys, wanted, requirements, recipe, options)
-    results.show(folder, receipt, options.json)
+            published = _repair(keys, wanted, requirements, recipe, options)
+    results.show(folder, published, options.json)
 
 
 def _repair(
     keys: Dict[str, str],
     wanted: List[str],
     requirements: List[str],
-    recipe: receipts.Recipe,
+    recipe: wheelhouse.Recipe,
     options: argparse.Namespace,
-) -> receipts.Receipt:
-    from rocm_jax.wheel import audit, repair, repair_environment, wheels
+) -> List[wheelhouse.Entry]:
+    from rocm_jax.audit import checks, packages, reports, tags
+    from rocm_jax.wheel import repair, repair_environment, wheels
     from rocm_jax.wheel.wheel_cache import WheelCache
 
     folder = os.path.abspath(options.wheelhouse)
     problems = Problems()
-    given = audit.read_all(list(keys), wanted, problems)
+    given = [wheel for wheel in (problems.attempt(wheels.read, path) for path in keys) if wheel]
+    checks.check_together(list(map(packages.of_wheel, given)), wanted, problems)
     problems.attempt(_check_distinct, list(keys))
     problems.attempt(wheelhouse.check_writable, folder)
     problems.raise_if_any()
@@ -60,15 +63,15 @@ def _repair(
         key = keys[wheel.path]
         with cache.workspace("repairs", key) as workspace, files.scratch(os.path.join(workspace, "scratch")) as scratch:
             wheel_cache = WheelCache(os.path.join(workspace, "wheels"))
-            kept = None if cache.rebuilding() else wheel_cache.get(key)
+            kept = None if rebuilds.rebuilding() else wheel_cache.get(key)
             if kept:
                 result = wheels.read(kept)
             else:
                 console.note(f"repairing {os.path.basename(wheel.path)}")
                 result = repair.repaired(wheel, options.plat, tools, scratch)
-                audit.check_tags(result)
+                tags.check(result)
                 kept = wheel_cache.put(key, result.path)
-        finished.append(wheelhouse.Finished(kept, key, audit.report(result, wanted)))
+        finished.append(wheelhouse.Finished(kept, key, reports.for_receipt(result, wanted)))
     commands = [arguments for wheel in given for arguments in repair.recorded_commands(wheel, options.plat)]
     return wheelhouse.publish(folder, recipe._replace(commands=commands), finished)
 

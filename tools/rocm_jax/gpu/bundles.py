@@ -3,85 +3,113 @@
 Whatever is not understood raises ValueError, so that "could not be read" never passes for "has no such target".
 """
 
-import mmap
 import re
 import struct
 import zlib
-from typing import Iterable, Iterator, List, Tuple, Union
+from typing import Iterable, Iterator, List, Optional, Tuple
 
-_PLAIN, _COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
+from rocm_jax.gpu import targets
+from rocm_jax.gpu.regions import Region
+
+PLAIN, COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
+
 # After the magic, version and method, each version's header: the size when unpacked, among fields that we pass over.
-_COMPRESSED_HEADERS = {1: struct.Struct("<8xI8x"), 2: struct.Struct("<12xI8x"), 3: struct.Struct("<16xQ8x")}
+_COMPRESSED_HEADERS = {1: "<8xI8x", 2: "<12xI8x", 3: "<16xQ8x"}
 _ZLIB, _ZSTD = 0, 1
 _ENTRY = struct.Struct("<QQQ")
-# An entry's ID is KIND-TRIPLE-TARGET, where the triple's fourth part is empty or left out.
-_AMD_GPU_ID = re.compile(rb"-amdgcn-.*?-(gfx[!-~]+)$")
-_NOT_PADDING = re.compile(rb"[^\0]")
-_LARGEST_INDEX = 1 << 20
+# An entry's ID is KIND-TRIPLE-TARGET. The triple's first part is amdgcn, spirv64, or amdgpu with a version, and its
+# fourth part is empty or left out.
+_AMD_GPU_ID = r"(?:\w+-)?[\w.]+-amd-amdhsa-(?:\w*-)?((?:gfx[0-9][\w-]*|amdgcnspirv)(?::\w+[+-])*)"
+_OTHER_PROCESSOR_ID = r"host-|\w+-nvptx"
+_INDEX_SIZES = (1 << 13, 1 << 20)
 _LARGEST_UNPACKED = 16 << 30
-_CHUNK_BYTES = 1 << 16
+_PIECE_BYTES = 1 << 17
 
 
-def read(image: mmap.mmap, start: int, end: int) -> Iterator[List[str]]:
-    """The gfx targets of each bundle between `start` and `end`."""
-    found = _NOT_PADDING.search(image, start, end)
-    while found:
-        start = found.start()
-        magic = image[start : min(end, start + len(_PLAIN))]
+def read(section: Region) -> Iterator[List[str]]:
+    """The gfx targets of each bundle in the section."""
+    rest = _after_padding(section)
+    while rest:
+        magic = rest.head(len(PLAIN))
         try:
-            if magic == _PLAIN:
-                targets, size = _index(image, start, end - start)
-            elif magic.startswith(_COMPRESSED):
-                targets, size = _compressed(image, start, end)
+            if magic == PLAIN:
+                found, size = _plain(rest)
+            elif magic.startswith(COMPRESSED):
+                found, size = _compressed(rest)
             else:
                 raise ValueError(f"it starts with {magic[:8]!r}, which is no known format")
         except (ValueError, struct.error, zlib.error) as error:
             reason = error if isinstance(error, ValueError) else "it is cut short or damaged"
-            raise ValueError(f"the GPU bundle at byte {start} is unreadable: {reason}") from None
-        yield targets
-        found = _NOT_PADDING.search(image, start + size, end)
+            raise ValueError(f"the GPU bundle at byte {rest.start} is unreadable: {reason}") from None
+        yield found
+        rest = _after_padding(rest.after(size))
 
 
-def _index(data: Union[bytes, mmap.mmap], start: int, room: int) -> Tuple[List[str], int]:
-    """The targets that have code in the plain bundle at `start`, and its size, which must fit in `room`."""
-    (count,) = struct.unpack_from("<Q", data, start + len(_PLAIN))
-    position = size = len(_PLAIN) + 8
-    targets = []
+def target_of(identifier: str) -> str:
+    """The target that the ID of a bundle's entry, or of a code object, ends in."""
+    match = re.fullmatch(_AMD_GPU_ID, identifier, re.ASCII)
+    if not match:
+        raise ValueError(f"it has code for {identifier[:80]!r}, which this release cannot read as a target")
+    return targets.normalized(match.group(1))
+
+
+def _after_padding(rest: Region) -> Optional[Region]:
+    offset = 0
+    for chunk in rest.chunks():
+        data = chunk.lstrip(b"\0")
+        offset += len(chunk) - len(data)
+        if data:
+            return rest.after(offset)
+    return None
+
+
+def _plain(rest: Region) -> Tuple[List[str], int]:
+    usual, largest = _INDEX_SIZES
+    try:
+        return _index(rest.head(usual), rest.size)
+    except struct.error:
+        return _index(rest.head(largest), rest.size)
+
+
+def _index(head: bytes, room: int) -> Tuple[List[str], int]:
+    """The targets that have code in the plain bundle that starts with `head`, and its size, which must fit `room`."""
+    (count,) = struct.unpack_from("<Q", head, len(PLAIN))
+    position = size = len(PLAIN) + 8
+    found = []
     for _ in range(count):
-        offset, length, id_length = _ENTRY.unpack_from(data, start + position)
+        offset, length, id_length = _ENTRY.unpack_from(head, position)
         position += _ENTRY.size + id_length
         size = max(size, position, offset + length)
-        if size > room or position > _LARGEST_INDEX:
+        if size > room:
             raise ValueError("its index points past its end")
-        entry = data[start + position - id_length : start + position]
-        gpu = _AMD_GPU_ID.search(entry)
-        if gpu and length:
-            targets.append(gpu.group(1).decode())
-    return targets, size
+        identifier = struct.unpack_from(f"{id_length}s", head, position - id_length)[0].decode("latin-1")
+        if length and not re.match(_OTHER_PROCESSOR_ID, identifier):
+            found.append(target_of(identifier))
+    return found, size
 
 
-def _compressed(image: mmap.mmap, start: int, end: int) -> Tuple[List[str], int]:
+def _compressed(rest: Region) -> Tuple[List[str], int]:
     """All of it is unpacked, and only the index kept: that finds its end, and any damage."""
     from rocm_jax.gpu import zstd
 
-    version, method = struct.unpack_from("<HH", image, start + len(_COMPRESSED))
+    version, method = rest.unpack("<HH", len(COMPRESSED))
     if version not in _COMPRESSED_HEADERS or method not in (_ZLIB, _ZSTD):
         raise ValueError(f"it is compressed in a way that this release does not know (CCOB {version}, method {method})")
-    header = _COMPRESSED_HEADERS[version]
-    (promised,) = header.unpack_from(image, start)
+    (promised,) = rest.unpack(_COMPRESSED_HEADERS[version])
     if promised > _LARGEST_UNPACKED:
         raise ValueError(f"it unpacks to more than {_LARGEST_UNPACKED >> 30} GiB")
-    chunks = (image[at : min(end, at + _CHUNK_BYTES)] for at in range(start + header.size, end, _CHUNK_BYTES))
+    header_size = struct.calcsize(_COMPRESSED_HEADERS[version])
+    chunks = rest.after(header_size).chunks()
     stream = zstd.Frame(chunks) if method == _ZSTD else _ZlibStream(chunks)
     head, unpacked = b"", 0
     for piece in stream:
-        head += piece[: _LARGEST_INDEX - len(head)]
+        head += piece[: _INDEX_SIZES[-1] - len(head)]
         unpacked += len(piece)
         if unpacked > promised:
             break
-    if unpacked != promised or not head.startswith(_PLAIN):
+    if unpacked != promised or not head.startswith(PLAIN):
         raise ValueError("it does not unpack to the bundle that its header describes")
-    return _index(head, 0, unpacked)[0], header.size + stream.size
+    return _index(head, unpacked)[0], header_size + stream.size
 
 
 class _ZlibStream:
@@ -94,8 +122,11 @@ class _ZlibStream:
     def __iter__(self) -> Iterator[bytes]:
         inflater = zlib.decompressobj()
         for chunk in self._chunks:
-            yield inflater.decompress(chunk)
-            self.size += len(chunk) - len(inflater.unused_data)
+            self.size += len(chunk)
+            while chunk and not inflater.eof:
+                yield inflater.decompress(chunk, _PIECE_BYTES)
+                chunk = inflater.unconsumed_tail
             if inflater.eof:
+                self.size -= len(inflater.unused_data)
                 return
         raise ValueError("its zlib data is cut short")

@@ -1,48 +1,92 @@
-"""AMD GPU target IDs, such as gfx942 or gfx90a:xnack+."""
+"""AMD GPU target IDs, such as gfx942 or gfx90a:xnack+, and which code runs on which GPU."""
 
+import functools
 import itertools
+import json
+import os
 import re
-from typing import Iterable, List, Optional, Set, Tuple
+from typing import Any, Dict, FrozenSet, Iterable, List, Optional, Tuple
 
-from rocm_jax.errors import UsageError
+from gpuforge.base import roots
+from gpuforge.errors import UsageError
 
 DEFAULT = "gfx900,gfx906,gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1101,gfx1200,gfx1201"
-# For a ROCm that does not say which processors it can compile for.
-KNOWN = frozenset(
-    "gfx" + number
-    for numbers in (
-        "700 701 702 703 704 705 801 802 803 805 810 900 902 904 906 908 909 90a 90c 940 941 942 950",
-        "1010 1011 1012 1013 1030 1031 1032 1033 1034 1035 1036 1100 1101 1102 1103 1150 1151 1152 1153",
-        "1200 1201 1250 1251 9-generic 9-4-generic 10-1-generic 10-3-generic 11-generic 12-generic",
-    )
-    for number in numbers.split()
-)
+# Code that the HIP runtime compiles when it loads it, for whichever GPU is there.
+SPIRV = "amdgcnspirv"
+LOCAL = "local"
 
 _FEATURES = ("sramecc", "xnack")
-_SHAPE = r"gfx(\d{1,2}\d[0-9a-f]|\d+(-\d+)?-generic)(:sramecc[+-])?(:xnack[+-])?"
+_SHAPE = r"gfx(\d{1,2}\d[0-9a-f](-strict)?|\d+(-\d+)?-generic)(:sramecc[+-])?(:xnack[+-])?|" + SPIRV
+
+
+@functools.lru_cache(maxsize=None)
+def processors() -> Dict[str, Dict[str, Any]]:
+    """LLVM's table: each processor's `elf_mach`, the `features` that its ID may name, and its `generic` target."""
+    return dict(json.loads(roots.read_own(os.path.join(roots.PACKAGES, "rocm_jax/gpu/processors.json")))["processors"])
 
 
 def split(listing: str) -> List[str]:
-    """The IDs in a list with commas, semicolons or spaces: once each, in one spelling and one order."""
-    parts = [word.split(":") for word in re.findall(r"[^\s,;]+", listing.lower())]
-    if not parts:
-        raise UsageError("--gpu-targets is empty", "name the GPUs, as in --gpu-targets gfx90a,gfx942")
-    return ordered(":".join([name, *sorted(features)]) for name, *features in parts)
+    """The IDs in a list with commas, semicolons or spaces: once each, in one spelling and one order.
+
+    `local` stands for this machine's processors, with their features on or off.
+    """
+    return ordered(
+        target
+        for name in _names(listing)
+        for target in (map(processor, _local_gpus()) if name == LOCAL else [normalized(name)])
+    )
 
 
 def parse(listing: Optional[str]) -> List[str]:
-    """For a wheel that exists already, whose processors may be newer than any that we know."""
-    return [] if listing is None else [checked(target) for target in split(listing)]
+    """For code that exists already, whose processors may be newer than any that we know.
+
+    `local` stands for this machine's GPUs, with their features as they are now.
+    """
+    return ordered(
+        target
+        for name in ([] if listing is None else _names(listing))
+        for target in (_local_gpus() if name == LOCAL else [checked(normalized(name))])
+    )
+
+
+def normalized(target: str) -> str:
+    name, *features = target.split(":")
+    return ":".join([name, *sorted(features)])
 
 
 def checked(target: str) -> str:
     if not re.fullmatch(_SHAPE, target):
         raise UsageError(f"{target!r} is not a gfx target", "write it like gfx942, gfx1100 or gfx90a:xnack+")
+    name, *stated = target.split(":")
+    for setting in stated:
+        if setting[:-1] not in features(name):
+            raise UsageError(
+                f"{target} is not a target: {name} has no {setting[:-1]} setting",
+                f"write {target.replace(':' + setting, '')}",
+            )
     return target
 
 
 def processor(target: str) -> str:
     return target.partition(":")[0]
+
+
+def features(name: str) -> List[str]:
+    """A processor that is newer than the table may have either."""
+    return list(processors()[name]["features"] if name in processors() else _FEATURES)
+
+
+def generic_of(name: str) -> Optional[str]:
+    return processors().get(name, {}).get("generic")
+
+
+def members(name: str) -> List[str]:
+    """The processors that code for `name` runs on: those of a generic target, or else itself."""
+    return [each for each in processors() if generic_of(each) == name] or [name]
+
+
+def is_unknown_generic(target: str) -> bool:
+    return processor(target).endswith("-generic") and processor(target) not in processors()
 
 
 def ordered(targets: Iterable[str]) -> List[str]:
@@ -51,11 +95,32 @@ def ordered(targets: Iterable[str]) -> List[str]:
 
 def covered(wanted: str, present: Iterable[str]) -> bool:
     """Whether code for the targets `present` runs on every GPU that `wanted` describes."""
-    return _modes(wanted) <= {mode for target in present for mode in _modes(target)}
+    targets = set(present)
+    return SPIRV in targets or _gpus(wanted) <= {gpu for target in targets for gpu in _gpus(target)}
 
 
-def _modes(target: str) -> Set[Tuple[str, ...]]:
-    """Code that does not name a feature runs with it on or off."""
+@functools.lru_cache(maxsize=1024)
+def _gpus(target: str) -> FrozenSet[Tuple[str, ...]]:
+    """Each processor and setting of its features. Code that does not name a feature runs with it on or off."""
     name, *stated = target.split(":")
-    settings = [[feature + sign for sign in "+-"] for feature in _FEATURES]
-    return set(itertools.product([name], *([each for each in both if each in stated] or both for both in settings)))
+
+    def settings(feature: str) -> List[str]:
+        both = [feature + "+", feature + "-"]
+        return [each for each in both if each in stated] or both
+
+    return frozenset(
+        gpu for member in members(name) for gpu in itertools.product([member], *map(settings, features(member)))
+    )
+
+
+def _names(listing: str) -> List[str]:
+    names = re.findall(r"[^\s,;]+", listing.lower())
+    if not names:
+        raise UsageError("--gpu-targets is empty", "name the GPUs, as in --gpu-targets gfx90a,gfx942")
+    return names
+
+
+def _local_gpus() -> List[str]:
+    from rocm_jax.gpu import topology
+
+    return [":".join([gpu.processor, *map(gpu.setting, features(gpu.processor))]) for gpu in topology.gpus()]

@@ -3,7 +3,7 @@
 import ctypes
 from typing import Iterable, Iterator
 
-from rocm_jax.errors import MissingError
+from gpuforge.errors import MissingError
 
 _WINDOW_LOG_MAX_PARAMETER, _WINDOW_LOG_MAX = 100, 30
 _OUTPUT_BYTES = 1 << 17

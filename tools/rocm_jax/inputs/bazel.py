@@ -3,8 +3,8 @@
 import re
 from typing import List, Optional, Sequence
 
+from gpuforge.errors import UsageError
 from rocm_jax import credentials
-from rocm_jax.errors import UsageError
 
 CACHE_SCHEMES = ["http", "https", "grpc", "grpcs", "unix"]
 EXECUTOR_SCHEMES = ["grpc", "grpcs", "unix"]

@@ -5,7 +5,7 @@ import re
 import shutil
 from typing import NamedTuple, Optional
 
-from rocm_jax.errors import MissingError
+from gpuforge.errors import MissingError
 
 GCC, CLANG = "gcc", "clang"
 

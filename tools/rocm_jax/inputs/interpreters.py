@@ -7,8 +7,8 @@ import re
 import sys
 from typing import Iterator, List, NamedTuple, Optional, Sequence
 
-from rocm_jax import processes
-from rocm_jax.errors import Failure, MissingError
+from gpuforge.base import processes
+from gpuforge.errors import ForgeError, MissingError
 from rocm_jax.inputs.jax_tree import numbers
 
 _MANYLINUX = "/opt/python"
@@ -74,8 +74,8 @@ def _working(candidates: Sequence[str]) -> Iterator[Interpreter]:
 @functools.lru_cache(maxsize=None)
 def _ask(path: str) -> Optional[Interpreter]:
     try:
-        said = processes.run([path, "-I", "-c", _QUESTION], f"running {path}", timeout=30)
-    except (Failure, OSError):
+        said = processes.stream([path, "-I", "-c", _QUESTION], step=f"running {path}", timeout=30)
+    except (ForgeError, OSError):
         return None
     answer = re.search(r"answer cpython (\S+) (\w+)", said)
     return Interpreter(path, answer.group(1), answer.group(2) == "True") if answer else None

@@ -4,8 +4,8 @@ import os
 import re
 from typing import List, NamedTuple, Optional, Set, Tuple
 
-from rocm_jax import files
-from rocm_jax.errors import UsageError
+from gpuforge.base import text
+from gpuforge.errors import UsageError
 
 BUILD_SCRIPT = "build/build.py"
 ROCM_RC = "build/rocm/rocm.bazelrc"
@@ -39,7 +39,7 @@ class Tree(NamedTuple):
         return self.version == "0.6.0"
 
     def text(self, name: str) -> str:
-        return files.text_if_any(os.path.join(self.path, name)) or ""
+        return text.read_if_any(os.path.join(self.path, name)) or ""
 
 
 def numbers(version: str) -> Tuple[int, ...]:

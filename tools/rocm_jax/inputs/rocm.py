@@ -4,8 +4,8 @@ import os
 import re
 from typing import NamedTuple, Optional, Sequence
 
-from rocm_jax import console, files
-from rocm_jax.errors import MissingError, UsageError
+from gpuforge.base import console, files, text
+from gpuforge.errors import MissingError, UsageError
 from rocm_jax.gpu import targets
 
 _OLDEST_MAJOR = 6
@@ -30,7 +30,7 @@ class Rocm(NamedTuple):
 
     def installed_version(self) -> str:
         """Such as 6.1.1-90, or empty if the installation does not say."""
-        return (files.text_if_any(os.path.join(self.path, _VERSION_FILE)) or "").strip()
+        return (text.read_if_any(os.path.join(self.path, _VERSION_FILE)) or "").strip()
 
 
 def locate(version: str, path: Optional[str], base: str = "/opt") -> Rocm:
@@ -71,10 +71,10 @@ def checked_target(rocm: Rocm, target: str) -> str:
     names = " ".join(os.listdir(bitcode)) if os.path.isdir(bitcode) else ""
     own = {"gfx" + number for number in re.findall(r"oclc_isa_version_(\S+)\.bc", names)}
     name = targets.processor(targets.checked(target))
-    if name not in (own or targets.KNOWN):
+    if name != targets.SPIRV and name not in (own or targets.processors()):
         import difflib
 
-        close = ", ".join(difflib.get_close_matches(name, sorted(own or targets.KNOWN), cutoff=0.8))
+        close = ", ".join(difflib.get_close_matches(name, sorted(own or targets.processors()), cutoff=0.8))
         raise UsageError(
             f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU",
             "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""),
@@ -86,7 +86,7 @@ def write_targets(rocm: Rocm, gpu_targets: Sequence[str]) -> None:
     """Name the GPUs for rocm_agent_enumerator, which some builds ask on a machine that has none."""
     path = os.path.join(rocm.path, _TARGETS_FILE)
     listing = "".join(name + "\n" for name in targets.ordered(map(targets.processor, gpu_targets)))
-    if files.text_if_any(path) != listing:
+    if text.read_if_any(path) != listing:
         console.note(f"writing {path}")
         files.write(path, listing.encode())
     version_file = os.path.join(rocm.path, _VERSION_FILE)

@@ -3,12 +3,14 @@
 git is not asked: a container's user seldom owns the checkout, and uncommitted and ignored files are built too.
 """
 
+import marshal
 import os
-import shutil
+import re
 import stat
 from typing import Dict, FrozenSet, List, NamedTuple, Optional, Tuple
 
-from rocm_jax import cache, digests
+from gpuforge.base import digests
+from rocm_jax import cache
 
 
 class _Names(NamedTuple):
@@ -34,19 +36,28 @@ _AT_THE_TOP = _Names(
 )
 # setuptools would also put whatever is in here into the next pure wheel.
 _SETUPTOOLS_LEFTOVER = "build/lib/"
+# The wheelhouse may be in the tree. Its edited files, and the drafts of a killed run, must not cause a new build.
+_KEPT_OR_DRAFT = r"(.*\.whl|SHA256SUMS|.*\.pyz)\.edited(-[0-9]+)?|\..*\.gpuforge-[0-9a-f]{8}"
+# From version 3, the bytes also depend on which objects are shared.
+_MARSHAL_WITHOUT_REFERENCES = 2
+
+# As `digests.stamp` gives it.
+Stamp = List[int]
 
 
 class Sources(NamedTuple):
     root: str
     # By path below the root.
-    stamps: Dict[str, digests.Stamp]
+    stamps: Dict[str, Stamp]
     digest: str
 
 
 def read(root: str) -> Sources:
     stamps = _listing(root)
-    changed_at = max((ctime for _, _, _, ctime in stamps.values()), default=0) / 1e9
-    return Sources(root, stamps, digests.remembered(root, stamps, changed_at, lambda: _digest(root, list(stamps))))
+    changed_at = max((ctime for _, _, ctime, _ in stamps.values()), default=0)
+    evidence = digests.of_bytes(marshal.dumps(stamps, _MARSHAL_WITHOUT_REFERENCES))  # JSON is slower
+    digest = digests.remembered(["rocm_jax sources", root], evidence, changed_at, lambda: _digest(root, list(stamps)))
+    return Sources(root, stamps, digest)
 
 
 def changed_since(before: Sources) -> Optional[str]:
@@ -54,12 +65,14 @@ def changed_since(before: Sources) -> Optional[str]:
     now = read(before.root)
     if now.digest == before.digest:
         return None
-    touched = sorted(name for name, _ in set(now.stamps.items()) ^ set(before.stamps.items()))
+    touched = sorted(name for name in {*now.stamps, *before.stamps} if now.stamps.get(name) != before.stamps.get(name))
     return os.path.join(before.root, *touched[:1])
 
 
 def copy(sources: Sources, folder: str) -> None:
     """Copy the sources without their modes, which would carry the user's umask into a wheel."""
+    import shutil
+
     for name in sources.stamps:
         target = os.path.join(folder, name)
         os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -69,12 +82,12 @@ def copy(sources: Sources, folder: str) -> None:
 
 def _digest(root: str, names: List[str]) -> str:
     paths = [(name, os.path.join(root, name)) for name in sorted(names, key=os.fsencode)]
-    return digests.of_data(
+    return cache.key_of(
         [(name, digests.of_content(path), os.stat(path).st_mode & stat.S_IXUSR) for name, path in paths]
     )
 
 
-def _listing(root: str) -> Dict[str, digests.Stamp]:
+def _listing(root: str) -> Dict[str, Stamp]:
     found = {}
     own_cache = os.path.realpath(os.path.dirname(cache.root()))
 
@@ -84,12 +97,15 @@ def _listing(root: str) -> Dict[str, digests.Stamp]:
         if prefix and (is_venv or folder == own_cache or prefix == _SETUPTOOLS_LEFTOVER):
             return
         for entry in entries if prefix else _AT_THE_TOP.without(entries):
+            name = entry.name
+            if (".edited" in name or ".gpuforge-" in name) and re.fullmatch(_KEPT_OR_DRAFT, name):
+                continue
             if entry.is_file():
-                found[prefix + entry.name] = digests.stamp(entry.stat())
+                found[prefix + name] = digests.stamp(entry.stat())
             elif entry.is_dir():
                 below = os.path.realpath(entry.path) if entry.is_symlink() else entry.path
                 if below not in ancestors:
-                    walk(below, prefix + entry.name + "/", ancestors | {below})
+                    walk(below, prefix + name + "/", ancestors | {below})
 
     top = os.path.realpath(root)
     walk(top, "", frozenset([top]))

@@ -1,12 +1,18 @@
 """Giving a wheel a true manylinux tag, with nothing bundled into it and no library in it changed."""
 
+import csv
+import hashlib
+import io
 import os
+import re
 import shutil
+import zipfile
 from typing import List
 
-from rocm_jax import processes
-from rocm_jax.errors import BuildError
-from rocm_jax.wheel import audit, wheels
+from gpuforge.base import console
+from gpuforge.errors import BuildError, ChildError
+from rocm_jax.audit import gpus, packages, tags
+from rocm_jax.wheel import manylinux, wheels
 from rocm_jax.wheel.repair_environment import RepairEnvironment
 
 
@@ -19,20 +25,28 @@ def recorded_commands(wheel: wheels.Wheel, platform: str) -> List[List[str]]:
 def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scratch: str) -> wheels.Wheel:
     """The repaired copy, in the empty folder `scratch`. A pure wheel is copied as it is."""
     name = os.path.basename(wheel.path)
-    copy = shutil.copyfile(wheel.path, os.path.join(scratch, name))
+    copy = os.path.join(scratch, name)
     if wheel.name.platform == "any":
-        return wheel._replace(path=copy)
-    if not wheel.natives:
+        return wheel._replace(path=shutil.copyfile(wheel.path, copy))
+    if not any(binary.host or binary.has_unknown_needs for binary in wheel.binaries.values()):
         raise BuildError(f"{name} has a platform tag, and no native library", "build it again, or tag it `any`")
+    if wheel.misrecorded:
+        console.warn(f"{name} gets a new RECORD: {'; '.join(wheel.misrecorded.values())}")
+        _copy_with_true_record(wheel.path, copy)
+    else:
+        shutil.copyfile(wheel.path, copy)
     try:
         for arguments in _commands(wheel, platform, name):
             tools.run(arguments, f"repairing {name}", scratch)
-    except processes.ChildError as error:
+    except ChildError as error:
         if "too-recent versioned symbols" not in error.output:
             raise
+        excess = tags.too_new(wheel, platform)
+        symbols = ", ".join(sorted({symbol for each in excess.values() for symbol in each}))
+        newer = tags.oldest_platform(wheel) or "with a newer tag"
         raise BuildError(
-            f"{name} needs a newer system than {platform}: it uses {', '.join(audit.newest_symbols(wheel))}",
-            "build in a container for that platform, or pass a newer --plat, which reuses what was compiled",
+            f"{name} needs a newer system than {platform}: it uses {symbols} in {gpus.listed(sorted(excess))}",
+            f"build in a container for that platform, or pass --plat {newer}, which reuses what was compiled",
         ) from None
     (made,) = os.listdir(os.path.join(scratch, "out"))
     result = wheels.read(os.path.join(scratch, "out", made))
@@ -45,12 +59,30 @@ def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scrat
     return result
 
 
+def _copy_with_true_record(source: str, copy: str) -> None:
+    """`wheel tags` refuses a wheel whose RECORD is stale. The copy is not compressed, since it is unpacked next."""
+    rows = io.StringIO()
+    with zipfile.ZipFile(source) as old, zipfile.ZipFile(copy, "w") as new:
+        members = [member for member in old.infolist() if not member.filename.endswith("/")]
+        record = next(each.filename for each in members if re.fullmatch(r"[^/]+\.dist-info/RECORD", each.filename))
+        for member in (each for each in members if each.filename != record):
+            stored, digest = zipfile.ZipInfo(member.filename), hashlib.sha256()
+            stored.external_attr, stored.file_size = member.external_attr, member.file_size
+            with old.open(member) as reader, new.open(stored, "w") as writer:
+                for chunk in iter(lambda: reader.read(1 << 20), b""):
+                    digest.update(chunk)
+                    writer.write(chunk)
+            csv.writer(rows).writerow([member.filename, wheels.recorded_hash(digest), member.file_size])
+        csv.writer(rows).writerow([record, "", ""])
+        new.writestr(record, rows.getvalue())
+
+
 def _commands(wheel: wheels.Wheel, platform: str, name: str) -> List[List[str]]:
     """auditwheel keeps every manylinux tag that it finds, and JAX's build writes one unchecked: so that goes first."""
     if wheel.name.platform == "any":
         return []
-    plain = "linux_" + platform.split("_", 3)[3]
-    excluded = [f"--exclude={library}" for library in audit.needed_libraries(wheel)]
+    plain = "linux_" + manylinux.architecture_of(platform)
+    excluded = [f"--exclude={library}" for library in packages.of_wheel(wheel).needed_libraries]
     retagged = f"{name.rpartition('-')[0]}-{plain}.whl"
     return [
         ["wheel", "tags", "--remove", "--platform-tag", plain, name],

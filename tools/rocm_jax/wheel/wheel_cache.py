@@ -4,7 +4,7 @@ import glob
 import os
 from typing import NamedTuple, Optional
 
-from rocm_jax import digests, files
+from gpuforge.base import digests, files
 
 
 class WheelCache(NamedTuple):

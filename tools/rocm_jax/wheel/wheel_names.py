@@ -5,6 +5,7 @@ import re
 from typing import List, NamedTuple, Optional
 
 PURE, JAXLIB, PLUGIN, PJRT = "jax", "jaxlib", "jax-rocm-plugin", "jax-rocm-pjrt"
+WITH_GPU_CODE = (PLUGIN, PJRT)
 
 _NAME = r"([\w.]+)-([\w.!+]+)(?:-\d\w*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl"
 
@@ -18,13 +19,17 @@ class WheelName(NamedTuple):
 
     @property
     def role(self) -> str:
-        """The name that JAX's build.py has for the wheel, which is the same for every ROCm."""
-        return re.sub(r"^jax_rocm\d*_", "jax-rocm-", self.distribution)
+        return role(self.distribution)
 
     @property
     def tags(self) -> List[str]:
         pythons, abis, platforms = (part.split(".") for part in (self.python, self.abi, self.platform))
         return sorted(f"{python}-{abi}-{platform}" for python in pythons for abi in abis for platform in platforms)
+
+
+def role(distribution: str) -> str:
+    """The name that JAX's build.py has for the wheel, which is the same for every ROCm."""
+    return re.sub(r"^jax_rocm\d*_", "jax-rocm-", distribution)
 
 
 def parse(path: str) -> Optional[WheelName]:

@@ -6,17 +6,28 @@ counts as published: whoever next takes the folder's lock moves in what is left.
 
 import os
 import re
-import shutil
 from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence
 
-from rocm_jax import cache, console, digests, files, receipts
-from rocm_jax.errors import UsageError
-from rocm_jax.receipts import Entry, Receipt, Recipe
+from gpuforge.base import console, digests, files, locks, rebuilds, receipts, shapes, text
+from gpuforge.errors import UsageError
 
+_TOOL = "rocm_jax"
 _SUMS = "SHA256SUMS"
 _STAGING = ".rocm-jax-staging"
 # Group-writable, so that a CI runner can clear away what a container's root made.
 _MODE = 0o664
+_ENTRIES = [{"name": r"[^/\0\n\ud800-\udc7f\udd00-\udfff]+\.whl", "sha256": shapes.SHA256, "key": str, "audit": dict}]
+# `earlier` holds the wheels that other recipes left in the same wheelhouse.
+_DETAILS = {"wheels": _ENTRIES, "earlier": _ENTRIES}
+
+
+class Recipe(NamedTuple):
+    """How a run makes its wheels, for the receipt."""
+
+    key: str
+    arguments: List[str]
+    inputs: Dict[str, str]
+    commands: List[List[str]]
 
 
 class Finished(NamedTuple):
@@ -27,21 +38,37 @@ class Finished(NamedTuple):
     audit: Dict[str, Any]
 
 
-def current(folder: str, key: str) -> Optional[Receipt]:
-    """The receipt, if it is for `key` and all that it lists is intact: then there is nothing to do."""
-    if cache.rebuilding() or os.path.exists(os.path.join(folder, _STAGING)):
+class Entry(NamedTuple):
+    """A published wheel."""
+
+    name: str
+    sha256: str
+    # The hash of all that decides this one wheel.
+    key: str
+    audit: Dict[str, Any]
+
+
+def current(folder: str, key: str) -> Optional[List[Entry]]:
+    """The recipe's wheels, if the receipt is for `key` and all that it lists is intact: then there is nothing to do."""
+    if rebuilds.rebuilding() or os.path.exists(os.path.join(folder, _STAGING)):
         return None
     receipt = _receipt(folder)
-    if not receipt or receipt.recipe.key != key:
+    if not receipt or receipt.key != key:
         return None
-    entries = receipt.wheels + receipt.earlier
-    summed = files.text_if_any(os.path.join(folder, _SUMS)) == _sums(entries)
-    return receipt if summed and all(_intact(folder, entry) for entry in entries) else None
+    entries = _listed(receipt, "wheels", "earlier")
+    is_intact = _has_sums_of(folder, entries) and all(_intact(folder, entry) for entry in entries)
+    return _listed(receipt, "wheels") if is_intact else None
 
 
 def reusable(folder: str) -> Dict[str, str]:
     """The intact wheels of earlier runs, by key. They outlive a container's cache."""
-    return {entry.key: os.path.join(folder, entry.name) for entry in _entries(folder) if _intact(folder, entry)}
+    return {entry.key: os.path.join(folder, entry.name) for entry in recorded(folder) if _intact(folder, entry)}
+
+
+def recorded(folder: str) -> List[Entry]:
+    """Every wheel that the folder's receipt lists."""
+    receipt = _receipt(folder)
+    return _listed(receipt, "wheels", "earlier") if receipt else []
 
 
 def check_writable(folder: str) -> None:
@@ -62,55 +89,14 @@ def check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_a
     """Refuse to replace a file that we did not make, unless its hash is one of `same_as`, so that nothing is lost."""
     if not os.path.isdir(folder):
         return
-    with files.locked(folder):
-        _check_no_overwrite(folder, to_be_written, same_as)
-
-
-def publish(folder: str, recipe: Recipe, wheels: Sequence[Finished]) -> Receipt:
-    entries = [Entry(os.path.basename(each.path), digests.of_file(each.path), each.key, each.audit) for each in wheels]
-    names = {entry.name for entry in entries}
-    os.makedirs(folder, exist_ok=True)
-    with files.locked(folder):
-        _finish_staged(folder)
-        _check_no_overwrite(folder, names.__contains__, {entry.sha256 for entry in entries})
-        earlier = [entry for entry in _entries(folder) if entry.name not in names and _intact(folder, entry)]
-        staging = os.path.join(folder, _STAGING)
-        try:
-            os.mkdir(staging)
-            for wheel, entry in zip(wheels, entries):
-                if not _intact(folder, entry):
-                    shutil.copyfile(wheel.path, os.path.join(staging, entry.name))
-            files.write(os.path.join(staging, _SUMS), console.encoded(_sums(entries + earlier)))
-            subjects = {entry.name: entry.sha256 for entry in entries}
-            if not earlier:  # otherwise this recipe alone would not make the same file
-                subjects[_SUMS] = digests.of_content(os.path.join(staging, _SUMS))
-            receipt = Receipt(recipe, subjects, entries, earlier)
-            files.write(os.path.join(staging, receipts.NAME), receipts.to_bytes(receipt))
-        finally:
-            _finish_staged(folder)
-    if earlier:
-        console.note(f"{folder} also keeps, from earlier runs: {', '.join(entry.name for entry in earlier)}")
-    return receipt
-
-
-def _finish_staged(folder: str) -> None:
-    """Finish a publication whose receipt is staged, and drop one that never got so far."""
-    staging = os.path.join(folder, _STAGING)
-    if os.path.exists(os.path.join(staging, receipts.NAME)):
-        for name in sorted(os.listdir(staging), key=lambda name: name == receipts.NAME):
-            os.chmod(os.path.join(staging, name), _MODE)
-            os.replace(os.path.join(staging, name), os.path.join(folder, name))
-    files.discard(staging)
-
-
-def _check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
-    ours = {entry.name for entry in _entries(folder) + _entries(os.path.join(folder, _STAGING))}
-    in_the_way = [
-        name
-        for name in sorted(os.listdir(folder))
-        if to_be_written(name) and name not in ours and digests.of_file(os.path.join(folder, name)) not in same_as
-    ]
-    sums = files.text_if_any(os.path.join(folder, _SUMS)) or ""
+    with locks.held_folder(folder):
+        ours = {entry.name for entry in recorded(folder) + recorded(os.path.join(folder, _STAGING))}
+        in_the_way = [
+            name
+            for name in sorted(os.listdir(folder))
+            if to_be_written(name) and name not in ours and digests.of_file(os.path.join(folder, name)) not in same_as
+        ]
+        sums = text.read_if_any(os.path.join(folder, _SUMS)) or ""
     if not ours and any(digest.lower() not in same_as for digest in re.findall(r"(?m)^\S+", sums)):
         in_the_way.append(_SUMS)
     if in_the_way:
@@ -120,18 +106,75 @@ def _check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_
         )
 
 
-def _receipt(folder: str) -> Optional[Receipt]:
-    return receipts.read(os.path.join(folder, receipts.NAME))
+def publish(folder: str, recipe: Recipe, wheels: Sequence[Finished]) -> List[Entry]:
+    import shutil
+
+    entries = [Entry(os.path.basename(each.path), digests.of_file(each.path), each.key, each.audit) for each in wheels]
+    names = {entry.name for entry in entries}
+    os.makedirs(folder, exist_ok=True)
+    with locks.held_folder(folder):
+        _finish_staged(folder)
+        check_no_overwrite(folder, names.__contains__, {entry.sha256 for entry in entries})
+        others = [entry for entry in recorded(folder) if entry.name not in names]
+        earlier = [entry for entry in others if _intact(folder, entry)]
+        staging = os.path.join(folder, _STAGING)
+        try:
+            os.mkdir(staging)
+            for wheel, entry in zip(wheels, entries):
+                if not _intact(folder, entry):
+                    shutil.copyfile(wheel.path, os.path.join(staging, entry.name))
+            sums = text.encoded(_sums(entries + earlier))
+            files.write(os.path.join(staging, _SUMS), sums)
+            outputs = {entry.name: entry.sha256 for entry in entries}
+            if not earlier:  # otherwise this recipe alone would not make the same file
+                outputs[_SUMS] = digests.of_bytes(sums)
+            details = {"wheels": [each._asdict() for each in entries], "earlier": [each._asdict() for each in earlier]}
+            receipt = receipts.Receipt(_TOOL, outputs=outputs, details=details, **recipe._asdict())
+            files.write(os.path.join(staging, receipts.NAME), receipt.to_bytes())
+        finally:
+            _finish_staged(folder)
+    if earlier:
+        console.note(f"{folder} also keeps, from earlier runs: {', '.join(entry.name for entry in earlier)}")
+    for path in (os.path.join(folder, entry.name) for entry in others if entry not in earlier):
+        if os.path.exists(path):
+            console.warn(f"{path} was changed after gpuforge wrote it; it stays, and {_SUMS} no longer lists it")
+    return entries
 
 
-def _entries(folder: str) -> List[Entry]:
-    receipt = _receipt(folder)
-    return receipt.wheels + receipt.earlier if receipt else []
+def _finish_staged(folder: str) -> None:
+    """Finish a publication whose receipt is staged, and drop one that never got so far.
+
+    The old receipt is replaced last, so until then it says which of the folder's files the user has changed.
+    """
+    staging = os.path.join(folder, _STAGING)
+    if os.path.exists(os.path.join(staging, receipts.NAME)):
+        before = recorded(folder)
+        for name in sorted(os.listdir(staging), key=lambda name: name == receipts.NAME):
+            new, old = os.path.join(staging, name), os.path.join(folder, name)
+            is_unchanged = _has_sums_of(folder, before) if name == _SUMS else name == receipts.NAME
+            if os.path.exists(old) and not is_unchanged:
+                files.keep_if_edited(old, [digests.of_content(new), *(e.sha256 for e in before if e.name == name)])
+            os.chmod(new, _MODE)
+            os.replace(new, old)
+    files.discard(staging)
+
+
+def _receipt(folder: str) -> Optional[receipts.Receipt]:
+    return receipts.read_if_any(os.path.join(folder, receipts.NAME), tool=_TOOL, details=_DETAILS)
+
+
+def _listed(receipt: receipts.Receipt, *groups: str) -> List[Entry]:
+    stored = [each for group in groups for each in receipt.details[group]]
+    return [Entry(each["name"], each["sha256"].lower(), each["key"], each["audit"]) for each in stored]
 
 
 def _intact(folder: str, entry: Entry) -> bool:
     path = os.path.join(folder, entry.name)
     return os.path.isfile(path) and digests.of_file(path) == entry.sha256
+
+
+def _has_sums_of(folder: str, entries: List[Entry]) -> bool:
+    return text.read_if_any(os.path.join(folder, _SUMS)) == _sums(entries)
 
 
 def _sums(entries: List[Entry]) -> str:

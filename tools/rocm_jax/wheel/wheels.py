@@ -1,24 +1,27 @@
-"""Reading a wheel whole, in constant memory: its tags, and each native library in it."""
+"""Reading a wheel whole, in constant memory: its tags, its RECORD, and each binary in it."""
 
 import base64
 import csv
+import errno
 import hashlib
-import mmap
 import os
 import re
 import tempfile
 import zipfile
-import zlib
-from typing import Dict, List, NamedTuple, Optional
+from contextlib import contextmanager
+from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
-from rocm_jax.errors import UsageError
-from rocm_jax.gpu import bundles, elf
+from gpuforge.errors import UsageError
+from rocm_jax.gpu import binaries, regions
+from rocm_jax.gpu.binaries import Binary
 from rocm_jax.wheel import wheel_names
 
 _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20
-_CHUNK_BYTES = 1 << 20
-_SIGNATURES = ("RECORD", "RECORD.jws", "RECORD.p7s")
+# zipfile unpacks this many bytes of an LZMA or bzip2 member at once, however large they turn out.
+_CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 18, 1 << 12
+_UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+_HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
 
 class DamagedWheel(UsageError):
@@ -26,36 +29,25 @@ class DamagedWheel(UsageError):
         super().__init__(f"{path} is truncated or damaged: {reason}", "copy, download or build it again")
 
 
-class UnreadableCode(UsageError):
-    def __init__(self, where: str, reason: object) -> None:
-        super().__init__(
-            f"cannot tell which GPUs {where} is for: {reason}",
-            "build the wheel again; if its compiler is newer than this tool, update the tool",
-        )
-
-
-class Native(NamedTuple):
-    library: elf.Library
-    # The gfx targets of each of its bundles.
-    bundles: List[List[str]]
-
-
 class Wheel(NamedTuple):
     path: str
     name: wheel_names.WheelName
-    # As its WHEEL file has them.
+    # As its WHEEL and METADATA files have them.
     tags: List[str]
+    requires: List[str]
     # The SHA-256 of each file outside .dist-info.
     payload: Dict[str, str]
-    natives: Dict[str, Native]
+    binaries: Dict[str, Binary]
+    # For each file that RECORD is wrong about, a sentence that says how.
+    misrecorded: Dict[str, str]
 
 
 def is_whole(path: str) -> bool:
     """A zip's index is written last, so this tells a finished wheel from one whose writer was killed."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with open(path, "rb") as stream, damage_reported(path), zipfile.ZipFile(stream) as archive:
             return any(name.endswith(".dist-info/RECORD") for name in archive.namelist())
-    except zipfile.BadZipFile:
+    except DamagedWheel:
         return False
 
 
@@ -67,95 +59,102 @@ def read(path: str) -> Wheel:
     with open(path, "rb") as stream:
         if stream.read(2) != b"PK":
             raise UsageError(f"{path} is not a wheel: it is no zip archive", "copy, download or build it again")
-        if not zipfile.is_zipfile(stream):
-            raise DamagedWheel(path, "the index at its end is missing")
-        try:
-            with zipfile.ZipFile(stream) as archive:
-                return _read(archive, path, name)
-        except (zipfile.BadZipFile, zlib.error, csv.Error, EOFError, RuntimeError, ValueError) as error:
-            raise DamagedWheel(path, error) from None
+        with damage_reported(path):
+            if not zipfile.is_zipfile(stream):
+                raise ValueError("the index at its end is missing")
+            archive = zipfile.ZipFile(stream)
+        return _read(archive, path, name)
+
+
+def is_metadata(member: str) -> bool:
+    return member.partition("/")[0].endswith(".dist-info")
+
+
+def check_record(wheel: Wheel) -> None:
+    """Tools that retag a wheel often leave RECORD stale for its metadata, and pip installs it, so that passes."""
+    faults = [fault for member, fault in wheel.misrecorded.items() if not is_metadata(member)]
+    if faults:
+        raise DamagedWheel(wheel.path, faults[0] + f", and {len(faults) - 1} more" * (len(faults) > 1))
+
+
+def recorded_hash(digest: Any) -> str:
+    return f"{digest.name}={base64.urlsafe_b64encode(digest.digest()).decode()}".rstrip("=")
+
+
+@contextmanager
+def damage_reported(path: str) -> Iterator[None]:
+    """zipfile and each of its decompressors raise errors of their own for bad data, and these share no base class."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):  # the disk's fault
+            raise
+        raise DamagedWheel(path, str(error) or type(error).__name__) from None
 
 
 def _read(archive: zipfile.ZipFile, path: str, name: wheel_names.WheelName) -> Wheel:
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     if sum(member.file_size for member in members) > _LARGEST_UNPACKED:
         raise UsageError(f"{path} unpacks to more than {_LARGEST_UNPACKED >> 30} GiB", "split it, or strip it")
-    folders = [each[: -len("WHEEL")] for each in archive.namelist() if re.fullmatch(r"[^/]+\.dist-info/WHEEL", each)]
-    if len(folders) != 1 or folders[0] + "RECORD" not in archive.namelist():
+    names = archive.namelist()
+    folders = [each[: -len("WHEEL")] for each in names if re.fullmatch(r"[^/]+\.dist-info/WHEEL", each)]
+    if len(folders) != 1 or folders[0] + "RECORD" not in names:
         raise UsageError(f"{path} is not a wheel: it needs one .dist-info folder with WHEEL and RECORD", "name a wheel")
     info = folders[0]
-    tags = sorted(re.findall(r"(?m)^Tag: *(\S+)", _text(archive, info + "WHEEL")))
-    recorded = {row[0]: row[1] for row in csv.reader(_text(archive, info + "RECORD").splitlines()) if len(row) > 1}
-    for signature in _SIGNATURES:
-        recorded[info + signature] = ""
+    with damage_reported(path):
+        tags = sorted(re.findall(rb"(?m)^Tag: *([!-~]+)", _metadata(archive, info + "WHEEL")))
+        requires = requirements(_metadata(archive, info + "METADATA") if info + "METADATA" in names else b"")
+        rows = csv.reader(_metadata(archive, info + "RECORD").decode("utf-8-sig").splitlines())
+        recorded = {row[0]: row[1].rstrip("=") for row in rows if len(row) > 1}
+    recorded.update({info + each: "" for each in _UNRECORDED})
 
-    payload, natives = {}, {}
+    wheel = Wheel(path, name, [tag.decode() for tag in tags], requires, {}, {}, {})
     for member in members:
-        hashed = _Hashed(recorded.pop(member.filename, None), member.filename)
-        native = _read_member(archive, member, hashed, path)
-        if native:
-            natives[member.filename] = native
+        promise = recorded.pop(member.filename, None)
+        algorithm = (promise or "").partition("=")[0]
+        digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
+        binary = _read_member(_chunks(archive, member, path, tuple(digests.values())))
+        if binary:
+            wheel.binaries[member.filename] = binary
         if not member.filename.startswith(info):
-            payload[member.filename] = hashed.sha256.hexdigest()
-    lost = sorted(each for each, promise in recorded.items() if promise)
-    if lost:
-        raise ValueError(f"{lost[0]} is in RECORD, and not in the archive")
-    return Wheel(path, name, tags, payload, natives)
-
-
-class _Hashed:
-    """A member's hash, and its check against RECORD."""
-
-    def __init__(self, promise: Optional[str], name: str) -> None:
+            wheel.payload[member.filename] = digests["sha256"].hexdigest()
         if promise is None:
-            raise ValueError(f"{name} is not in RECORD")
-        self._name = name
-        algorithm, _, self._promised = promise.partition("=")
-        self.sha256 = hashlib.sha256()
-        self._recorded = self.sha256 if algorithm in ("", "sha256") else hashlib.new(algorithm)
-
-    def update(self, data: bytes) -> None:
-        for digest in {self.sha256, self._recorded}:
-            digest.update(data)
-
-    def check(self) -> None:
-        found = base64.urlsafe_b64encode(self._recorded.digest()).decode().rstrip("=")
-        if self._promised and found != self._promised.rstrip("="):
-            raise ValueError(f"{self._name} does not have the hash in RECORD")
+            wheel.misrecorded[member.filename] = f"{member.filename} is not in RECORD"
+        elif promise and promise not in map(recorded_hash, digests.values()):
+            wheel.misrecorded[member.filename] = f"{member.filename} does not have the hash in RECORD"
+    wheel.misrecorded.update(
+        {each: f"{each} is in RECORD, and not in the archive" for each in recorded if recorded[each]}
+    )
+    return wheel
 
 
-def _read_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, hashed: _Hashed, path: str) -> Optional[Native]:
-    with archive.open(member) as source:
-        magic = source.read(len(elf.MAGIC))
-        hashed.update(magic)
-        chunks = iter(lambda: source.read(_CHUNK_BYTES), b"")
-        if magic != elf.MAGIC:
-            for chunk in chunks:
-                hashed.update(chunk)
-            hashed.check()
-            return None
-        with tempfile.TemporaryFile() as unpacked:  # ELF is read back to front, which a zip member does not allow
-            unpacked.write(magic)
-            for chunk in chunks:
-                hashed.update(chunk)
-                unpacked.write(chunk)
-            hashed.check()
-            unpacked.flush()
-            with mmap.mmap(unpacked.fileno(), 0, access=mmap.ACCESS_READ) as image:
-                return _native(image, f"{member.filename} in {path}")
+def requirements(metadata: bytes) -> List[str]:
+    return [each.decode() for each in re.findall(rb"(?m)^Requires-Dist: *([ -~]+)", metadata)]
 
 
-def _native(image: mmap.mmap, where: str) -> Native:
-    try:
-        library = elf.read(image)
-        return Native(
-            library, [each for start, end in library.fat_binaries for each in bundles.read(image, start, end)]
-        )
-    except ValueError as error:
-        raise UnreadableCode(where, error) from None
+def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, digests: Tuple[Any, ...]) -> Iterator[bytes]:
+    is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
+    with damage_reported(path), archive.open(member) as source:
+        for chunk in iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b""):
+            for digest in digests:
+                digest.update(chunk)
+            yield chunk
 
 
-def _text(archive: zipfile.ZipFile, name: str) -> str:
+def _read_member(chunks: Iterator[bytes]) -> Optional[Binary]:
+    first = next(chunks, b"")
+    if not first.startswith(binaries.MAGICS):
+        for _ in chunks:  # they still have to be hashed
+            pass
+        return None
+    with tempfile.TemporaryFile() as unpacked:  # ELF is read back to front, which a zip member does not allow
+        unpacked.write(first)
+        unpacked.writelines(chunks)
+        unpacked.flush()
+        return binaries.read(regions.whole(unpacked.fileno()))
+
+
+def _metadata(archive: zipfile.ZipFile, name: str) -> bytes:
     if archive.getinfo(name).file_size > _LARGEST_METADATA:
         raise ValueError(f"{name} is larger than {_LARGEST_METADATA >> 20} MiB")
-    return archive.read(name).decode("utf-8-sig")
+    return archive.read(name)

@@ -1,0 +1,37 @@
+"""The checks of GPU code and RECORD that `audit`, `repair` and `build` share."""
+
+from typing import List, Sequence
+
+from gpuforge.errors import MismatchError, Problems
+from rocm_jax.audit import coverage, gpus, packages
+from rocm_jax.audit.coverage import Coverage
+from rocm_jax.audit.packages import Package
+from rocm_jax.wheel import wheels
+
+
+def check_wheel(wheel: wheels.Wheel, wanted: Sequence[str]) -> None:
+    """Raises DamagedWheel, UnknownTargets or MismatchError."""
+    package = packages.of_wheel(wheel)
+    code = coverage.of(package)
+    wheels.check_record(wheel)
+    gpus.check_known(package, code, wanted)
+    gpus.check_present(package, code, wanted)
+
+
+def check_together(audited: Sequence[Package], wanted: Sequence[str], problems: Problems) -> List[Coverage]:
+    """Note the problems of each package, and return what each runs on. One at least must have GPU code."""
+    codes = [coverage.of(package, audited) for package in audited]
+    for package, code in zip(audited, codes):
+        if package.wheel:
+            problems.attempt(wheels.check_record, package.wheel)
+        problems.attempt(gpus.check_known, package, code, wanted)
+        problems.attempt(gpus.check_present, package, code, wanted)
+    if wanted and not problems.failures and not any(code.bundles for code in codes):
+        problems.add(
+            MismatchError(
+                f"nothing here has code for {', '.join(wanted)}, nor for any GPU",
+                "name the package that has the kernels too, such as JAX's ROCm plugin; if this one compiles them at "
+                "run time or only calls ROCm's libraries, audit the ROCm folder",
+            )
+        )
+    return codes

@@ -1,0 +1,118 @@
+"""What is audited: a wheel, a single file, a folder, or an installed package, each as a set of binaries."""
+
+import os
+import re
+import stat
+from typing import Callable, Collection, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Set
+
+from gpuforge.errors import Problems, UsageError, from_os_error
+from rocm_jax.gpu import binaries, regions
+from rocm_jax.gpu.binaries import Binary
+from rocm_jax.wheel import manylinux, wheels
+from rocm_jax.wheel.wheels import Wheel
+
+_ROCM_LIBRARY = r"lib(amd|hip|hsa|roc|rccl|MIOpen|migraphx)"
+_NEVER_BINARY = (".py", ".pyc", ".pyi", ".h", ".hpp")
+
+
+class Package(NamedTuple):
+    path: str
+    # By their paths from `root`, or in the wheel.
+    binaries: Dict[str, Binary]
+    # The base name of each of its files.
+    files: Set[str]
+    # The folder that it is in. None for a wheel.
+    root: Optional[str] = None
+    wheel: Optional[Wheel] = None
+    # As in a wheel's file name. Empty for what is not a Python distribution.
+    distribution: str = ""
+    version: str = ""
+    requires: Sequence[str] = ()
+
+    @property
+    def label(self) -> str:
+        """What a message calls it."""
+        if self.wheel:
+            return os.path.basename(self.path)
+        return f"{self.distribution} {self.version}" if self.distribution else self.path
+
+    @property
+    def needed_libraries(self) -> List[str]:
+        """Every library that it links to, apart from those that each manylinux system has."""
+        needed = {name for binary in self.binaries.values() if binary.host for name in binary.host.needed}
+        return sorted(name for name in needed if not manylinux.provides(name))
+
+    @property
+    def symbol_versions(self) -> Set[str]:
+        return {name for binary in self.binaries.values() if binary.host for name in binary.host.symbol_versions}
+
+
+def is_rocm_library(name: str) -> bool:
+    return bool(re.match(_ROCM_LIBRARY, name))
+
+
+def of_wheel(wheel: Wheel) -> Package:
+    files = set(map(os.path.basename, wheel.payload))
+    name = wheel.name
+    return Package(wheel.path, wheel.binaries, files, None, wheel, name.distribution, name.version, wheel.requires)
+
+
+def read(path: str, problems: Problems) -> List[Package]:
+    """A folder gives each wheel in it, and one package for all of its other binaries."""
+    if path.endswith(".whl") and not os.path.isdir(path):
+        return [of_wheel(wheels.read(path))]
+    if not os.path.isdir(path):
+        real = os.path.realpath(path)  # kpack's search paths start from the file itself
+        binary = read_file(path)
+        if not binary:
+            raise UsageError(f"{path} is not a wheel, a library or a file of GPU code", "name one, or a folder")
+        return [Package(path, {os.path.basename(real): binary}, set(), os.path.dirname(real))]
+    names = list(walk(path, problems))
+    inside = [problems.attempt(wheels.read, os.path.join(path, name)) for name in names if name.endswith(".whl")]
+    rest = of_files(path, path, names, problems)
+    if not inside and not rest.binaries:
+        raise UsageError(f"{path} is not a wheel, and holds no wheel, library or GPU code", "name another folder")
+    return [of_wheel(wheel) for wheel in inside if wheel] + [rest] * bool(rest.binaries)
+
+
+def of_files(path: str, root: str, names: Collection[str], problems: Problems) -> Package:
+    """A library with several names is read once, under the name that is not a link."""
+    found, seen = {}, set()
+    candidates = [name for name in names if not name.endswith(_NEVER_BINARY)]
+    for name in sorted(candidates, key=lambda name: os.path.islink(os.path.join(root, name))):
+        file = os.path.join(root, name)
+        real = os.path.realpath(file) if os.path.islink(file) else None
+        if real and (real in seen or not os.path.exists(real)):
+            continue
+        binary = problems.attempt(read_file, file)
+        if binary:
+            found[name] = binary
+            seen.add(real or os.path.realpath(file))
+    return Package(path, found, set(map(os.path.basename, names)), root)
+
+
+def read_file(path: str) -> Optional[Binary]:
+    if not stat.S_ISREG(os.stat(path).st_mode):  # to open a pipe would wait for its writer
+        return None
+    with open(path, "rb") as stream:
+        return binaries.read(regions.whole(stream.fileno()))
+
+
+def walk(top: str, problems: Problems, skip: Callable[[str], bool] = lambda folder: False) -> Iterator[str]:
+    """The path from `top` of each file below it. A link to a folder is followed, unless that was seen before."""
+    seen = {os.path.realpath(top)}
+
+    def unseen(folder: str, names: Iterable[str]) -> Iterator[str]:
+        for name in sorted(names, key=lambda name: (os.path.islink(os.path.join(folder, name)), name)):
+            real = os.path.realpath(os.path.join(folder, name))
+            is_above = (os.path.realpath(top) + os.sep).startswith(real.rstrip(os.sep) + os.sep)
+            if real not in seen and not is_above and not skip(real):
+                seen.add(real)
+                yield name
+
+    for folder, subfolders, names in os.walk(
+        top, onerror=lambda error: problems.add(from_os_error(error)), followlinks=True
+    ):
+        subfolders[:] = unseen(folder, subfolders)
+        prefix = os.path.relpath(folder, top)
+        yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(names))
