@@ -29,7 +29,7 @@ print(time.process_time() - start, (peak() - before) / 1024)
 
 
 def against_nvcc(source: Path, output: Path) -> Ratio:
-    flags = ["-ptx", "--use_fast_math", "-dopt=on", *host_compiler()]
+    flags = ["-ptx", "--use_fast_math", "-dopt=on", *host_compiler(Toolchain())]
     nvcc = measuring.command(Toolchain().nvcc(), *flags, source, "-o", output)
     took = measuring.medians({"nvcc": nvcc, "meter": lambda: ptx_fuel.meter(output.read_text())}, ROUNDS)
     lines = output.read_text().count("\n")

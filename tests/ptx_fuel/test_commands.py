@@ -6,62 +6,24 @@ import os
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import ptx_fuel
-from gpuforge.base import locations, receipts
+from gpuforge.base import receipts
 from gpuforge.provision import toolchains
 from ptx_fuel_support import KERNELS, programs
+from ptx_fuel_support.commands import ALGORITHM, BUILD, CHALLENGE, EXAMPLE, assert_rebuilds, write
 from ptx_fuel_support.emulator import Machine
 
 SAMPLES = Path(__file__).parent / "samples"
-EXAMPLE = Path(ptx_fuel.__file__).parent / "example"
-BUILD = ("build", "linear_scan", "--challenge", "closest_point")
-CHALLENGE = "tig-challenges/src/closest_point"
-ALGORITHM = "tig-algorithms/src/closest_point/linear_scan"
-
-
-@pytest.fixture(scope="module")
-def cache(tmp_path_factory):
-    """Results go into a cache of the tests' own. The toolchains, which are large, are the user's."""
-    return tmp_path_factory.mktemp("a caché")
-
-
-@pytest.fixture
-def command(cache, tmp_path):
-    def run(*words, code=0, cwd=tmp_path, module="ptx_fuel", pinned=False, **variables):
-        own = [] if pinned or module != "ptx_fuel" or "--nvcc" in words else ["--nvcc", programs.toolchain().nvcc()]
-        environment = os.environ | {"PYTHONPATH": str(locations.PACKAGES), "CHALLENGE": ""} | variables
-        environment |= {} if pinned else {"GPUFORGE_CACHE": str(cache)}
-        argv = [sys.executable, "-m", module, *map(str, [*words, *own])]
-        done = subprocess.run(argv, cwd=cwd, env=environment, capture_output=True, text=True)
-        assert "Traceback" not in done.stderr
-        assert done.returncode == code, done.stderr
-        return done
-
-    return run
-
-
-def write(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content)
-    return path
-
-
-def assert_rebuilds(command, output, scratch):
-    """As `gpuforge verify --rebuild` does."""
-    words = [word.replace(receipts.OUTPUT, str(scratch)) for word in receipts.read(receipts.beside(output)).arguments]
-    assert "metering" in command(*words, cwd=output.parent, GPUFORGE_REBUILD="1").stderr
-    assert (scratch / output.name).read_bytes() == output.read_bytes()
 
 
 def test_the_example_builds_with_the_pinned_compiler_and_prints_its_path(command, tmp_path):
     path = tmp_path / "build/ptx_fuel/tig-algorithms/lib/closest_point/ptx/linear_scan.ptx"
     assert command("example", pinned=True).stdout == f"{path}\n"
-    again = json.loads(command("example", "--json", pinned=True, PATH="").stdout)
+    again = json.loads(command("example", "--json", pinned=True).stdout)
     assert (again["up_to_date"], again["metered"], again["profile"]) == (True, ["find_closest"], "tig")
     assert toolchains.inputs("nvcc-tig").items() <= receipts.read(receipts.beside(path)).inputs.items()
 
@@ -95,8 +57,17 @@ extern "C" __global__ void second(int *x) {{ *after(x) = offered(x[1]) + offered
     )
     write(root / ALGORITHM / "._more.cu", "not code")
     write(tmp_path / "extra file.cu", 'extern "C" __global__ void third(int *out) { *out = 3; }')
-    words = ["build", "linear_scan", "--root", "tree", "--extra-cu-files", "extra file.cu", "--json"]
-    made = json.loads(command(*words, CHALLENGE="closest_point").stdout)
+    argv = [
+        "build",
+        "linear_scan",
+        "--root",
+        "tree",
+        "--extra-cu-files",
+        "extra file.cu",
+        "--profile=count",
+        "--json",
+    ]
+    made = json.loads(command(*argv, CHALLENGE="closest_point").stdout)
     assert made["path"] == str(root / "tig-algorithms/lib/closest_point/ptx/linear_scan.ptx")
     assert sorted(made["metered"]) == ["_Z7offeredf", "find_closest", "second", "third"]
     assert_rebuilds(command, Path(made["path"]), tmp_path / "again")
@@ -172,7 +143,7 @@ def test_errors_name_the_users_file_and_line(command, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "code", "message"),
+    ("argv", "code", "message"),
     [
         (["build", "x"], 2, "set CHALLENGE"),
         (BUILD, 2, "top of tig-monorepo"),
@@ -192,10 +163,10 @@ def test_errors_name_the_users_file_and_line(command, tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_refusals_lose_nothing(command, tmp_path, words, code, message):
+def test_refusals_lose_nothing(command, tmp_path, argv, code, message):
     files = {write(tmp_path / "in.ptx", programs.kernel("ret;")), write(tmp_path / "notes.txt", "mine")}
     before = {path: path.read_text() for path in files}
-    done = command(*words, code=code, CUDA_VISIBLE_DEVICES="")
+    done = command(*argv, code=code, CUDA_VISIBLE_DEVICES="")
     assert re.search(message, done.stderr)
     assert not done.stdout
     assert {path: path.read_text() for path in tmp_path.iterdir()} == before

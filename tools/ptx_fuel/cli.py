@@ -9,6 +9,8 @@ from importlib import import_module
 
 from gpuforge.base import console
 
+__all__ = ["main", "parser"]
+
 _COMMANDS = {
     "build": "compile and meter an algorithm in TIG's tree",
     "meter": "meter a CUDA or PTX file",

@@ -32,15 +32,16 @@ def add_common(parser: argparse.ArgumentParser, profile: str) -> None:
 
 def add_input(parser: argparse.ArgumentParser, text: str = "a .cu or .ptx file") -> None:
     add = parser.add_argument
-    add("input", type=Path, metavar="IN", help=text)
-    add("-I", "--include", action="append", default=[], type=Path, metavar="DIR", help="a header folder")
+    add("input", metavar="IN", help=text)
+    add("-I", "--include", action="append", default=[], metavar="DIR", help="a header folder")
     add("-D", "--define", action="append", default=[], metavar="NAME[=VALUE]", help="a macro")
     add("--no-fast-math", action="store_true", help="compile without TIG's --use_fast_math")
+    add("--workdir", type=Path, metavar="DIR", help="run nvcc there; IN and -I are then relative to it")
 
 
 def input_of(options: argparse.Namespace) -> sources.Sources:
     """What the options of `add_input` name."""
-    return sources.single(options.input, options.include, options.define, not options.no_fast_math)
+    return sources.single(options.input, options.include, options.define, not options.no_fast_math, options.workdir)
 
 
 def add_skip(parser: argparse.ArgumentParser) -> None:

@@ -23,9 +23,11 @@ def main(options: argparse.Namespace) -> None:
     sources = arguments.input_of(options)
 
     def rebuild(folder: Path) -> list[str]:
-        argv = ["meter", receipts.relative(options.input, folder), *["--no-fast-math"] * options.no_fast_math]
-        argv += [f"--include={receipts.relative(path, folder)}" for path in options.include]
-        return [*argv, *(f"--define={macro}" for macro in options.define)]
+        if sources.is_ptx:
+            return ["meter", receipts.relative(sources.base / sources.files[0], folder)]
+        argv = ["meter", sources.files[0], f"--workdir={receipts.relative(sources.base, folder)}"]
+        argv += [f"--include={name}" for name in sources.includes]
+        return [*argv, *(f"--define={macro}" for macro in sources.defines), *["--no-fast-math"] * options.no_fast_math]
 
     settings = Settings(options.profile, options.arch, sorted(set(options.skip)), options.stack)
     made = outputs.produce(sources, settings, toolchain.choose(options.nvcc, options.ptxas), options.output, rebuild)

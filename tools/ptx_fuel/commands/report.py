@@ -8,6 +8,7 @@ from pathlib import Path
 from gpuforge.base import console
 from ptx_fuel.commands import arguments
 from ptx_fuel.compiling import toolchain
+from ptx_fuel.compiling.sources import Settings
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +21,7 @@ def main(options: argparse.Namespace) -> None:
     from ptx_fuel.reporting import costs, page, plain
 
     compilers = toolchain.choose(options.nvcc, options.ptxas)
-    report = costs.of(arguments.input_of(options), options.profile, options.arch, compilers)
+    report = costs.of(arguments.input_of(options), Settings(options.profile, options.arch), compilers)
     if options.html is None:
         console.result(plain.lines(report), report.to_data(), as_json=options.json)
     elif options.html == "-":

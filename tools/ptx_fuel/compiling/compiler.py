@@ -1,54 +1,61 @@
-"""CUDA to PTX, with nvcc: the same bytes in any folder, and once for the same content."""
+"""CUDA to PTX, by nvcc's own two steps: the host's preprocessor, and then cicc.
+
+cicc reads nothing but the preprocessor's output, so that text is a key which cannot be stale, whatever headers,
+options and variables went into it.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 import re
+import time
 from collections.abc import Sequence
 from functools import cache as remembered
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import console, digests, processes, text
-from gpuforge.errors import BuildError, UsageError
-from gpuforge.store import cache, publish
-from ptx_fuel.compiling.sources import Sources
-from ptx_fuel.compiling.toolchain import Toolchain, host_compiler
+from gpuforge.base import console, digests, files, processes, text
+from gpuforge.store import cache
+from ptx_fuel.compiling import fingerprints, jobs, preprocessor, snapshots
+from ptx_fuel.compiling.fingerprints import Fingerprint
+from ptx_fuel.compiling.jobs import Job
+from ptx_fuel.compiling.sources import OPTION_VARIABLES, Sources, variables
+from ptx_fuel.compiling.toolchain import Toolchain
 
 TIG_ARCH = 70
 
-# Variables through which flags and headers would reach the compiler unrecorded.
-_HIDDEN_INPUTS = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "CPATH", "CPLUS_INCLUDE_PATH")
-# nvcc names static and anonymous things after the file's folder and its own process number, behind their length.
-_LOCAL_NAME = re.compile(r"(\d\d)(?=(_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}_9_module_cu_)")
+# nvcc names static and anonymous things after the file's folder and its own process number.
+_LOCAL_NAME = re.compile(r"(\d{2,3})(?=((_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}_(\d{1,3})_))")
 _STABLE_NAMES = {"_GLOBAL__N_": "12_GLOBAL__N_1", "_INTERNAL": "9_INTERNAL"}
+_CICC_VARIABLES = ("LD_PRELOAD", "NVVM", "LIBNVVM", "NV_", "CICC")
 
 
 class Compiled(NamedTuple):
     ptx: str
-    files: dict[str, str]  # the hash of each of the user's files that was read, headers too
+    fingerprint: Fingerprint
     command: list[str]
+    key: str  # a hash of all that decided the PTX
 
 
 def to_ptx(sources: Sources, toolchain: Toolchain, arch: str | None = None, flags: Sequence[str] = ()) -> Compiled:
     """The PTX of the sources. A PTX file is only read."""
     if sources.is_ptx:
-        return Compiled(text.read_text(sources.base / sources.files[0]), sources.hashes(sources.files), [])
-    arch = arch or str(max(TIG_ARCH, oldest_arch(toolchain)))
-    flags = ["-ptx", "-arch", f"compute_{arch}", "-code", f"sm_{arch}", *flags]
-    flags += ["--use_fast_math"] * sources.fast_math + ["-dopt=on"] * ("-G" not in flags)
-    key = [digests.of_content(__file__), sources.key(), toolchain.inputs(), flags]
-    if "-lineinfo" in flags or "-G" in flags:  # these write whole paths
-        key.append(sources.base.resolve())
-    # Only a compilation tells which headers matter. If they have changed since, their new hashes extend the key.
-    while True:
-        entry = cache.result("ptx", key, lambda folder: _compile(sources, toolchain, flags, folder))
-        recorded = json.loads((entry / "files.json").read_bytes())
-        files = sources.hashes(recorded)
-        if files == recorded:
-            return Compiled(text.read_text(entry / "module.ptx"), files, ["nvcc", *flags, *sources.files])
-        key.append(files)
+        return _read_ptx(sources)
+    asked = fingerprints.question(sources, toolchain, arch, flags)
+    options = _options(sources, arch or str(max(TIG_ARCH, oldest_arch(toolchain))), flags)
+    with (
+        cache.workspace("nvcc", [sources.base.resolve(), asked]) as workspace,
+        files.scratch(str(workspace / "scratch")) as scratch,
+    ):
+        start = time.time_ns()
+        job = jobs.plan(sources, toolchain, options, Path(scratch))
+        preprocessed, hashes, snapshot = preprocessor.preprocess(job, toolchain)
+        key = digests.of_data([digests.of_content(__file__), _key(job, preprocessed), hashes, toolchain.inputs()])
+        ptx = text.read_text(cache.result("ptx", key, lambda folder: _compile(job, folder)) / "module.ptx")
+    fingerprint = Fingerprint(digests.of_bytes(ptx.encode()), hashes)
+    if snapshot and snapshot.is_older_than(start):
+        snapshots.remember(asked, str(sources.base), snapshot, fingerprint)
+    return Compiled(ptx, fingerprint, ["nvcc", *options, *sources.files], key)
 
 
 @remembered
@@ -57,63 +64,46 @@ def oldest_arch(toolchain: Toolchain) -> int:
     return min(map(int, re.findall(r"compute_(\d+)", listed)), default=TIG_ARCH)
 
 
-def _compile(sources: Sources, toolchain: Toolchain, flags: Sequence[str], folder: Path) -> None:
-    """nvcc hands its arguments to a shell, so the user's names reach it only in a file and in the environment."""
-    scratch = folder / "scratch"
-    scratch.mkdir()
-    module, output = scratch / "module.cu", scratch / "module.ptx"
-    module.write_bytes(os.fsencode(_joined(sources)))
-    environment = {name: value for name, value in os.environ.items() if name not in _HIDDEN_INPUTS}
-    environment |= {"TMPDIR": str(scratch)} | ({"CPATH": os.pathsep.join(sources.includes)} if sources.includes else {})
-    command = [
-        str(toolchain.nvcc()),
-        *host_compiler(),
-        *flags,
-        "-Xcompiler",
-        "-iquote.",
-        str(module),
-        "-o",
-        str(output),
+def _read_ptx(sources: Sources) -> Compiled:
+    for _ in range(jobs.ATTEMPTS):
+        fingerprint = fingerprints.of_ptx_file(sources)
+        ptx = text.read_text(sources.base / sources.files[0])
+        if fingerprints.of_ptx_file(sources) == fingerprint:
+            return Compiled(ptx, fingerprint, [], fingerprint.ptx)
+    raise jobs.keeps_changing(sources)
+
+
+def _options(sources: Sources, arch: str, flags: Sequence[str]) -> list[str]:
+    options = ["-ptx", "-arch", f"compute_{arch}", "-code", f"sm_{arch}", *flags]
+    options += ["--use_fast_math"] * sources.fast_math + ["-dopt=on"] * ("-G" not in flags)
+    options += [argument for folder in sources.includes for argument in ("-I", folder)]
+    return [*options, *(argument for macro in sources.defines for argument in ("-D", macro))]
+
+
+def _key(job: Job, preprocessed: bytes) -> object:
+    """All that cicc depends on. The folder shows in the PTX only as line information, which options ask for."""
+    scratch = str(job.scratch)
+    place = job.cicc.index("--orig_src_path_name") + 1 if "--orig_src_path_name" in job.cicc else 0
+    shows_place = any(name in variables() for name in OPTION_VARIABLES) or {"-g", "-generate-line-info"} & {*job.cicc}
+    return [
+        digests.of_bytes(preprocessed.replace(os.fsencode(scratch), b"")),
+        [argument.replace(scratch, "") for at, argument in enumerate(job.cicc) if at != place],
+        job.sources.base.resolve() if shows_place else None,
+        [digests.of_file(path) for path in jobs.cicc_files(job) if os.path.isfile(path)],
+        {name: value for name, value in job.environment.items() if name.startswith(_CICC_VARIABLES)},
     ]
-    with console.progress(f"compiling {sources.shown}"):
-        keep = ["--keep", "--keep-dir", str(scratch)]
-        done = processes.run([*command, *keep], step="nvcc", cwd=sources.base, env=environment, check=False)
-    messages = _in_users_terms(done.stdout + done.stderr, sources.base, module)
-    if done.returncode:
-        raise BuildError(f"nvcc could not compile {sources.shown}\n{messages}", "correct what it reports")
-    if messages:
-        console.note(messages)
-    (folder / "module.ptx").write_bytes(_with_stable_names(text.read_text(output)).encode())
-    read = sorted({*sources.files, *_headers(scratch / "module.cpp1.ii")})
-    (folder / "files.json").write_bytes(text.to_json(sources.hashes(read)))
-    publish.discard(scratch)
 
 
-def _joined(sources: Sources) -> str:
-    for name in (*sources.files, *sources.defines):
-        if "\n" in name or ('"' in name and name in sources.files):
-            raise UsageError(f"C cannot spell {name!r}", "leave out its quotes and line breaks")
-    macros = (define.partition("=") for define in sources.defines)
-    lines = [f"#define {name} {value if equals else 1}" for name, equals, value in macros]
-    return "".join(f"{line}\n" for line in (*lines, *(f'#include "{name}"' for name in sources.files)))
+def _compile(job: Job, folder: Path) -> None:
+    with console.progress(f"compiling {job.sources.shown}"):
+        jobs.run(job, job.cicc)
+    (folder / "module.ptx").write_bytes(with_stable_names(text.read_text(job.scratch / "module.ptx")).encode())
 
 
-def _in_users_terms(messages: str, base: Path, module: Path) -> str:
-    lines = (line for line in messages.splitlines() if not line.lstrip().startswith(("In file included from", "from ")))
-    shown = "\n".join(str(base / "_")[:-1] + line[2:] if line.startswith("./") else line for line in lines)
-    return shown.replace(str(module), "(the joined sources)").strip()
-
-
-def _headers(preprocessed: Path) -> set[str]:
-    """The files that the preprocessor says it entered, but for the system's and the toolkit's, which is at `bin/..`."""
-    entered = re.findall(rb'^# 1 "([^<].*)" 1$', preprocessed.read_bytes(), re.MULTILINE)
-    names = (os.fsdecode(re.sub(rb"\\(.)", rb"\1", name)) for name in entered)
-    return {Path(name).as_posix() for name in names if not (os.path.isabs(name) and "/bin/../" in name)}
-
-
-def _with_stable_names(ptx: str) -> str:
-    pieces, position = [], 0
-    for match in _LOCAL_NAME.finditer(ptx):
-        pieces += [ptx[position : match.start()], _STABLE_NAMES[match[2]]]
-        position = match.end() + int(match[1])
-    return "".join([*pieces, ptx[position:]])
+def with_stable_names(ptx: str) -> str:
+    for digits, start, prefix, file_name_length in set(_LOCAL_NAME.findall(ptx)):
+        # The name stands behind its length, and the name before it may end in a digit too.
+        length = digits[-2:] if int(digits[-2:]) > len(start) + int(file_name_length) else digits
+        rest = int(length) - len(start)
+        ptx = re.sub(rf"{length}{start}\w{{{max(rest, 0)}}}", _STABLE_NAMES[prefix], ptx)
+    return ptx

@@ -2,32 +2,62 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import os
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from gpuforge.base import console, digests, receipts
+from gpuforge.base import console, digests, files, receipts, text
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.compiling.sources import Settings, Sources
+from ptx_fuel.compiling import fingerprints
+from ptx_fuel.compiling.fingerprints import Fingerprint
+from ptx_fuel.compiling.sources import Settings, Sources, variables
 from ptx_fuel.compiling.toolchain import Toolchain
+
+if TYPE_CHECKING:
+    from ptx_fuel.compiling.compiler import Compiled
+
+_TOOL = "ptx_fuel"
+_DETAILS = {"metered": [str], "warnings": [str]}
 
 
 def produce(
     sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, rebuild: Callable[[Path], list[str]]
 ) -> dict[str, Any]:
-    """Bring `output` up to date, and describe it. `rebuild(folder)` gives the arguments that name the sources."""
-    if output.exists() and not output.is_file():
+    """Bring `output` up to date, and describe it. `rebuild(folder)` gives the arguments that name the sources there."""
+    files.refuse_special(output)
+    if output.is_dir():
         raise UsageError(f"{output} is not a file", "name the PTX file to write")
-    receipt = receipts.current(receipts.beside(output), _key(sources, settings, toolchain, output))
-    up_to_date = receipt is not None and sources.hashes(receipt.details["files"]) == receipt.details["files"]
-    if receipt is None or not up_to_date:
-        receipt = _write(sources, settings, toolchain, output, rebuild(output.parent))
+    # A link's target is what gets written, and `verify` looks for the receipt beside that.
+    target = Path(os.path.realpath(output)) if output.is_symlink() else output
+    arguments = [*rebuild(target.parent), *_options(settings), f"--output={receipts.OUTPUT}/{target.name}"]
+
+    def key(fingerprint: Fingerprint) -> str:
+        compilers = [toolchain.arguments(), toolchain.inputs(), variables()]
+        return digests.of_data([fingerprints.of_tool(), arguments, sources.files, fingerprint, compilers])
+
+    def current(fingerprint: Fingerprint) -> receipts.Receipt | None:
+        return receipts.current(receipts.beside(target), key(fingerprint), tool=_TOOL, details=_DETAILS)
+
+    known = fingerprints.recall(sources, toolchain, settings.arch)
+    receipt = current(known) if known else None
+    up_to_date = True
+    if receipt is None:
+        from ptx_fuel.compiling import compiler
+
+        _refuse_to_overwrite(target, sources)
+        toolchain = toolchain.available()
+        compiled = compiler.to_ptx(sources, toolchain, settings.arch)
+        receipt = current(compiled.fingerprint)
+        if receipt is None:
+            up_to_date = False
+            receipt = _write(sources, compiled, settings, toolchain, target, arguments, key(compiled.fingerprint))
     for message in receipt.details["warnings"]:
         console.warn(message)
     return {
         "path": output.absolute(),
-        "sha256": receipt.outputs[output.name],
+        "sha256": receipt.outputs[target.name],
         "profile": settings.profile,
         "metered": receipt.details["metered"],
         "warnings": receipt.details["warnings"],
@@ -35,53 +65,71 @@ def produce(
     }
 
 
-def _key(sources: Sources, settings: Settings, toolchain: Toolchain, output: Path) -> str:
-    place = receipts.relative(sources.base, output.parent)
-    return digests.of_data(
-        [digests.of_package(contract.__file__), place, output.name, sources.key(), settings, toolchain.inputs()]
-    )
+def _options(settings: Settings) -> list[str]:
+    given = {"--profile": settings.profile, "--arch": settings.arch, "--stack": settings.stack}
+    skipped = [f"--skip={name}" for name in settings.skip]
+    return [*skipped, *(f"{option}={value}" for option, value in given.items() if value is not None)]
 
 
 def _write(
-    sources: Sources, settings: Settings, toolchain: Toolchain, output: Path, arguments: Sequence[str]
+    sources: Sources,
+    compiled: Compiled,
+    settings: Settings,
+    toolchain: Toolchain,
+    output: Path,
+    arguments: Sequence[str],
+    key: str,
 ) -> receipts.Receipt:
     from gpuforge.store import publish
     from ptx_fuel.compiling import pipeline
 
-    _refuse_to_overwrite(output, sources)
-    toolchain = toolchain.available()
-    key = _key(sources, settings, toolchain, output)
-    product = pipeline.make(sources, settings, toolchain)
-    content = product.metered.text.encode()
-    options = {"--profile": settings.profile, "--arch": settings.arch, "--stack": settings.stack}
-    inputs = {receipts.relative(sources.base / name, output.parent): digest for name, digest in product.files.items()}
+    read = compiled.fingerprint.files
+    _refuse_input(output, sources, read)
+    metered = pipeline.meter(sources, compiled, settings, toolchain)
+    content = metered.text.encode()
+    inputs = {receipts.relative(sources.base / name, output.parent): digest for name, digest in read.items()}
+    if not sources.is_ptx:
+        inputs |= {f"${name}": digests.of_bytes(text.encoded(value)) for name, value in variables().items()}
     receipt = receipts.Receipt(
-        tool="ptx_fuel",
+        tool=_TOOL,
         key=key,
         outputs={output.name: digests.of_bytes(content)},
-        arguments=[
-            *arguments,
-            *(f"--skip={name}" for name in settings.skip),
-            *(f"{option}={value}" for option, value in options.items() if value),
-            *toolchain.arguments(),
-            f"--output={receipts.OUTPUT}/{output.name}",
-        ],
+        arguments=[*arguments, *toolchain.arguments()],
         inputs=inputs | toolchain.inputs(),
-        commands=product.commands,
-        details={"files": product.files, "metered": product.metered.functions, "warnings": product.metered.warnings},
+        commands=[compiled.command] if compiled.command else [],
+        details={"files": read, "metered": metered.functions, "warnings": metered.warnings},
     )
     with publish.claim(output):
-        publish.write(output, content)
-        publish.write(receipts.beside(output), receipt.to_bytes())
+        if _is_disposable(output, sources) and output.exists():
+            files.write(output, content)  # Otherwise it would be kept as the user's work.
+        publish.file(output, content, receipt)
     return receipt
 
 
 def _refuse_to_overwrite(output: Path, sources: Sources) -> None:
-    if not output.exists():
+    _refuse_input(output, sources, sources.files)
+    if _is_disposable(output, sources) or receipts.read_if_any(receipts.beside(output), tool=_TOOL):
         return
-    if any(output.samefile(sources.base / name) for name in sources.files):
-        raise UsageError(f"{output} is an input", "name another output")
-    # In TIG's tree we take over the output of TIG's script, which has a place for the limit as ours do.
-    sign = contract.LIMIT if sources.trusted else contract.MARK
-    if output.stat().st_size and not receipts.beside(output).exists() and sign.encode() not in output.read_bytes():
+    if contract.MARK.encode() not in _start(output):
         raise UsageError(f"{output} exists, and ptx-fuel did not make it", "remove it, or name another output")
+
+
+def _refuse_input(output: Path, sources: Sources, names: Iterable[str]) -> None:
+    paths = (sources.base / name for name in names)
+    if output.exists() and any(path.exists() and output.samefile(path) for path in paths):
+        raise UsageError(f"{output} is an input", "name another output")
+
+
+def _is_disposable(output: Path, sources: Sources) -> bool:
+    """Whether it is absent or empty, or is what TIG's script left for `build` to replace."""
+    if not output.exists() or not output.stat().st_size:
+        return True
+    # Where the script loses every kernel it adds nothing, but the framework's kernels are always there.
+    content = _start(output) if sources.joined else b""
+    is_tigs = contract.FINALIZE.encode() in content or contract.LIMIT.encode() in content
+    return is_tigs and contract.MARK.encode() not in content
+
+
+def _start(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(min(text.MAX_BYTES, path.stat().st_size))

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import console, digests, text
+from gpuforge.base import console, text
 from gpuforge.errors import UsageError
 from gpuforge.store import cache
-from ptx_fuel import contract, metering
-from ptx_fuel.compiling import compiler, ptxas
+from ptx_fuel import metering
+from ptx_fuel.compiling import compiler, fingerprints, ptxas, tig
 from ptx_fuel.compiling.sources import Settings, Sources
 from ptx_fuel.compiling.toolchain import Toolchain
 from ptx_fuel.ptx.module import Function, Module, parse
@@ -24,31 +24,26 @@ _LIBRARY = "__internal_"
 
 
 class Product(NamedTuple):
+    compiled: compiler.Compiled
     metered: metering.Metered
-    files: dict[str, str]
-    commands: Sequence[Sequence[str]]
 
 
 def make(sources: Sources, settings: Settings, toolchain: Toolchain) -> Product:
     compiled = compiler.to_ptx(sources, toolchain, settings.arch)
+    return Product(compiled, meter(sources, compiled, settings, toolchain))
 
+
+def meter(sources: Sources, compiled: compiler.Compiled, settings: Settings, toolchain: Toolchain) -> metering.Metered:
     def fill(folder: Path) -> None:
         with located(sources), console.progress(f"metering {sources.shown}"):
             module = parse(compiled.ptx)
-            skip = [*settings.skip, *_trusted_names(module, sources, settings, toolchain)]
+            skip, warnings = unmetered(module, sources, settings, toolchain)
             metered = _checked(module, settings._replace(skip=skip), toolchain, sources, folder)
+            metered = metered._replace(warnings=[*warnings, *metered.warnings])
         (folder / "metered.json").write_bytes(text.to_json(metered))
 
-    key = [
-        digests.of_package(contract.__file__),
-        digests.of_bytes(compiled.ptx.encode()),
-        compiled.files,
-        sources.trusted,
-        settings,
-    ]
-    entry = cache.result("metered", [key, toolchain.inputs()], fill)
-    metered = metering.Metered(*json.loads((entry / "metered.json").read_bytes()))
-    return Product(metered, compiled.files, [compiled.command] if compiled.command else [])
+    key = [fingerprints.of_tool(), compiled.key, sources.files[: sources.trusted], settings, toolchain.inputs()]
+    return metering.Metered(*json.loads((cache.result("metered", key, fill) / "metered.json").read_bytes()))
 
 
 @contextmanager
@@ -61,13 +56,25 @@ def located(sources: Sources) -> Iterator[None]:
         raise UsageError(f"{place}: {error.problem}", error.fix) from None
 
 
-def _trusted_names(module: Module, sources: Sources, settings: Settings, toolchain: Toolchain) -> list[str]:
+def unmetered(
+    module: Module, sources: Sources, settings: Settings, toolchain: Toolchain
+) -> tuple[list[str], list[str]]:
+    """The functions to skip, and warnings about that choice."""
+    trusted = _trusted_names(module, sources, settings.arch, toolchain)
+    if settings.profile != "tig":
+        return [*settings.skip, *trusted], []
+    ignored = sorted(tig.ignored_names(sources) & module.definitions().keys())
+    reason = "TIG's network would not charge for it: its name stands in the framework or the challenge"
+    return [*settings.skip, *ignored], [f"{name} is skipped. {reason}" for name in ignored if name not in trusted]
+
+
+def _trusted_names(module: Module, sources: Sources, arch: str | None, toolchain: Toolchain) -> list[str]:
     """Ask the compiler what the trusted files define by themselves. Nothing in a later file can add to that."""
     if not sources.trusted:
         return []
 
     def all_defined(files: Sources) -> dict[str, Function]:
-        return parse(compiler.to_ptx(files, toolchain, settings.arch, ["--keep-device-functions"]).ptx).definitions()
+        return parse(compiler.to_ptx(files, toolchain, arch, ["--keep-device-functions"]).ptx).definitions()
 
     trusted = all_defined(sources._replace(files=sources.files[: sources.trusted], trusted=0))
     names = [name for name in module.definitions() if name in trusted and not name.startswith(_LIBRARY)]

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from gpuforge.base import receipts
+from gpuforge.base import receipts, text
 from gpuforge.errors import UsageError
 from ptx_fuel.compiling.sources import Sources, require_file
 
 FRAMEWORK = "tig-binary/src/framework.cu"
+# A qualifier, a type of one word, and then the name.
+_DECLARED_NAME = r'(?:__device__|extern\s+"C"\s+__global__)\s+\w+\s+(\w+)\s*\('
 
 
 def sources(root: Path, challenge: str, algorithm: str, extra: Sequence[Path]) -> Sources:
@@ -19,14 +22,20 @@ def sources(root: Path, challenge: str, algorithm: str, extra: Sequence[Path]) -
         )
     trusted = [FRAMEWORK, *_cuda_files(root, "tig-challenges/src", "challenge", challenge, "**/*.cu")]
     own = _cuda_files(root, f"tig-algorithms/src/{challenge}", "algorithm", algorithm, "*.cu")
-    for path in extra:
+    for path in (*(root / name for name in (*trusted, *own)), *extra):
         require_file(path)
     files = dict.fromkeys([*trusted, *own, *(receipts.relative(path, root) for path in extra)])
-    return Sources(root, list(files), len(trusted))
+    return Sources(root, list(files), len(trusted), joined=True)
 
 
 def output(root: Path, challenge: str, algorithm: str) -> Path:
     return root / "tig-algorithms/lib" / challenge / "ptx" / f"{algorithm}.ptx"
+
+
+def ignored_names(sources: Sources) -> set[str]:
+    """The symbols that TIG's script does not charge for. It finds them in the text, so it misses mangled names."""
+    texts = (text.read_text(sources.base / name, errors="replace") for name in sources.files[: sources.trusted])
+    return set(re.findall(_DECLARED_NAME, "\n".join(texts)))
 
 
 def _cuda_files(root: Path, parent: str, kind: str, name: str, pattern: str) -> list[str]:

@@ -9,9 +9,11 @@ from typing import NamedTuple
 from gpuforge.base import console, digests
 from gpuforge.errors import MissingError
 from gpuforge.provision import toolchains
+from ptx_fuel.compiling.sources import OPTION_VARIABLES
 
 _PIN, _TIG_PIN, _HOST_PIN = "nvcc", "nvcc-tig", "gxx"
 _PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin"}
+_NEWEST_GCC = {_PIN: 15, _TIG_PIN: 13}
 _GPU_DRIVER = Path("/dev/nvidiactl")
 
 
@@ -69,9 +71,20 @@ def for_tig(nvcc: str | None, ptxas: str | None) -> Toolchain:
     return chosen
 
 
-def host_compiler() -> list[str]:
-    """The flags that give nvcc a C++ preprocessor, if the machine has none."""
-    return [] if _on_path("g++") else ["-ccbin", str(toolchains.ensure(_HOST_PIN) / "bin/g++")]
+def host_compiler(toolchain: Toolchain) -> list[str]:
+    """The flags that give nvcc the pinned GCC, if the user names none and the machine has none that nvcc accepts."""
+    from gpuforge.base import processes
+
+    options = " ".join(os.environ.get(name, "") for name in OPTION_VARIABLES)
+    if os.environ.get("NVCC_CCBIN") or "-ccbin" in options or "--compiler-bindir" in options:
+        return []
+    if _on_path("g++"):
+        if toolchain.own_nvcc:
+            return []
+        major = processes.run(["g++", "-dumpversion"], step="asking g++", check=False).stdout.split(".")[0].strip()
+        if not major.isdigit() or int(major) <= _NEWEST_GCC[toolchain.pin]:
+            return []
+    return ["-ccbin", str(toolchains.ensure(_HOST_PIN) / "bin/g++")]
 
 
 def _on_path(name: str) -> Path | None:

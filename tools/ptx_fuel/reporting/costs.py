@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from gpuforge.base import text
 from ptx_fuel.analysis import admission, profiles
 from ptx_fuel.compiling import compiler, pipeline
-from ptx_fuel.compiling.sources import Sources
+from ptx_fuel.compiling.sources import Settings, Sources
 from ptx_fuel.compiling.toolchain import Toolchain
-from ptx_fuel.emit import shards
 from ptx_fuel.ptx import loops
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.module import Function, parse
@@ -69,18 +70,26 @@ class Report:
         }
 
 
-def of(sources: Sources, profile: str, arch: str | None, toolchain: Toolchain) -> Report:
-    compiled = compiler.to_ptx(sources, toolchain if sources.is_ptx else toolchain.available(), arch, ["-lineinfo"])
+def of(sources: Sources, settings: Settings, toolchain: Toolchain) -> Report:
+    toolchain = toolchain if sources.is_ptx else toolchain.available()
+    compiled = compiler.to_ptx(sources, toolchain, settings.arch, ["-lineinfo"])
+    # Files are named from the top of TIG's tree, or else from the source's folder.
+    folder = sources.base if sources.joined else (sources.base / sources.files[0]).parent
+    paths = {os.path.relpath(sources.base / name, folder): sources.base / name for name in compiled.fingerprint.files}
+    title = os.path.relpath(sources.shown, folder)
     with pipeline.located(sources):
         module = parse(compiled.ptx)
         admission.check_module(module)
-        origins = Origins(module, sources.files[0] if sources.is_ptx else "(PTX)", sources.base, compiled.files)
-        metered = (function for name, function in module.definitions().items() if name not in shards.KERNELS)
-        functions = [_function(function, profile, list(origins.of(function))) for function in metered]
-    texts = {
-        name: (sources.base / name).read_text("utf-8-sig", errors="replace").split("\n") for name in compiled.files
-    }
-    return Report(sources.files[0], profile, functions, texts)
+        skip, _ = pipeline.unmetered(module, sources, settings, toolchain)
+        metered, _ = admission.metered_names(module, skip)
+        origins = Origins(module, title if sources.is_ptx else "(PTX)", sources.base, paths)
+        functions = [
+            _function(function, settings.profile, list(origins.of(function)))
+            for name, function in module.definitions().items()
+            if name in metered
+        ]
+    texts = {name: text.read_text(path, errors="replace").split("\n") for name, path in paths.items()}
+    return Report(title, settings.profile, functions, texts)
 
 
 def _function(function: Function, profile: str, origins: Sequence[Line]) -> FunctionCost:

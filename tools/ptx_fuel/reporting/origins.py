@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,11 +17,11 @@ class Line(NamedTuple):
 
 
 class Origins:
-    def __init__(self, module: Module, ptx_name: str, base: Path, own_files: Collection[str]) -> None:
+    def __init__(self, module: Module, ptx_name: str, base: Path, own_files: Mapping[str, Path]) -> None:
         """Code inlined from other files counts on the line that used it. PTX without `.loc` is its own source."""
         self._ptx_name = ptx_name
         self._own = own_files
-        known = {os.path.realpath(base / name): name for name in own_files}
+        known = {os.path.realpath(path): name for name, path in own_files.items()}
         self._files = {}
         for directive in module.directives(".file"):
             name = _unquoted(directive.operands[1])

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from pathlib import Path
 
+from gpuforge.base import files
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
 from ptx_fuel.analysis.admission import source_name
@@ -30,10 +31,10 @@ code { white-space: pre-wrap; font-size: 13px }
 
 
 def write(report: Report, path: Path) -> Path:
+    files.refuse_special(path)
     if path.exists() and not (path.is_file() and _START.encode().startswith(path.read_bytes()[: len(_START)])):
         raise UsageError(f"{path} exists, and ptx-fuel did not make it", "remove it, or name another page")
-    with publish.claim(path):
-        publish.write(path, f"{html(report)}\n".encode(errors="replace"))
+    publish.file(path, f"{html(report)}\n".encode(errors="replace"))
     return path.absolute()
 
 

@@ -1,0 +1,98 @@
+"""One compile of CUDA to PTX: the two commands that nvcc plans for it, and running them without a shell."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge.base import console, processes
+from gpuforge.errors import BuildError, UsageError
+from ptx_fuel.compiling import steps
+from ptx_fuel.compiling.sources import OPTION_VARIABLES, Sources
+from ptx_fuel.compiling.toolchain import Toolchain, host_compiler
+
+# How often a file that is being saved is read again.
+ATTEMPTS = 4
+_COMMA = "\x01"
+_PLACE = re.compile(r"^(?=([^/\s].*?)(?:\(\d+\)|:\d+).*: )", re.MULTILINE)
+
+
+class Job(NamedTuple):
+    sources: Sources
+    source: str  # the file that nvcc is given
+    scratch: Path
+    preprocess: list[str]
+    cicc: list[str]
+    environment: dict[str, str]
+
+
+def plan(sources: Sources, toolchain: Toolchain, options: Sequence[str], scratch: Path) -> Job:
+    for name in (*sources.files, *sources.includes, *sources.defines):
+        if "\n" in name or ('"' in name and name not in sources.defines):
+            raise UsageError(f"nvcc cannot take {name!r}", "leave out its quotes and line breaks")
+    for name in sources.files:
+        refuse_wide_text(sources.base / name)
+    # nvcc reads a comma as a separator, and would never find a folder that has one in its name.
+    folders = [folder for folder in sources.includes if (sources.base / folder).is_dir()]
+    options = [option.replace(",", _COMMA) if option in folders else option for option in options]
+    source = sources.files[0]
+    if sources.joined:
+        source, options = str(scratch / "module.cu"), [*options, "-Xcompiler", "-iquote."]
+        Path(source).write_bytes(os.fsencode("".join(f'#include "{name}"\n' for name in sources.files)))
+    outputs = ["--keep", "--keep-dir", str(scratch), "-o", str(scratch / "module.ptx")]
+    listed = steps.plan(
+        [str(toolchain.nvcc()), *host_compiler(toolchain), *options, "-x", "cu", source, *outputs], sources.base
+    )
+    commands = [
+        listed.argv(line.replace(_COMMA, ","), sources.base) for line in listed.lines if line[:3] not in ("-- ", "rm ")
+    ]
+    preprocess = [argv for argv in commands if "-E" in argv and commands[-1][-3] == argv[-1]]
+    if not preprocess or os.path.basename(commands[-1][0]) != "cicc" or commands[-1][-1] != outputs[-1]:
+        fix = f"check that it is nvcc, and that {' and '.join(OPTION_VARIABLES)} ask for no other output"
+        raise UsageError(f"{toolchain.nvcc()} would not compile {sources.shown} to one PTX file", fix)
+    return Job(sources, source, scratch, preprocess[0], commands[-1], listed.environment())
+
+
+def run(job: Job, argv: Sequence[str]) -> None:
+    done = processes.run(argv, step="nvcc", cwd=job.sources.base, env=job.environment, check=False)
+    messages = _in_users_terms(done.stdout + done.stderr, job)
+    if done.returncode:
+        raise BuildError(f"nvcc could not compile {job.sources.shown}\n{messages}", "correct what it reports")
+    if messages:
+        console.note(messages)
+
+
+def cicc_files(job: Job) -> Iterator[str]:
+    yield shutil.which(job.cicc[0], path=job.environment["PATH"]) or job.cicc[0]
+    yield from map(str, sorted(Path(job.environment.get("NVVMIR_LIBRARY_DIR", os.devnull)).glob("*.bc")))
+
+
+def refuse_wide_text(path: Path) -> None:
+    """nvcc takes any 8-bit text, but answers UTF-16 with an error for nearly every line."""
+    if b"\0" in first_bytes(path):
+        raise UsageError(f"{path} is not UTF-8 text", "save it as UTF-8")
+
+
+def first_bytes(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    with path.open("rb") as file:
+        return file.read(256)
+
+
+def keeps_changing(sources: Sources) -> BuildError:
+    return BuildError(f"{sources.shown} or one of its headers keeps changing", "run again when nothing writes to them")
+
+
+def _in_users_terms(messages: str, job: Job) -> str:
+    """Name each file as it is reached from the current folder."""
+    base = job.sources.base
+    if job.sources.joined:
+        lines = (line for line in messages.splitlines() if not line.lstrip().startswith(("In file included", "from ")))
+        messages = "\n".join(line.removeprefix("./") for line in lines).replace(job.source, "(the joined sources)")
+    prefix = str(base / "_")[:-1]
+    return _PLACE.sub(lambda match: prefix if os.path.isfile(base / match[1]) else "", messages).strip()

@@ -1,0 +1,87 @@
+"""Whether the files that a compile looked for are still as they were. This starts no program and reads no source."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuforge.base import digests, memos, rebuilds
+
+# A variable counts as an input unless it is known not to be one, since a compiler may read any.
+_UNREAD_VARIABLES = ("_", "OLDPWD", "PWD", "SHLVL", "COLUMNS", "LINES", "CHALLENGE")
+_UNREAD_PREFIXES = ("PYTHON", "PYTEST_", "GPUFORGE_", "SSH_", "TERM", "TMUX")
+
+Stamp = list[int] | None
+
+
+class Snapshot(NamedTuple):
+    """Names are relative to the folder that the compile ran in."""
+
+    files: dict[str, Stamp]
+    # For each folder: its stamp, and the names that it lacked, joined by slashes.
+    absent: dict[str, tuple[Stamp, str]]
+
+    def holds(self, base: str) -> bool:
+        for name, stamp in self.files.items():
+            if _stamp(base, name) != stamp:
+                return False
+        for folder, (stamp, names) in self.absent.items():
+            # A folder's stamp changes when it gains a name, so one that has the same stamp still lacks them all.
+            is_changed = stamp is None or _stamp(base, folder) != stamp
+            if is_changed and any(os.path.lexists(os.path.join(base, folder, name)) for name in names.split("/")):
+                return False
+        return True
+
+    def is_older_than(self, start_ns: int) -> bool:
+        """A file that was written about then could be written again without getting a new stamp."""
+        return all(stamp[2] < start_ns and digests.is_settled(stamp[2]) for stamp in self.files.values() if stamp)
+
+
+def take(base: str, names: Iterable[str]) -> Snapshot:
+    """The state of these paths, whether they exist or not."""
+    files: dict[str, Stamp] = {}
+    folders: dict[str, Stamp] = {}
+    absent: dict[str, set[str]] = {}
+    for name in names:
+        # Each folder is stamped before it is searched, so that a name which appears meanwhile changes the stamp.
+        folder, child = os.path.split(name)
+        while folders.setdefault(folder, folders.get(folder) or _stamp(base, folder)) is None:
+            if os.path.lexists(os.path.join(base, folder)) or not os.path.basename(folder):
+                break
+            folder, child = os.path.split(folder)
+        if folders[folder] is None or os.path.lexists(os.path.join(base, folder, child)):
+            files[name] = _stamp(base, name)
+        else:
+            absent.setdefault(folder, set()).add(child)
+    settled = {folder: stamp for folder, stamp in folders.items() if stamp and digests.is_settled(stamp[2])}
+    return Snapshot(files, {folder: (settled.get(folder), "/".join(lacked)) for folder, lacked in absent.items()})
+
+
+def remember(question: object, base: str, snapshot: Snapshot, answer: object) -> None:
+    memos.remember(["nvcc", os.path.realpath(base), question], _environment(), json.dumps([snapshot, answer]))
+
+
+def recall(question: object, base: str) -> object:
+    """The answer that was remembered, if the environment and the snapshot are unchanged. Otherwise None."""
+    known = not rebuilds.rebuilding() and memos.recall(["nvcc", os.path.realpath(base), question], _environment())
+    if not known:
+        return None
+    snapshot, answer = json.loads(known)
+    return answer if Snapshot(*snapshot).holds(base) else None
+
+
+def _environment() -> list[tuple[str, str]]:
+    return sorted(
+        (name, value)
+        for name, value in os.environ.items()
+        if name not in _UNREAD_VARIABLES and not name.startswith(_UNREAD_PREFIXES)
+    )
+
+
+def _stamp(base: str, name: str) -> Stamp:
+    try:
+        return digests.stamp(os.stat(name if name.startswith("/") else f"{base}/{name}"))
+    except (OSError, ValueError):
+        return None
