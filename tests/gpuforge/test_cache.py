@@ -9,11 +9,13 @@ import pytest
 
 from gpuforge.base import digests, memos
 from gpuforge.commands import cache as cache_command
+from gpuforge.errors import MissingError, UsageError
 from gpuforge.store import cache
 from gpuforge_support.running import python, tree
 
 MAKE = """
 import sys
+from gpuforge.errors import MissingError, UsageError
 from gpuforge.store import cache
 def make(folder):
     (folder / "half").write_text("half")
@@ -183,3 +185,20 @@ def test_sizes_are_shown_by_kind(capsys):
     cache.entry("things", 1, lambda folder: (folder / "data").write_bytes(bytes(3_000_000)))
     assert cache_command.main([]) == 0
     assert capsys.readouterr().out.split()[:4] == ["things", "1", "3.0", "MB"]
+
+
+def test_with_no_home_directory_the_setting_that_works_is_named(tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "GPUFORGE_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    monkeypatch.chdir(tmp_path)
+    memos.remember("question", "evidence", "answer")
+    with pytest.raises(MissingError, match=r"no home directory.*\nfix: set GPUFORGE_CACHE"):
+        cache.entry("things", 1, Maker())
+    assert os.listdir() == []
+
+
+def test_a_cache_that_cannot_be_made_is_named_with_its_setting(cold_cache):
+    cold_cache.touch()
+    with pytest.raises(UsageError, match=r"cannot use the cache .*\nfix: set GPUFORGE_CACHE"):
+        cache.entry("things", 1, Maker())

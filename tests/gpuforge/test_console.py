@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from gpuforge import errors
-from gpuforge.base import console, processes, text
+from gpuforge.base import console, digests, processes, text
 from gpuforge_support.running import SAVINGS, is_running, python, wait_until
 
 
@@ -26,6 +26,7 @@ def raising(error):
         (errors.MissingError("cause", "cure"), 4, "error: cause\nfix: cure\n"),
         (OSError(28, "No space", "out"), 1, "error: out: No space\nfix: free some disk space"),
         (OSError(30, "Read-only", "out"), 2, "error: out: Read-only\nfix: give yourself access"),
+        (MemoryError(), 1, "error: out of memory\nfix: free some memory"),
         (KeyboardInterrupt(), 130, ""),
     ],
 )
@@ -44,11 +45,59 @@ def test_a_closed_pipe_is_quiet():
     assert (child.communicate()[1], child.returncode) == ("", 141)
 
 
+@pytest.mark.parametrize("redirection", ["<&-", ">&-", "2>&-", "<&- >&- 2>&-", "2>/dev/full"])
+def test_an_unusable_stream_changes_no_exit_code_and_no_file(tmp_path, redirection):
+    script = """
+import sys
+from gpuforge.base import console, digests, processes
+def main():
+    with open("out", "w"), console.progress("working"):
+        console.result(["path"])
+        sys.stdout.flush()
+        console.relay(b"log")
+        return 7 + processes.call(["cat"])
+sys.exit(console.guard(main))
+"""
+    command = ["sh", "-c", f'"$@" {redirection}', "sh", sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, stdin=subprocess.DEVNULL, capture_output=True)
+    assert (done.returncode, (tmp_path / "out").read_text()) == (7, "")
+
+
+def test_a_result_that_cannot_be_written_is_a_failure():
+    with open("/dev/full", "w") as full:
+        child = python("from gpuforge.base import console; exit(console.guard(lambda: print('path')))", stdout=full)
+    assert "No space left on device\nfix: " in child.communicate()[1]
+    assert child.returncode == 1
+
+
+@pytest.mark.parametrize("setting", [{"LC_ALL": "C", "PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "cp1252"}])
+def test_a_path_is_printed_as_the_bytes_that_name_it(setting):
+    path = "Юрий 山田".encode() + b"\xff"
+    script = "import sys; from gpuforge.base import console; console.guard(lambda: console.result(sys.argv[1:]))"
+    assert subprocess.check_output([sys.executable, "-c", script, path], env=os.environ | setting) == path + b"\n"
+
+
+def test_several_failures_are_all_reported_with_the_lowest_code(capsys):
+    problems = errors.Problems()
+    for error in (errors.MissingError("a", "b"), OSError(2, "Absent", "c"), errors.MissingError("a", "b")):
+        problems.attempt(raising(error))
+    assert console.guard(problems.raise_if_any) == 2
+    assert capsys.readouterr().err == "error: a\nfix: b\nerror: c: Absent\nfix: check the path\n"
+
+
+@pytest.mark.parametrize("read", [text.read_text, text.refuse_large, digests.of_file])
+def test_a_pipe_or_a_device_is_refused_as_an_input(tmp_path, read):
+    os.mkfifo(tmp_path / "pipe")
+    for path in (tmp_path / "pipe", "/dev/zero"):
+        with pytest.raises(errors.UsageError, match="a device, a pipe"):
+            read(path)
+
+
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_an_interrupt_ends_the_children_of_every_thread_even_deaf_ones(tmp_path, number, code):
     script = """
 from concurrent.futures import ThreadPoolExecutor
-from gpuforge.base import console, processes
+from gpuforge.base import console, digests, processes
 def work(name):
     processes.run(["sh", "-c", f"trap '' INT; echo $$ > new{name}; mv new{name} pid{name}; exec sleep 600"], step="s")
 def main():

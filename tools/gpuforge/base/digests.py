@@ -1,12 +1,11 @@
 """SHA-256 of bytes, data and files, as lower-case hex."""
 
-import hashlib
 import json
 import os
 import time
 from typing import Callable, List
 
-from gpuforge.base import memos, roots, text
+from gpuforge.base import memos, roots, sha256, text
 from gpuforge.base.roots import StrPath
 
 # Below this size, hashing costs no more than looking the answer up.
@@ -15,7 +14,7 @@ _BLOCK_BYTES = 1 << 18
 
 
 def of_bytes(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
+    return sha256.of(data)
 
 
 def of_data(data: object, *, ensure_ascii: bool = True) -> str:
@@ -29,12 +28,13 @@ def of_data(data: object, *, ensure_ascii: bool = True) -> str:
 
 def of_content(path: StrPath) -> str:
     """The hash of a file, read now, in constant memory."""
-    text.refuse_special(path, os.stat(path))
-    digest = hashlib.sha256()
+    status = os.stat(path)
+    text.refuse_special(path, status)
+    digest = sha256.new(status.st_size)
     with open(path, "rb", buffering=0) as file:
         for block in iter(lambda: file.read(_BLOCK_BYTES), b""):
             digest.update(block)
-    return digest.hexdigest()
+    return str(digest.hexdigest())
 
 
 def of_file(path: StrPath) -> str:

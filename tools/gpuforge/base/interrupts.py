@@ -1,12 +1,17 @@
 """Ctrl-C, SIGTERM and SIGHUP: end the children, then unwind once."""
 
-import signal
 import time
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Callable, Iterator, List, Optional, Set, Tuple
+from typing import TYPE_CHECKING, Callable, Iterator, List, Optional, Set, Tuple
+
+if TYPE_CHECKING:
+    import signal
+else:  # The public module only wraps this one in enums, which every run would pay for.
+    import _signal as signal
 
 # One Ctrl-C arrives several times: from the terminal, and again from each parent process that passes it on.
 _REPEAT_SECONDS = 2.0
+TERMINATE = signal.SIGTERM
 _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 
 # How to signal each running child. Worker threads never see an interrupt, so the handler reaches their children here.

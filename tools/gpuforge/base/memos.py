@@ -1,12 +1,11 @@
 """Small answers that are slow to work out. Losing one costs only time, so they need no lock and never fail."""
 
-import hashlib
 import json
 import os
 from contextlib import suppress
 from typing import Optional
 
-from gpuforge.base import roots
+from gpuforge.base import roots, sha256
 from gpuforge.errors import MissingError
 
 
@@ -31,4 +30,4 @@ def remember(question: object, evidence: object, answer: str) -> None:
 
 
 def _digest(data: object) -> str:
-    return hashlib.blake2b(json.dumps(data).encode(), digest_size=16).hexdigest()
+    return sha256.of(json.dumps(data).encode())[:32]

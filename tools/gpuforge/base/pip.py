@@ -95,6 +95,8 @@ def environment(command: str = "install") -> Dict[str, str]:
     """The whole environment for a run of pip. With PYTHONPATH, it would take a package there as installed."""
     env = {name: value for name, value in os.environ.items() if not name.startswith(("PIP_", "PYTHON"))}
     env.update(("PIP_" + name.upper().replace("-", "_"), value) for name, value in settings(command).items())
+    if not roots.home():  # pip does not start without one, though it is told to read and store nothing there.
+        env["USERPROFILE" if os.name == "nt" else "HOME"] = os.path.abspath(os.path.join(os.sep, "nonexistent"))
     return dict(env, PIP_CONFIG_FILE=os.devnull)
 
 

@@ -4,7 +4,6 @@ Most runs of a tool start no child, so subprocess and threading are imported whe
 """
 
 import os
-import signal
 import sys
 import time
 from contextlib import ExitStack, contextmanager, suppress
@@ -156,7 +155,7 @@ def started(
 
         def send(number: int) -> None:
             if group is not None:
-                os.killpg(group, signal.SIGTERM)  # A shell's background jobs ignore SIGINT.
+                os.killpg(group, interrupts.TERMINATE)  # A shell's background jobs ignore SIGINT.
             else:
                 child.send_signal(number)
 
@@ -226,6 +225,7 @@ def _placement(group: Optional[int], umask: Optional[int]) -> Dict[str, Any]:
 
 @contextmanager
 def _process_group(lock_descriptors: List[int]) -> Iterator[int]:
+    import signal
     from subprocess import DEVNULL, PIPE, Popen
 
     options = _placement(0, None)
@@ -273,7 +273,7 @@ def _end(child: "Popen[Any]", send: Callable[[int], None], grace: float) -> None
     from subprocess import TimeoutExpired
 
     if child.poll() is None and not interrupts.received():
-        send(signal.SIGTERM)
+        send(interrupts.TERMINATE)
     try:
         child.wait(grace)
     except TimeoutExpired:

@@ -5,11 +5,14 @@
 
 import os
 import sys
-from typing import Dict, Optional, Union
+from typing import TYPE_CHECKING, Dict, Optional, Union
 
 from gpuforge.errors import MissingError
 
-StrPath = Union[str, "os.PathLike[str]"]
+if TYPE_CHECKING:
+    StrPath = Union[str, os.PathLike[str]]
+else:  # CPython 3.6 cannot subscript PathLike, and a quoted type would start the compiler, which takes a millisecond.
+    StrPath = Union[str, os.PathLike]
 
 # What holds every tool's package: `tools/`, site-packages, or the zipapp.
 PACKAGES = os.path.dirname(os.path.dirname(os.path.dirname(os.path.realpath(__file__))))

@@ -20,7 +20,15 @@ SHA256 = "[0-9a-fA-F]{64}"
 # The name of a file within a folder, which cannot lead out of it.
 FILE_NAME = r"(?!\.\.?$)[^/\\\0]+"
 
-_KINDS = {str: "a string", int: "a whole number", float: "a number", bool: "true or false"}
+_KINDS = {
+    str: "a string",
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    list: "a list",
+    dict: "an object",
+    type(None): "null",
+}
 
 
 def check(value: object, shape: object, source: object, fix: str) -> None:
@@ -32,11 +40,17 @@ def check(value: object, shape: object, source: object, fix: str) -> None:
 
 def mismatch(value: Any, shape: Any, place: str = "") -> Optional[str]:
     """Say where `value` first departs from `shape`, or return None if it does not."""
-    alternatives = _alternatives(shape)
-    found = [_inner_mismatch(value, each, place) for each in alternatives if _is_kind(value, each)]
-    if found:
-        return None if None in found else found[0]
-    return f"{place or 'the content'} is {value!r:.60}, but must be {' or '.join(map(_describe, alternatives))}"
+    if type(value) is shape:
+        return None
+    found = None
+    for each in _alternatives(shape):
+        if _is_kind(value, each):
+            inner = _inner_mismatch(value, each, place)
+            if inner is None:
+                return None
+            found = found or inner
+    wanted = " or ".join(map(_describe, _alternatives(shape)))
+    return found or f"{place or 'the content'} is {value!r:.60}, but must be {wanted}"
 
 
 def _alternatives(shape: Any) -> List[Any]:
@@ -66,11 +80,15 @@ def _inner_mismatch(value: Any, shape: Any, place: str) -> Optional[str]:
                 return f"{prefix}{name} is missing"
     else:
         return None
-    return next(filter(None, (mismatch(*member) for member in members)), None)
+    for member in members:
+        found = mismatch(*member)
+        if found:
+            return found
+    return None
 
 
 def _describe(shape: Any) -> str:
     if isinstance(shape, str):
         return f"a string of the form {shape}"
     kind = shape if isinstance(shape, type) else type(shape)
-    return {**_KINDS, list: "a list", dict: "an object", type(None): "null"}[kind]
+    return _KINDS[kind]

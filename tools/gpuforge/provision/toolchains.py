@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import console, digests, locations, pins, roots
+from gpuforge.base import console, digests, locations, pins, roots, text
 from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError
 
@@ -20,12 +20,14 @@ _SHAPE = {
     "keep?": [str],
     "packages": {str: [_PACKAGE]},
 }
+# A run asks for the same identity several times, and checking a pin costs more than reading it.
+_identities: dict[tuple[str, str, str], str] = {}
 
 
 def host() -> str:
     """This machine's platform, as conda names it."""
     if sys.platform == "win32":
-        return "win-64"  # Windows on Arm runs these too
+        return "win-64"  # Windows on Arm runs these too.
     system = "osx" if sys.platform == "darwin" else sys.platform
     machine = os.uname().machine
     return f"{system}-{'64' if machine == 'x86_64' else machine}"
@@ -51,8 +53,11 @@ def inputs(*names: str) -> dict[str, str]:
 
 def identity(name: str) -> str:
     """A hash that changes when the toolchain does, for keys. Nothing is fetched."""
-    pin = load(name)
-    return digests.of_data([_packages(name, pin), pin.get("keep")])
+    question = (name, host(), text.read_text(locations.PINS / "toolchains" / f"{name}.json"))
+    if question not in _identities:
+        pin = load(name)
+        _identities[question] = digests.of_data([_packages(name, pin), pin.get("keep")])
+    return _identities[question]
 
 
 def ensure(name: str) -> Path:

@@ -1,0 +1,98 @@
+import os
+import random
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from gpuforge import errors
+from gpuforge.base import files, locks, pipes, processes
+from gpuforge_support.running import is_running, python, wait_until
+
+
+def test_a_daemon_that_keeps_the_pipe_is_not_waited_for():
+    daemon = int(processes.run(["sh", "-c", "sleep 600 & echo $!"], step="starting").stdout)
+    assert is_running(daemon)
+    os.kill(daemon, signal.SIGKILL)
+
+
+def test_input_and_output_may_both_outgrow_a_pipe():
+    content = "é\n" * 300_000
+    done = processes.run(["sh", "-c", "cat; head -c 300000 /dev/zero >&2"], step="copying", stdin=content)
+    assert (done.stdout, done.stderr) == (content, "\0" * 300_000)
+
+
+def test_a_child_that_closes_its_pipes_still_has_a_time_limit():
+    with pytest.raises(errors.ChildError, match="did not finish"):
+        processes.run(["sh", "-c", "exec sleep 600 >&- 2>&-"], step="sleeping", timeout=0.1)
+
+
+def test_streamed_output_is_logged_and_masked_and_only_its_end_is_held(tmp_path, capfd):
+    script = "head -c 100000 /dev/zero | tr '\\0' x; echo hunter2 >&2; exit 3"
+    with (tmp_path / "log").open("wb") as log, pytest.raises(errors.ChildError, match="exit code 3") as failure:
+        processes.stream(["sh", "-c", script], step="building", log=log, secrets=[b"hunter2"])
+    assert (tmp_path / "log").read_text() == capfd.readouterr().err == "x" * 100_000 + "***\n"
+    assert failure.value.output.endswith("x***")
+    assert len(failure.value.output) < 10_000
+    assert "hunter2" not in str(failure.value)
+
+
+def test_a_secret_is_masked_wherever_the_stream_is_cut():
+    stream, rng = b"a hunthunter2 me:word@host hunter", random.Random(0)
+    for _ in range(200):
+        cuts, mask = sorted(rng.sample(range(len(stream)), 5)), pipes.Mask([b"hunter2", b"me:word@"])
+        pieces = [mask.feed(stream[start:end]) for start, end in zip([0, *cuts], [*cuts, None], strict=True)]
+        assert b"".join(pieces) + mask.rest() == b"a hunt*** ***@host hunter"
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGKILL, -9), (signal.SIGHUP, 129)])
+def test_a_childs_own_group_has_ended_by_the_time_that_our_lock_is_free(tmp_path, number, code):
+    script = """
+from gpuforge.base import console, locks, processes
+def main():
+    with locks.held_folder("."):
+        processes.stream(["sh", "-c", "(trap '' TERM; exec sleep 600) & echo $! > new; mv new pid; wait"], step="s")
+exit(console.guard(main))
+"""
+    child = python(script, cwd=tmp_path, preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL))
+    wait_until((tmp_path / "pid").exists)
+    grandchild = int((tmp_path / "pid").read_text())
+    assert is_running(grandchild)
+    child.send_signal(number)
+    assert child.wait() == code
+    with locks.held_folder(tmp_path):
+        wait_until(lambda: not is_running(grandchild), seconds=10)
+
+
+def test_a_shared_lock_admits_its_like_and_no_other(tmp_path):
+    share = "import sys; from gpuforge.base import locks\nwith locks.held_folder(sys.argv[1], shared=True): pass"
+    with locks.held_folder(tmp_path, shared=True):
+        assert python(share, tmp_path).wait(60) == 0
+        with locks.attempt_folder(tmp_path) as free:
+            assert not free
+    with locks.attempt_folder(tmp_path) as free:
+        assert free
+
+
+def test_our_lock_and_that_of_filelock_exclude_each_other(tmp_path):
+    """Release 0.1.0 locks with filelock, and may share a cache with this one."""
+    import filelock
+
+    with filelock.FileLock(tmp_path / "lock"), locks.attempt(tmp_path / "lock") as free:
+        assert not free
+    with locks.held(tmp_path / "lock", "it"), pytest.raises(filelock.Timeout):
+        filelock.FileLock(tmp_path / "lock").acquire(timeout=0)
+
+
+def test_a_read_only_tree_is_discarded_and_what_it_links_to_is_not(tmp_path):
+    (tmp_path / "ours/pack").mkdir(parents=True)
+    (tmp_path / "ours/pack/file").touch(0o444)
+    (tmp_path / "users").mkdir()
+    (tmp_path / "users/file").touch()
+    (tmp_path / "ours/link").symlink_to(tmp_path / "users")
+    (tmp_path / "ours/pack").chmod(0o500)
+    unprivileged = ["unshare", "--map-user=54321"] if os.getuid() == 0 else []
+    code = f"from {files.__name__} import discard; discard('ours')"
+    subprocess.run([*unprivileged, sys.executable, "-c", code], cwd=tmp_path, check=True)
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "users"]
