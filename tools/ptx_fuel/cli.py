@@ -14,7 +14,8 @@ __all__ = ["main", "parser"]
 _COMMANDS = {
     "build": "compile and meter an algorithm in TIG's tree",
     "meter": "meter a CUDA or PTX file",
-    "report": "show what each function, loop and source line costs",
+    "report": "show what each function, loop and source line costs, or what a run cost",
+    "diff": "name the kernels and lines whose fuel differs between two runs",
     "run": "launch a kernel under a limit, on a GPU",
     "bench": "time the bundled kernels with and without the meter, on a GPU",
     "example": "build a bundled tree like TIG's, into build/ptx_fuel",

@@ -48,6 +48,12 @@ def add_skip(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--skip", action="extend", nargs="+", default=[], metavar="NAME", help="functions not to meter")
 
 
+def add_top(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--top", type=number, default=10, metavar="N", help="rows in a list of the costliest (default: 10)"
+    )
+
+
 def add_stack(parser: argparse.ArgumentParser, default: int | None) -> None:
     text = f"stop recursion that takes more stack than this (default: {default or 'no check'})"
     parser.add_argument("--stack", type=number, default=default, metavar="BYTES", help=text)

@@ -1,31 +1,92 @@
-"""`report`: what each function, loop and source line costs."""
+"""`report`: what a source would cost, or what a run did."""
 
 from __future__ import annotations
 
 import argparse
+import os
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from gpuforge.base import console
-from ptx_fuel.commands import arguments
-from ptx_fuel.compiling import toolchain
+from gpuforge.errors import UsageError
+from ptx_fuel import contract
+from ptx_fuel.commands import arguments, build
+from ptx_fuel.compiling import tig, toolchain
 from ptx_fuel.compiling.sources import Settings
+
+_STDOUT = "-"
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
-    arguments.add_common(parser, "weighted")
-    arguments.add_input(parser)
-    parser.add_argument("--html", nargs="?", const="-", metavar="FILE", help="write one page (default: to stdout)")
+    add = parser.add_argument
+    arguments.add_input(parser, "a .cu or .ptx file, a RUN.json, or an algorithm in TIG's tree")
+    add("--html", nargs="?", const=_STDOUT, metavar="FILE", help="write one page (default: to stdout)")
+    add("--lcov", nargs="?", const=_STDOUT, metavar="FILE", help="write a run's line coverage (default: to stdout)")
+    arguments.add_top(parser)
+    add("--profile", choices=contract.PROFILES, help="prices (default: weighted, or tig for an algorithm)")
+    build.add_tree(parser)
+    arguments.add_skip(parser)
+    arguments.add_compilers(parser)
+    arguments.add_json(parser)
 
 
 def main(options: argparse.Namespace) -> None:
+    from ptx_fuel.reporting import lcov, markup, saving
+
+    asked = {kind: vars(options)[kind] for kind in ("html", "lcov") if vars(options)[kind] is not None}
+    if len(asked) > 1 and (_STDOUT in asked.values() or len(set(map(os.path.realpath, asked.values()))) == 1):
+        raise UsageError("--html and --lcov cannot share a file or stdout", "name a file for each")
+    for kind, name in asked.items():
+        if name != _STDOUT:
+            saving.check(Path(name), markup.START if kind == "html" else lcov.START)
+    is_run = options.input.lower().endswith(".json") and not options.challenge
+    lines, data, documents = _of_run(options) if is_run else _of_source(options)
+    if _STDOUT in asked.values():
+        console.result(documents.values(), data | documents, as_json=options.json)
+    elif asked:
+        paths = [saving.write(Path(name), documents[kind]) for kind, name in asked.items()]
+        console.result(paths, data | {"path": paths[0], "paths": paths}, as_json=options.json)
+    else:
+        console.result(lines, data, as_json=options.json)
+
+
+def _of_run(options: argparse.Namespace) -> tuple[Iterable[str], dict[str, Any], dict[str, str]]:
+    from ptx_fuel.reporting import lcov, run_page, runs
+    from ptx_fuel.runtime import runfile
+
+    run, documents = runfile.read(Path(options.input)), {}
+    if options.profile not in (None, run.profile):
+        raise UsageError(f"{options.input} was recorded under the profile {run.profile}", "give --profile to `exec`")
+    if options.lcov is not None:
+        lcov.check(run, options.input)
+        if not run.complete:
+            console.warn(f"{options.input} is not complete, so lines that did run may be shown as never reached")
+        documents["lcov"] = lcov.tracefile(run, None if options.lcov == _STDOUT else Path(f"{options.lcov}.sources"))
+    if options.html is not None:
+        documents["html"] = run_page.html(run, options.top)
+    return runs.lines(run, options.top), runs.to_data(run, options.top), documents
+
+
+def _of_source(options: argparse.Namespace) -> tuple[Iterable[str], dict[str, Any], dict[str, str]]:
     from ptx_fuel.reporting import costs, page, plain
 
-    compilers = toolchain.choose(options.nvcc, options.ptxas)
-    report = costs.of(arguments.input_of(options), Settings(options.profile, options.arch), compilers)
-    if options.html is None:
-        console.result(plain.lines(report), report.to_data(), as_json=options.json)
-    elif options.html == "-":
-        console.result([page.html(report)], report.to_data() | {"html": page.html(report)}, as_json=options.json)
+    if options.lcov is not None:
+        raise UsageError("only a run has coverage", "name the RUN.json that `ptx-fuel exec --lines` wrote")
+    if options.challenge or (os.environ.get("CHALLENGE") and not Path(options.input).suffix):
+        sources = tig.sources(options.root, build.challenge_of(options), options.input, options.extra_cu_files)
+        sources = sources._replace(defines=options.define, fast_math=not options.no_fast_math)
+        sources = sources._replace(includes=list(map(os.path.abspath, options.include)))
+        profile, compilers = options.profile or "tig", toolchain.for_tig(options.nvcc, options.ptxas)
+    elif not Path(options.input).suffix:
+        fix = "name a .cu, .ptx or .json file, or give --challenge for an algorithm"
+        raise UsageError(f"{options.input} is neither CUDA nor PTX nor a run", fix)
     else:
-        path = page.write(report, Path(options.html))
-        console.result([path], report.to_data() | {"path": path}, as_json=options.json)
+        sources = arguments.input_of(options)
+        profile, compilers = options.profile or "weighted", toolchain.choose(options.nvcc, options.ptxas)
+    report = costs.of(sources, Settings(profile, options.arch, options.skip), compilers)
+    return (
+        plain.lines(report, options.top),
+        report.to_data(),
+        {} if options.html is None else {"html": page.html(report)},
+    )

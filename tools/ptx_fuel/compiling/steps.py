@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,9 +35,9 @@ class Steps(NamedTuple):
         return [program.replace("$CICC_PATH", self.variables.get("CICC_PATH", "")), *arguments]
 
 
-def plan(command: Sequence[str], folder: Path | None = None) -> Steps:
+def plan(command: Sequence[str], folder: Path | None = None, environment: Mapping[str, str] | None = None) -> Steps:
     """The steps of `command`, which begins with nvcc, when it runs in `folder`."""
-    done = processes.run([command[0], "--dryrun", *command[1:]], step="nvcc", cwd=folder, check=False)
+    done = processes.run([command[0], "--dryrun", *command[1:]], step="nvcc", cwd=folder, env=environment, check=False)
     if done.returncode:
         raise BuildError(f"nvcc refuses its options\n{messages(done.stdout + done.stderr)}", "correct what it reports")
     return Steps(dict(_VARIABLE.findall(done.stderr)), _COMMAND.findall(done.stderr))
