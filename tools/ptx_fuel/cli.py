@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from importlib import import_module
 
 from gpuforge.base import console
+from gpuforge.base.command_line import Parser
 
 __all__ = ["main", "parser"]
 
@@ -35,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser(names: Iterable[str]) -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="ptx-fuel", description="Meter CUDA kernels: exact fuel, a signature, a limit.")
+    top = Parser(prog="ptx-fuel", description="Meter CUDA kernels: exact fuel, a signature, a limit.")
     commands = top.add_subparsers(required=True, metavar="COMMAND", prog="ptx-fuel")
     for name in names:
         module = import_module(f"ptx_fuel.commands.{name}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
@@ -21,12 +22,18 @@ class Fingerprint(NamedTuple):
 @cache
 def of_tool() -> str:
     """The hash of all of ptx_fuel, for keys that must change when it does."""
-    return digests.of_package(ptx_fuel.__file__)
+    package = os.path.dirname(ptx_fuel.__file__)
+    stamps: dict[str, list[int]] = {}
+    for folder, subfolders, names in os.walk(package):
+        subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+        stamps |= {f"{folder}/{name}": digests.stamp(os.stat(f"{folder}/{name}")) for name in names}
+    newest = max(stamp[2] for stamp in stamps.values())
+    return digests.remembered(["package", package], stamps, newest, lambda: digests.of_package(ptx_fuel.__file__))
 
 
 def question(sources: Sources, toolchain: Toolchain, arch: str | None, flags: Sequence[str] = ()) -> str:
     """A hash of all that a compile is asked. Our own code is part of it, since it chooses nvcc's options."""
-    return digests.of_data([of_tool(), sources[1:], toolchain, toolchain.inputs(), arch, flags])
+    return digests.of_data([of_tool(), sources[1:], toolchain.key(), arch, flags])
 
 
 def recall(sources: Sources, toolchain: Toolchain, arch: str | None) -> Fingerprint | None:

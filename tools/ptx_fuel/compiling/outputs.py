@@ -34,7 +34,7 @@ def produce(
     arguments = [*rebuild(target.parent), *_options(settings), f"--output={receipts.OUTPUT}/{target.name}"]
 
     def key(fingerprint: Fingerprint) -> str:
-        compilers = [toolchain.arguments(), toolchain.inputs(), variables()]
+        compilers = [toolchain.key(), variables()]
         return digests.of_data([fingerprints.of_tool(), arguments, sources.files, fingerprint, compilers])
 
     def current(fingerprint: Fingerprint) -> receipts.Receipt | None:

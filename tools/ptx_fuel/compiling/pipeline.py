@@ -91,7 +91,7 @@ def _checked(
     arch = settings.arch or _target(module, toolchain)
 
     def registers(ptx: str) -> dict[str, int]:
-        return ptxas.registers(ptx, toolchain, arch, scratch, relocatable=metered.needs_linking)
+        return ptxas.registers(ptx, toolchain.ptxas(), arch, scratch, relocatable=metered.needs_linking)
 
     def registers_unmetered() -> dict[str, int]:
         try:
@@ -106,9 +106,8 @@ def _checked(
     except ptxas.Rejected:
         registers_unmetered()  # if the fault is the user's, this names their line
         raise
-    functions = module.definitions()
-    counts = {name: counts[name] for name in metered.functions if name in counts and not functions[name].is_bounded}
-    if ptxas.may_shrink_blocks(counts) and (caps := ptxas.caps(registers_unmetered(), counts)):
+    counts = {name: counts[name] for name in metered.functions if name in counts}
+    if caps := ptxas.caps(module, counts, registers_unmetered):
         metered = metering.meter(module, settings.profile, settings.skip, settings.stack, caps)
         registers(metered.text)
     return metered

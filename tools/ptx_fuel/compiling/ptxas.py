@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from gpuforge.base import processes
 from gpuforge.errors import BuildError
-from ptx_fuel.compiling.toolchain import Toolchain
+from ptx_fuel.ptx.module import Module
 
 # A block of 1,024 threads has 64 registers for each. Past each of these counts the largest block is smaller.
 _REGISTER_STEPS = (64, 72, 80, 96, 128, 168)
@@ -20,10 +21,10 @@ class Rejected(BuildError):
         self.messages = messages
 
 
-def registers(ptx: str, toolchain: Toolchain, arch: str, scratch: Path, *, relocatable: bool) -> dict[str, int]:
+def registers(ptx: str, program: str | Path, arch: str, scratch: Path, *, relocatable: bool) -> dict[str, int]:
     """For each kernel. `relocatable` allows calls to functions that are not in the module."""
     (scratch / "checked.ptx").write_bytes(ptx.encode())
-    command = [str(toolchain.ptxas()), "-v", f"-arch=sm_{arch}", *["-c"] * relocatable, "checked.ptx", "-o", os.devnull]
+    command = [str(program), "-v", f"-arch=sm_{arch}", *["-c"] * relocatable, "checked.ptx", "-o", os.devnull]
     done = processes.run(command, step="ptxas", cwd=scratch, check=False)
     (scratch / "checked.ptx").unlink()
     log = done.stdout + done.stderr
@@ -33,11 +34,10 @@ def registers(ptx: str, toolchain: Toolchain, arch: str, scratch: Path, *, reloc
     return {kernel: int(count) for kernel, count in found}
 
 
-def may_shrink_blocks(metered: dict[str, int]) -> bool:
-    return any(count > _REGISTER_STEPS[0] for count in metered.values())
-
-
-def caps(unmetered: dict[str, int], metered: dict[str, int]) -> dict[str, int]:
+def caps(module: Module, metered: dict[str, int], unmetered: Callable[[], dict[str, int]]) -> dict[str, int]:
     """The cap for each kernel whose largest block the meter's registers would make smaller."""
-    steps = {name: next((step for step in _REGISTER_STEPS if step >= count), 255) for name, count in unmetered.items()}
-    return {name: step for name, step in steps.items() if metered.get(name, 0) > step}
+    free = {name for name, function in module.definitions().items() if not function.is_bounded}
+    crowded = {name: count for name, count in metered.items() if name in free and count > _REGISTER_STEPS[0]}
+    before = unmetered() if crowded else {}
+    steps = {name: next((step for step in _REGISTER_STEPS if step >= before[name]), 255) for name in crowded}
+    return {name: step for name, step in steps.items() if crowded[name] > step}

@@ -6,14 +6,14 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import console, digests
+from gpuforge.base import console, digests, locations
 from gpuforge.errors import MissingError
-from gpuforge.provision import toolchains
 from ptx_fuel.compiling.sources import OPTION_VARIABLES
 
 _PIN, _TIG_PIN, _HOST_PIN = "nvcc", "nvcc-tig", "gxx"
 _PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin"}
 _NEWEST_GCC = {_PIN: 15, _TIG_PIN: 13}
+_MACHINE = os.uname().machine if hasattr(os, "uname") else os.name
 _GPU_DRIVER = Path("/dev/nvidiactl")
 
 
@@ -24,8 +24,15 @@ class Toolchain(NamedTuple):
     own_ptxas: Path | None = None
     pin: str = _PIN
 
+    def key(self) -> list[object]:
+        """What changes when the programs do. It is quicker to get than `inputs`, since no pin is parsed."""
+        pins = (locations.PINS / "toolchains" / f"{name}.json" for name in (self.pin, _HOST_PIN))
+        return [self, _MACHINE, *(digests.of_file(path) for path in (self.own_nvcc, self.own_ptxas, *pins) if path)]
+
     def inputs(self) -> dict[str, str]:
-        """Hashes for a key or a receipt. Nothing is fetched or started."""
+        """Hashes for a receipt. Nothing is fetched or started."""
+        from gpuforge.provision import toolchains
+
         own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
         pinned = {} if self.own_nvcc else toolchains.inputs(self.pin)
         return pinned | {name: digests.of_file(path) for name, path in own.items() if path}
@@ -38,7 +45,7 @@ class Toolchain(NamedTuple):
         """This toolchain, fetched if need be. GPU hosts are often offline, and then their own will do."""
         if not self.own_nvcc:
             try:
-                toolchains.ensure(self.pin)
+                _fetched(self.pin)
             except MissingError as error:
                 if not (_GPU_DRIVER.exists() and _on_path("nvcc")):
                     raise MissingError(error.cause, f"{error.fix}; or name your own compiler with --nvcc") from None
@@ -47,7 +54,7 @@ class Toolchain(NamedTuple):
         return self
 
     def nvcc(self) -> Path:
-        return self.own_nvcc or toolchains.ensure(self.pin) / _PROGRAMS[self.pin] / "nvcc"
+        return self.own_nvcc or _fetched(self.pin) / _PROGRAMS[self.pin] / "nvcc"
 
     def ptxas(self) -> Path:
         return self.own_ptxas or self.nvcc().with_name("ptxas")
@@ -65,9 +72,9 @@ def choose(nvcc: str | None, ptxas: str | None, *, prefer_installed: bool = Fals
 def for_tig(nvcc: str | None, ptxas: str | None) -> Toolchain:
     """TIG's own release of nvcc, because another emits other instructions, and so gives another bill."""
     chosen = choose(nvcc, ptxas)
-    if nvcc or toolchains.host() == "linux-64":
+    if nvcc or _MACHINE == "x86_64":
         return chosen._replace(pin=_TIG_PIN)
-    console.warn(f"TIG's nvcc 12.6 is not pinned for {toolchains.host()}: name it with --nvcc for the network's bill")
+    console.warn(f"TIG's nvcc 12.6 is not pinned for {_MACHINE}: name it with --nvcc for the network's bill")
     return chosen
 
 
@@ -84,13 +91,19 @@ def host_compiler(toolchain: Toolchain) -> list[str]:
         major = processes.run(["g++", "-dumpversion"], step="asking g++", check=False).stdout.split(".")[0].strip()
         if not major.isdigit() or int(major) <= _NEWEST_GCC[toolchain.pin]:
             return []
-    return ["-ccbin", str(toolchains.ensure(_HOST_PIN) / "bin/g++")]
+    return ["-ccbin", str(_fetched(_HOST_PIN) / "bin/g++")]
+
+
+def _fetched(pin: str) -> Path:
+    from gpuforge.provision import toolchains
+
+    return toolchains.ensure(pin)
 
 
 def _on_path(name: str) -> Path | None:
-    import shutil
-
-    found = shutil.which(name)
+    """As `shutil.which`, whose import would take a tenth of an up-to-date run."""
+    paths = [name] if os.sep in name else (os.path.join(folder, name) for folder in os.get_exec_path() if folder)
+    found = next((path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)), None)
     return Path(os.path.realpath(found)) if found else None
 
 
