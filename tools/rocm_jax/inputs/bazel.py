@@ -10,7 +10,7 @@ CACHE_SCHEMES = ["http", "https", "grpc", "grpcs", "unix"]
 EXECUTOR_SCHEMES = ["grpc", "grpcs", "unix"]
 
 # These say where and how fast the work is done, and not what comes of it.
-_EXECUTION_OPTION = re.compile(
+_EXECUTION_OPTION = (
     r"--(no)?(experimental_)?(remote_(?!default_)|bes_|tls_|google_|credential_helper|disk_cache|repository_cache"
     r"|spawn_strategy|jobs\b|local_\w*resources|color\b|curses\b)"
 )
@@ -24,7 +24,7 @@ def remote_options(cache: Optional[str], executor: Optional[str]) -> List[str]:
 
 
 def affects_wheels(option: str) -> bool:
-    return not _EXECUTION_OPTION.match(option)
+    return not re.match(_EXECUTION_OPTION, option)
 
 
 def checked_url(flag: str, url: str, schemes: Sequence[str]) -> str:

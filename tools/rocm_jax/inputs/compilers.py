@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 from typing import NamedTuple, Optional
 
 from gpuforge.errors import MissingError
@@ -17,12 +16,12 @@ class Compiler(NamedTuple):
 
 def find(kind: str, clang_path: Optional[str], needs_clangxx: bool) -> Compiler:
     if kind == GCC:
-        path, where = shutil.which(GCC), "on PATH"
+        path, where = _which(GCC), "on PATH"
     elif clang_path:
-        path, where = shutil.which(clang_path), f"at {clang_path}"
+        path, where = _which(clang_path), f"at {clang_path}"
     else:
         path, where = (
-            newest_clang("/usr/lib", needs_clangxx) or shutil.which(CLANG),
+            newest_clang("/usr/lib", needs_clangxx) or _which(CLANG),
             "in /usr/lib/llvm-N/bin or on PATH",
         )
     if not path:
@@ -38,6 +37,12 @@ def newest_clang(base: str, needs_clangxx: bool) -> Optional[str]:
             clang, clangxx = (
                 os.path.join(base, f"llvm-{major}", "bin", each) for each in (name, name.replace(CLANG, "clang++"))
             )
-            if shutil.which(clang) and (os.path.exists(clangxx) or not needs_clangxx):
+            if _which(clang) and (os.path.exists(clangxx) or not needs_clangxx):
                 return clang
     return None
+
+
+def _which(program: str) -> Optional[str]:
+    """As `shutil.which`. Importing shutil would take a twentieth of an up-to-date run."""
+    places = [program] if os.sep in program else [os.path.join(folder, program) for folder in os.get_exec_path()]
+    return next((path for path in places if os.path.isfile(path) and os.access(path, os.X_OK)), None)

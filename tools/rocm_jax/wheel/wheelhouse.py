@@ -16,7 +16,7 @@ _SUMS = "SHA256SUMS"
 _STAGING = ".rocm-jax-staging"
 # Group-writable, so that a CI runner can clear away what a container's root made.
 _MODE = 0o664
-_ENTRIES = [{"name": r"[^/\0\n\ud800-\udc7f\udd00-\udfff]+\.whl", "sha256": shapes.SHA256, "key": str, "audit": dict}]
+_ENTRIES = [{"name": r"[\w.!+-]+\.whl", "sha256": shapes.SHA256, "key": str, "audit": dict}]
 # `earlier` holds the wheels that other recipes left in the same wheelhouse.
 _DETAILS = {"wheels": _ENTRIES, "earlier": _ENTRIES}
 
