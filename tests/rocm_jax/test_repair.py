@@ -7,9 +7,11 @@ import zipfile
 
 import pytest
 
-from rocm_jax.wheel import wheelhouse
+from rocm_jax import cache, cli
+from rocm_jax.wheel import repair_lock, wheelhouse
 from rocm_jax_support import made_wheels, pinned
-from rocm_jax_support.sites import contents
+from rocm_jax_support.audits import report
+from rocm_jax_support.sites import Site, contents
 
 
 def libraries(wheel):
@@ -106,3 +108,71 @@ def test_a_publication_killed_at_any_rename_is_finished_by_the_next(tmp_path):
         assert not wheelhouse.current(str(folder), "killed")
         publish(folder, "next")
         assert contents(folder) == contents(tmp_path / "expected")
+
+
+def test_a_stale_record_is_written_anew_and_an_old_platform_name_is_accepted(site, small):
+    tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: cp312-cp312-linux_x86_64\n"
+    wheel = made_wheels.rewrite(small("a"), {"a-1.0.dist-info/WHEEL": tags})
+    outcome = site.run("repair", wheel, "--plat=manylinux2014_x86_64").ok()
+    assert "gets a new WHEEL and RECORD" in outcome.err
+    made = report(outcome.out.strip())
+    assert (made["record"], made["tags_true"], libraries(made["path"])) == ([], True, libraries(wheel))
+    assert "cp312-cp312-manylinux_2_17_x86_64" in made["tags"]
+
+    pure = made_wheels.wheel(site.folder, {"b/b.py": b""}, "b", "any")
+    made_wheels.rewrite(pure, {"b-1.0.dist-info/WHEEL": tags})
+    made = report(site.run("repair", pure).ok().out.strip())
+    assert (made["record"], made["tags"]) == ([], ["cp312-cp312-any"])
+
+
+def test_what_the_user_changed_in_the_wheelhouse_is_kept(tmp_path, capfd):
+    folder = tmp_path / "wheelhouse"
+
+    def publish(name, content):
+        (tmp_path / name).write_text(content)
+        finished = [wheelhouse.Finished(str(tmp_path / name), content, {})]
+        wheelhouse.publish(str(folder), wheelhouse.Recipe(content, [], {}, []), finished)
+        return capfd.readouterr().err
+
+    assert publish("a.whl", "one") + publish("a.whl", "two") == ""
+    (folder / "SHA256SUMS").write_bytes((folder / "SHA256SUMS").read_bytes().replace(b"\n", b"\r\n"))
+    assert publish("a.whl", "three") == ""
+
+    sums = (folder / "SHA256SUMS").read_bytes() + b"0" * 64 + b"  mine.tar\n"
+    (folder / "SHA256SUMS").write_bytes(sums)
+    (folder / "a.whl").write_text("signed")
+    assert not wheelhouse.current(str(folder), "three")
+    assert publish("a.whl", "three").count("the changed version is kept as") == 2
+    expected = {"a.whl": b"three", "a.whl.edited": b"signed", "SHA256SUMS.edited": sums}
+    assert expected.items() < contents(folder).items()
+
+    (folder / "a.whl").write_text("signed again")
+    assert "a.whl was changed after gpuforge wrote it; it stays" in publish("b.whl", "other")
+    assert (folder / "a.whl").read_text() == "signed again"
+
+
+@pytest.mark.slow
+def test_pips_settings_cannot_send_the_tools_elsewhere(tmp_path):
+    """The cache starts as release 0.1.0 left it after such a setting: an empty environment, recorded as ready."""
+    site = Site(tmp_path)
+    home = site.cache / "rocm_jax/v1/tools" / cache.key_of(repair_lock.requirements())[:24]
+    (home / "venv").mkdir(parents=True)
+    (home / "ready").write_text(cache.key_of([]))
+    (tmp_path / "constraints").write_text("wheel==0.1\n")
+    settings = {"PIP_TARGET": "mine", "PIP_PREFIX": "mine", "PIP_USER": "1", "PIP_CONSTRAINT": "constraints"}
+    wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder)], "a")
+    site.run("repair", wheel, env={**settings, "PIP_DRY_RUN": "1", "PIP_NO_BINARY": ":all:"}).ok()
+    assert (home / "venv/bin/patchelf").exists()
+    assert not (tmp_path / "mine").exists()
+
+
+def test_with_no_home_directory(tmp_path, small, monkeypatch, capfd):
+    wheel = small("a")
+    monkeypatch.chdir(tmp_path)
+    for name in ("GPUFORGE_CACHE", "XDG_CACHE_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setattr(os.path, "expanduser", lambda path: path)  # as for a user who is not in /etc/passwd
+    assert cli.main(["audit", str(wheel)]) == 0
+    assert cli.main(["repair", str(wheel)]) == 4
+    assert "set GPUFORGE_CACHE" in capfd.readouterr().err
+    assert not (tmp_path / "~").exists()

@@ -5,6 +5,7 @@ import runpy
 import struct
 import subprocess
 import tempfile
+import zipfile
 import zlib
 from pathlib import Path
 
@@ -48,15 +49,66 @@ def compressed(plain, version, method):
     return b"CCOB" + struct.pack("<HH", version, method) + sizes + bytes(8) + packed
 
 
-def library(folder, fat_binary=b"", source=""):
-    if fat_binary:
-        data = ",".join(map(str, fat_binary))
-        source += f'__attribute__((used, section(".hip_fatbin"))) static const unsigned char code[] = {{{data}}};'
+def library(folder, fat_binary=b"", source="", options=(), kpack_reference=b""):
+    for section, data in ((".hip_fatbin", fat_binary), (".rocm_kpack_ref", kpack_reference)):
+        if data:
+            array = f"{section[1:]}[] = {{{','.join(map(str, data))}}}"
+            source += f'__attribute__((used, section("{section}"))) static const unsigned char {array};'
     path = Path(folder) / "library.so"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-x", "c", "-", "-o", str(path)], input=source.encode(), check=True)
-    return path.read_bytes()
+    argv = ["gcc", "-shared", "-fPIC", "-x", "c", "-", "-x", "none", *map(str, options), "-o", str(path)]
+    subprocess.run(argv, input=source.encode(), check=True)
+    data = path.read_bytes()
+    path.unlink()
+    return data
 
 
-def wheel(folder, libraries, name="jax_rocm7_plugin", platform="linux_x86_64"):
-    members = {f"{name}/_{index}.so": content for index, content in enumerate(libraries)}
-    return Path(pack(str(folder), name, "1.0", f"cp312-cp312-{platform}", members))
+def library_needing(folder, symbol_version, soname="libstdc++.so.6", fat_binary=b""):
+    """It is linked to a library of our own that defines that version, so any gcc will do."""
+    script, provider = Path(folder) / "versions", Path(folder) / "provider"
+    script.write_text(f"{symbol_version} {{ provided; }};")
+    options = [f"-Wl,--version-script={script}", f"-Wl,-soname,{soname}"]
+    provider.write_bytes(library(folder, source="void provided(void) {}", options=options))
+    try:
+        return library(folder, fat_binary, "void provided(void); void use(void) { provided(); }", [provider])
+    finally:
+        provider.unlink()
+
+
+def wheel(folder, libraries, name="jax_rocm7_plugin", platform="linux_x86_64", version="1.0"):
+    """`libraries` is a list of their contents, or any files by name."""
+    if not isinstance(libraries, dict):
+        libraries = {f"{name}/_{index}.so": content for index, content in enumerate(libraries)}
+    return Path(pack(str(folder), name, version, f"cp312-cp312-{platform}", libraries))
+
+
+def rewrite(path, changes=(), compression=zipfile.ZIP_STORED):
+    """Pack the wheel again with some members changed, added or (for None) removed, and RECORD as it was."""
+    with zipfile.ZipFile(path) as archive:
+        members = {**{name: archive.read(name) for name in archive.namelist()}, **dict(changes)}
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in members.items():
+            if content is not None:
+                archive.writestr(zipfile.ZipInfo(name), content, compression)
+    return path
+
+
+def message_pack(value):
+    if isinstance(value, dict):
+        return bytes([0x80 | len(value)]) + b"".join(message_pack(part) for pair in value.items() for part in pair)
+    if isinstance(value, list):
+        return b"\xdc" + struct.pack(">H", len(value)) + b"".join(map(message_pack, value))
+    if isinstance(value, str):
+        return b"\xd9" + bytes([len(value)]) + value.encode()
+    return b"\xce" + struct.pack(">I", value)
+
+
+def split_library(folder, name, search_path):
+    """As rocm-kpack leaves one: zeros where the code was, and a reference."""
+    reference = message_pack({"kpack_search_paths": [search_path], "kernel_name": name})
+    return library(folder, bytes(64), kpack_reference=reference)
+
+
+def kpack_archive(target, *keys):
+    toc = {key: {target: {"type": "hsaco", "ordinal": at, "original_size": 70_000}} for at, key in enumerate(keys)}
+    contents = message_pack({"format_version": 1, "gfx_arches": [target], "toc": toc})
+    return struct.pack("<4sIQ", b"KPAK", 1, 64).ljust(64, b"\0") + contents

@@ -7,7 +7,7 @@ import re
 import sys
 from typing import Any, List, Optional, Sequence
 
-from gpuforge.base import console
+from gpuforge.base import command_line, console
 from gpuforge.errors import MissingError
 from rocm_jax import __version__, credentials
 from rocm_jax.build import options as build_options
@@ -24,7 +24,7 @@ _COMMANDS = {
 }
 
 
-class _Parser(argparse.ArgumentParser):
+class _Parser(command_line.Parser):
     def error(self, message: str) -> Any:
         """argparse repeats the arguments that it does not understand, and they may hold a password."""
         super().error(re.sub(r"\S+", lambda word: credentials.masked(word.group()), message))

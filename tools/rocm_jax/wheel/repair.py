@@ -1,10 +1,6 @@
 """Giving a wheel a true manylinux tag, with nothing bundled into it and no library in it changed."""
 
-import csv
-import hashlib
-import io
 import os
-import re
 import shutil
 import zipfile
 from typing import List
@@ -12,7 +8,7 @@ from typing import List
 from gpuforge.base import console
 from gpuforge.errors import BuildError, ChildError
 from rocm_jax.audit import gpus, packages, tags
-from rocm_jax.wheel import manylinux, wheels
+from rocm_jax.wheel import manylinux, metadata, wheels
 from rocm_jax.wheel.repair_environment import RepairEnvironment
 
 
@@ -23,18 +19,19 @@ def recorded_commands(wheel: wheels.Wheel, platform: str) -> List[List[str]]:
 
 
 def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scratch: str) -> wheels.Wheel:
-    """The repaired copy, in the empty folder `scratch`. A pure wheel is copied as it is."""
+    """The repaired copy, in the empty folder `scratch`. A pure wheel only has its metadata mended."""
     name = os.path.basename(wheel.path)
     copy = os.path.join(scratch, name)
-    if wheel.name.platform == "any":
-        return wheel._replace(path=shutil.copyfile(wheel.path, copy))
-    if not any(binary.host or binary.has_unknown_needs for binary in wheel.binaries.values()):
-        raise BuildError(f"{name} has a platform tag, and no native library", "build it again, or tag it `any`")
-    if wheel.misrecorded:
-        console.warn(f"{name} gets a new RECORD: {'; '.join(wheel.misrecorded.values())}")
-        _copy_with_true_record(wheel.path, copy)
+    is_pure, faults = wheel.name.platform == "any", metadata.faults(wheel)
+    if faults:
+        console.warn(f"{name} gets a new WHEEL and RECORD: {'; '.join(faults)}")
+        metadata.copy_mended(wheel, copy, zipfile.ZIP_DEFLATED if is_pure else zipfile.ZIP_STORED)
     else:
         shutil.copyfile(wheel.path, copy)
+    if is_pure:
+        return wheels.read(copy) if faults else wheel._replace(path=copy)
+    if not any(binary.host or binary.has_unknown_needs for binary in wheel.binaries.values()):
+        raise BuildError(f"{name} has a platform tag, and no native library", "build it again, or tag it `any`")
     try:
         for arguments in _commands(wheel, platform, name):
             tools.run(arguments, f"repairing {name}", scratch)
@@ -57,24 +54,6 @@ def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scrat
             "pass a newer --plat, which has more libraries of its own",
         )
     return result
-
-
-def _copy_with_true_record(source: str, copy: str) -> None:
-    """`wheel tags` refuses a wheel whose RECORD is stale. The copy is not compressed, since it is unpacked next."""
-    rows = io.StringIO()
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(copy, "w") as new:
-        members = [member for member in old.infolist() if not member.filename.endswith("/")]
-        record = next(each.filename for each in members if re.fullmatch(r"[^/]+\.dist-info/RECORD", each.filename))
-        for member in (each for each in members if each.filename != record):
-            stored, digest = zipfile.ZipInfo(member.filename), hashlib.sha256()
-            stored.external_attr, stored.file_size = member.external_attr, member.file_size
-            with old.open(member) as reader, new.open(stored, "w") as writer:
-                for chunk in iter(lambda: reader.read(1 << 20), b""):
-                    digest.update(chunk)
-                    writer.write(chunk)
-            csv.writer(rows).writerow([member.filename, wheels.recorded_hash(digest), member.file_size])
-        csv.writer(rows).writerow([record, "", ""])
-        new.writestr(record, rows.getvalue())
 
 
 def _commands(wheel: wheels.Wheel, platform: str, name: str) -> List[List[str]]:

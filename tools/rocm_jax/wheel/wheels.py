@@ -113,7 +113,7 @@ def _read(archive: zipfile.ZipFile, path: str, name: wheel_names.WheelName) -> W
         promise = recorded.pop(member.filename, None)
         algorithm = (promise or "").partition("=")[0]
         digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
-        binary = _read_member(_chunks(archive, member, path, tuple(digests.values())))
+        binary = _read_member(chunks(archive, member, path, tuple(digests.values())))
         if binary:
             wheel.binaries[member.filename] = binary
         if not member.filename.startswith(info):
@@ -132,7 +132,10 @@ def requirements(metadata: bytes) -> List[str]:
     return [each.decode() for each in re.findall(rb"(?m)^Requires-Dist: *([ -~]+)", metadata)]
 
 
-def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, digests: Tuple[Any, ...]) -> Iterator[bytes]:
+def chunks(
+    archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, digests: Tuple[Any, ...] = ()
+) -> Iterator[bytes]:
+    """The member's bytes, which are fed to the `digests` on the way."""
     is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     with damage_reported(path), archive.open(member) as source:
         for chunk in iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b""):
@@ -141,15 +144,15 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, digest
             yield chunk
 
 
-def _read_member(chunks: Iterator[bytes]) -> Optional[Binary]:
-    first = next(chunks, b"")
+def _read_member(content: Iterator[bytes]) -> Optional[Binary]:
+    first = next(content, b"")
     if not first.startswith(binaries.MAGICS):
-        for _ in chunks:  # they still have to be hashed
+        for _ in content:  # they still have to be hashed
             pass
         return None
     with tempfile.TemporaryFile() as unpacked:  # ELF is read back to front, which a zip member does not allow
         unpacked.write(first)
-        unpacked.writelines(chunks)
+        unpacked.writelines(content)
         unpacked.flush()
         return binaries.read(regions.whole(unpacked.fileno()))
 

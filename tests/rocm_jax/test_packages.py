@@ -1,0 +1,188 @@
+"""`audit` on libraries, folders and installed packages, split or whole, and for this machine's GPUs."""
+
+import os
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+from rocm_jax.gpu import targets, topology
+from rocm_jax_support import made_wheels
+from rocm_jax_support.audits import audit, report
+from rocm_jax_support.made_wheels import bundle, kpack_archive
+
+SRAM_ECC, SECOND_REVISION = 1 << 26, 1 << 22
+
+
+def write(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+    return {
+        "both": made_wheels.library(folder, bundle("gfx942", "gfx1100")),
+        "one": made_wheels.library(folder, bundle("gfx942")),
+        "plain": made_wheels.library(folder),
+        "split": made_wheels.split_library(folder, "lib/libk.so", "../.kpack/k_@GFXARCH@.kpack"),
+    }
+
+
+@pytest.fixture
+def split_wheels(tmp_path, libraries):
+    """A host wheel, and a wheel for each of three GPUs. That for gfx1201 lacks the library's second bundle."""
+    keys = ["lib/libk.so#0", "lib/libk.so#1", "lib/other.so#0"]
+    made = {"host": made_wheels.wheel(tmp_path, {"k/lib/libk.so": libraries["split"]}, "k")}
+    for target, its_keys in (("gfx942", keys), ("gfx1100", keys), ("gfx1201", keys[::2])):
+        archive = {f"k/.kpack/k_{target}.kpack": kpack_archive(target, *its_keys)}
+        made[target] = made_wheels.wheel(tmp_path, archive, f"k_device_{target}")
+    return made
+
+
+@pytest.fixture
+def venv(tmp_path):
+    subprocess.check_call([sys.executable, "-m", "venv", "--without-pip", tmp_path / "a venv"])
+    return tmp_path / "a venv"
+
+
+def install(venv, *wheels):
+    (site_packages,) = venv.glob("lib/*/site-packages")
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site_packages)
+    return site_packages
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    """Writes a topology as the driver does: a CPU, then a node for each (version, capability)."""
+    monkeypatch.setattr(topology, "NODES", str(tmp_path / "nodes"))
+    for name in [name for name in os.environ if name.startswith(("HSA_", "ROCR_", "HIP_"))]:
+        monkeypatch.delenv(name)
+
+    def with_gpus(*gpus):
+        nodes = {"0/properties": b"cpu_cores_count 16\nsimd_count 0\ngfx_target_version 0\n"}
+        for number, (version, capability) in enumerate(gpus, 9):
+            text = f"simd_count 96\ngfx_target_version {version}\ncapability {capability}\nunique_id {number}\n"
+            nodes[f"{number}/properties"] = text.encode()
+        write(tmp_path / "nodes", nodes)
+
+    return with_gpus
+
+
+def test_a_library_under_any_name(tmp_path, libraries):
+    path = write(tmp_path, {"kernels.bin": libraries["one"]}) / "kernels.bin"
+    assert report(path)["gpu_targets"] == ["gfx942"]
+    audit(path, "--gpu-targets=gfx1100").refused(3, "no code for gfx1100 in kernels.bin")
+
+
+def test_a_folder_gives_its_wheels_and_its_other_binaries(tmp_path, libraries):
+    files = {"lib/liba.so.1.0": libraries["one"], "lib/libb.so": libraries["both"], "MZ.txt": b"MZ is text"}
+    folder = write(tmp_path / os.fsdecode("un été".encode()), files)
+    for name, target in (("lib/liba.so", "liba.so.1.0"), ("lib64", "lib"), ("lib/up", "../.."), ("gone", "nowhere")):
+        (folder / name).symlink_to(target)
+    os.mkfifo(folder / "pipe")
+    wheel = made_wheels.wheel(folder / "dist", [libraries["both"]])
+    made_wheels.wheel(tmp_path, [libraries["one"]], "outside")
+
+    inside, rest = audit(folder, "--gpu-targets=gfx942,gfx1100", "--json").refused(3).json["wheels"]
+    assert (inside["path"].endswith(wheel.name), inside["lacking"]) == (True, {})
+    assert rest["lacking"] == {"gfx1100": ["lib/liba.so.1.0"]}
+    audit(folder / "pipe").refused(2, "is not a wheel, a library or a file of GPU code")
+    audit().refused(2, "nothing to audit")
+
+
+def test_installed_packages_are_named_and_never_imported(tmp_path, venv, libraries, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    assert audit("--installed", venv, "--json").ok().json["wheels"] == []
+    audit("--installed", venv, "--gpu-targets=gfx942").refused(3, "nor for any GPU")
+    trap = {"good/__init__.py": b"raise SystemExit(9)", "good/k.so": libraries["both"]}
+    wheels = [made_wheels.wheel(tmp_path, trap, "good"), made_wheels.wheel(tmp_path, [libraries["plain"]], "cpu")]
+    site_packages = install(venv, *wheels, made_wheels.wheel(tmp_path, [libraries["one"]], "narrow", version="2.1"))
+    write(site_packages, {"unrecorded/k.so": libraries["both"]})
+
+    found = audit("--installed", venv / "bin/python", "--gpu-targets=gfx942", "--json").ok().json["wheels"]
+    assert [each["package"] for each in found] == ["good", "narrow", None]
+    outcome = audit("--installed", venv, "--gpu-targets=gfx1100")
+    outcome.refused(3, "error: narrow 2.1 has no code for gfx1100 in narrow/_0.so", "install a build for gfx1100")
+    assert outcome.err.count("error:") == 1
+
+    with zipfile.ZipFile(made_wheels.wheel(tmp_path, [libraries["both"]], "narrow", version="3")) as archive:
+        archive.extractall(tmp_path / "first")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "first"))
+    audit("--installed", venv, "--gpu-targets=gfx1100").ok()
+
+
+def test_what_is_not_a_python():
+    audit("--installed", "nowhere").refused(4, "is not a program")
+    audit("--installed", "true").refused(4, "is not a Python")
+
+
+def test_a_split_library_in_wheels(split_wheels):
+    host = split_wheels["host"]
+    alone = audit(host).ok().out
+    assert "gfx targets      unknown" in alone
+    assert "GPU code is in   k/.kpack/k_@GFXARCH@.kpack" in alone
+    audit(host, "--gpu-targets=gfx942").refused(2, "which none of these wheels has", "name the wheel with that archive")
+    audit(*split_wheels.values(), "--gpu-targets=gfx942,gfx1100").ok()
+    audit(*split_wheels.values(), "--gpu-targets=gfx1201").refused(3, "no code for gfx1201 in k/lib/libk.so")
+    assert report(split_wheels["gfx942"])["gpu_targets"] == ["gfx942"]
+
+
+def test_a_split_library_on_disk(venv, split_wheels):
+    wanted = ["--installed", venv, "--gpu-targets=gfx1100"]
+    site_packages = install(venv, split_wheels["host"])
+    audit(*wanted).refused(3, "k 1.0 has no code", "install the device package that has k/.kpack/k_gfx1100.kpack")
+    install(venv, split_wheels["gfx942"], split_wheels["gfx1100"])
+    audit(*wanted).ok()
+    assert report(site_packages / "k/lib/libk.so")["gpu_targets"] == ["gfx942", "gfx1100"]
+    archive = site_packages / "k/.kpack/k_gfx1100.kpack"
+    archive.write_bytes(archive.read_bytes()[:-5])
+    audit(*wanted).refused(2, "cannot be read as a kpack archive")
+
+
+def test_another_vendors_offloading_section_is_not_ours(tmp_path):
+    source = '__attribute__((used, section(".llvm.offloading"))) static const char code[] = "spir64-unknown-unknown";'
+    wheel = made_wheels.wheel(tmp_path, [made_wheels.library(tmp_path, source=source)], "a")
+    assert report(wheel)["unknown"] == {}
+
+
+@pytest.mark.parametrize(
+    "gpus, variables, expected",
+    [
+        ([(90010, SRAM_ECC), (110001, 0), (110001, 0)], {}, "gfx90a:sramecc+:xnack- gfx1101"),
+        ([(90402, 0)], {"HSA_XNACK": "1"}, "gfx942:sramecc-:xnack+"),
+        ([(100301, 0)], {"HSA_OVERRIDE_GFX_VERSION": "10.3.0"}, "gfx1030"),
+        ([(110000, 0), (100306, 0)], {"HIP_VISIBLE_DEVICES": "0"}, "gfx1100"),
+        ([(110000, 0), (100306, 0)], {"ROCR_VISIBLE_DEVICES": "1,0", "HIP_VISIBLE_DEVICES": "0"}, "gfx1036"),
+        ([(110000, 0), (100306, 0)], {"ROCR_VISIBLE_DEVICES": "GPU-000000000000000a"}, "gfx1036"),
+        ([(120500, 0)], {"HSA_DISABLE_GFX12_STRICT": "0"}, "gfx1250-strict:sramecc-"),
+        ([(120500, SECOND_REVISION)], {"HSA_DISABLE_GFX12_STRICT": "0"}, "gfx1250:sramecc-"),
+    ],
+)
+def test_local_gpus(machine, monkeypatch, gpus, variables, expected):
+    machine(*gpus)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert targets.parse("local") == expected.split()
+    assert targets.split("local") == [each.partition(":")[0] for each in expected.split()]
+
+
+def test_will_it_run_on_this_machine(tmp_path, machine, libraries, monkeypatch):
+    wanted = [made_wheels.wheel(tmp_path, [libraries["both"]], "a"), "--gpu-targets=local"]
+    audit(*wanted).refused(4, "no AMD GPU", "--device /dev/kfd")
+    machine((0, 0))
+    audit(*wanted).refused(4, "does not say which GPU")
+    machine((110000, 0))
+    assert audit(*wanted, "--json").ok().json["wanted_targets"] == ["gfx1100"]
+    machine((110002, 0))
+    audit(*wanted).refused(3, "no code for gfx1102 in a/_0.so", "HSA_OVERRIDE_GFX_VERSION=11.0.0")
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "11.0.0")
+    audit(*wanted).ok()
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
+    audit(*wanted).refused(4, "hides every GPU")
