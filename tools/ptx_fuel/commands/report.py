@@ -78,7 +78,7 @@ def _of_source(options: argparse.Namespace) -> tuple[Iterable[str], dict[str, An
         sources = sources._replace(defines=options.define, fast_math=not options.no_fast_math)
         sources = sources._replace(includes=list(map(os.path.abspath, options.include)))
         profile, compilers = options.profile or "tig", toolchain.for_tig(options.nvcc, options.ptxas)
-    elif not Path(options.input).suffix:
+    elif not options.input.lower().endswith((".cu", ".ptx")):
         fix = "name a .cu, .ptx or .json file, or give --challenge for an algorithm"
         raise UsageError(f"{options.input} is neither CUDA nor PTX nor a run", fix)
     else:

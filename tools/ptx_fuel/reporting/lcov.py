@@ -28,6 +28,8 @@ def tracefile(run: Run, copies: Path | None) -> str:
             records += [f"LF:{len(lines)}", f"LH:{sum(1 for line in lines if line.hits)}", "end_of_record"]
         elif lines:
             console.warn(f"{file.path!r} is left out of the coverage: it cannot be read, or lcov cannot spell its name")
+    if not records:
+        raise UsageError("none of the run's sources can be read", "record it where its sources are")
     return "\n".join(records)
 
 

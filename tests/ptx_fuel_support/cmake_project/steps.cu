@@ -1,0 +1,5 @@
+__device__ unsigned collatz_steps(unsigned long long n) {
+  unsigned count = 0;
+  for (; n != 1; count++) n = n % 2 ? 3 * n + 1 : n / 2;
+  return count;
+}
