@@ -77,6 +77,25 @@ def test_a_path_is_printed_as_the_bytes_that_name_it(setting):
     assert subprocess.check_output([sys.executable, "-c", script, path], env=os.environ | setting) == path + b"\n"
 
 
+@pytest.mark.parametrize("work", ["bytearray(1 << 30)", "threading.stack_size(1 << 30); threading.Thread().start()"])
+def test_a_memory_limit_is_named(work):
+    limit = "import resource, threading; resource.setrlimit(resource.RLIMIT_AS, (1 << 29, 1 << 29))"
+    child = python(f"from gpuforge.base import console; {limit}; exit(console.guard(lambda: exec({work!r})))")
+    assert child.communicate()[1].startswith("error: out of memory\nfix: ")
+
+
+def test_a_killed_child_is_not_blamed_on_its_input():
+    with pytest.raises(errors.ChildError, match=r"(?s)signal 9.*lack of memory"):
+        processes.run(["sh", "-c", "kill -9 $$"], step="compiling")
+
+
+def test_a_working_directory_that_is_gone_is_named(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    tmp_path.rmdir()
+    assert console.guard(lambda: os.path.abspath("out")) == 2
+    assert "working directory has been removed" in capsys.readouterr().err
+
+
 def test_several_failures_are_all_reported_with_the_lowest_code(capsys):
     problems = errors.Problems()
     for error in (errors.MissingError("a", "b"), OSError(2, "Absent", "c"), errors.MissingError("a", "b")):

@@ -148,6 +148,13 @@ def test_each_edit_of_an_output_is_kept_and_named(publish_a, tmp_path, capsys):
     assert outputs(out) == {"a": b"3", "a.edited": b"mine", "a.edited-2": b"mine again"}
 
 
+def test_a_link_to_the_output_is_no_copy_of_it(tmp_path):
+    (tmp_path / "a").write_bytes(b"mine")
+    (tmp_path / "a.edited").symlink_to("a")
+    publish.file(tmp_path / "a", b"1", receipt_for(a=b"1"))
+    assert (tmp_path / "a.edited-2").read_bytes() == b"mine"
+
+
 def test_an_edited_file_is_kept_even_if_the_new_build_has_none_of_its_name(tmp_path):
     publish_folder(tmp_path / "out", a=b"1", b=b"1")
     (tmp_path / "out/a").write_bytes(b"mine")

@@ -1,5 +1,6 @@
 """Every fatal error, and the exit code that it ends the process with."""
 
+import os
 from typing import Callable, List, Optional, TypeVar
 
 __all__ = [
@@ -19,6 +20,10 @@ _Result = TypeVar("_Result")
 
 INTERRUPTED = 130
 CLOSED_PIPE = 141
+
+# Windows says "access denied" (5) as well as "sharing violation" (32) about a file that another program has open.
+_WINDOWS_IN_USE = (5, 32, 33)
+_WINDOWS_LONGEST_FOLDER = 248
 
 
 class ForgeError(Exception):
@@ -108,10 +113,26 @@ def from_os_error(error: OSError) -> ForgeError:
     cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
     if error.errno in (errno.ENOSPC, errno.EDQUOT):
         return BuildError(cause, "free some disk space (the task `cache prune` may help) and run again")
+    if getattr(error, "winerror", None) in _WINDOWS_IN_USE:
+        return BuildError(cause, "close the program that has it open, or give yourself access, and run again")
+    if os.name == "nt" and len(str(error.filename)) >= _WINDOWS_LONGEST_FOLDER:
+        return UsageError(cause, "Windows limits a path to 260 characters: name a shorter output or GPUFORGE_CACHE")
+    if error.errno in (errno.ENOLCK, errno.ENOSYS):
+        return MissingError(cause, "keep the output and GPUFORGE_CACHE on a file system that can lock files")
     if error.errno == errno.ENOMEM:
         return BuildError(cause, "free some memory, or raise this process's limit, and run again")
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return UsageError(cause, "give yourself access to that place, or name another")
+    if error.errno == errno.ENOENT and not error.filename and _has_no_working_directory():
+        return UsageError("the working directory has been removed", "change to a directory that exists")
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP):
         return UsageError(cause, "check the path")
     return BuildError(cause, "remove the cause and run again")
+
+
+def _has_no_working_directory() -> bool:
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return True
+    return False

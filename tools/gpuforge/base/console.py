@@ -12,6 +12,8 @@ from gpuforge.base import interrupts, streams, text
 
 # The progress counter is erased with spaces, since old Windows consoles print escape codes as they are.
 _ERASE_COUNTER = "\r" + " " * 12 + "\r"
+# What Python says when it has no room for a library, or for a thread's stack.
+_OUT_OF_MEMORY = ("failed to map segment", "Cannot allocate memory", "can't start new thread")
 # Work that runs in parallel shares one counter.
 _counter = allocate_lock()
 
@@ -33,7 +35,9 @@ def guard(action: Callable[[], Optional[int]]) -> int:
             return errors.CLOSED_PIPE
         except OSError as error:
             problems.add(errors.from_os_error(error))
-        except MemoryError:
+        except (MemoryError, ImportError, RuntimeError) as error:
+            if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in _OUT_OF_MEMORY):
+                raise
             problems.add(errors.BuildError("out of memory", "free some memory, or raise this process's limit"))
         except errors.ForgeError as error:
             problems.add(error)

@@ -42,7 +42,8 @@ def of_file(path: StrPath) -> str:
     status = os.stat(path)
     if status.st_size < _REMEMBER_FROM:
         return of_content(path)
-    return remembered(["sha256", os.path.abspath(path)], stamp(status), status.st_ctime_ns, lambda: of_content(path))
+    changed_ns = status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns  # The ctime of Windows is the birth.
+    return remembered(["sha256", os.path.abspath(path)], stamp(status), changed_ns, lambda: of_content(path))
 
 
 def of_package(module_file: str) -> str:

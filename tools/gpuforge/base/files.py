@@ -11,6 +11,9 @@ from gpuforge.base import console, digests, roots
 from gpuforge.base.roots import StrPath
 from gpuforge.errors import UsageError
 
+# These may lead to a regular file, or to nothing. The last is how Windows spells NUL and CON in full.
+_STREAM_NAMES = r"/dev/(stdin|stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+|\\\\\.\\\w+"
+
 
 def write(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
     """Replace one file in one step. If `durable`, a power cut cannot leave it empty either."""
@@ -44,7 +47,8 @@ def staged(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o66
 
 def refuse_special(output: StrPath) -> None:
     """Refuse a device, a pipe or a name such as /dev/stdout as an output, since a rename would replace it."""
-    names_a_stream = re.match(r"/dev/(std(in|out|err)$|fd/\d+$)|/proc/\w+/fd/\d+$", os.path.abspath(output))
+    whole = os.path.abspath(output)
+    names_a_stream = whole.startswith(("/dev/", "/proc/", "\\\\.\\")) and re.fullmatch(_STREAM_NAMES, whole)
     if names_a_stream or (os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)):
         raise UsageError(
             f"cannot write {output}: it is a device, a pipe or a standard stream",
@@ -63,7 +67,7 @@ def keep_if_edited(path: StrPath, ours: Collection[str]) -> Optional[str]:
     for name in kept_names(path):
         if not os.path.lexists(name):
             link_or_copy(os.path.realpath(path), name)
-        if os.path.isfile(name) and digests.of_file(name) == digests.of_file(path):
+        if os.path.isfile(name) and not os.path.islink(name) and digests.of_file(name) == digests.of_file(path):
             break
     announce_kept(path, name)
     return name
@@ -80,19 +84,22 @@ def announce_kept(path: StrPath, kept: StrPath) -> None:
 
 def link_or_copy(source: StrPath, target: StrPath) -> None:
     """Give a file or a symbolic link the second name `target`, which must be free."""
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except FileExistsError:
-        raise
-    except (OSError, NotImplementedError):  # This file system has no hard links.
-        import shutil
+    import shutil
 
-        temporary = draft(target)
+    # On Windows, removing the first name of a read-only file would make it writable under the second.
+    if os.name != "nt" or os.access(source, os.W_OK):
         try:
-            shutil.copy2(source, temporary, follow_symlinks=False)
-            os.rename(temporary, target)
-        finally:
-            discard(temporary)
+            return os.link(source, target, follow_symlinks=False)
+        except FileExistsError:
+            raise
+        except (OSError, NotImplementedError):
+            pass  # This file system has no hard links.
+    temporary = draft(target)
+    try:
+        shutil.copy2(source, temporary, follow_symlinks=False)
+        os.rename(temporary, target)
+    finally:
+        discard(temporary)
 
 
 def discard(path: StrPath) -> None:
@@ -148,4 +155,5 @@ def _blaming(path: StrPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        error.filename = os.fspath(path)
+        raise

@@ -9,7 +9,7 @@ from gpuforge.errors import UsageError
 
 FORMAT = 1
 HEADER = f"# gpuforge lock, format {FORMAT}. Edit the .in file of the same name, then run the task pins-update.\n"
-_ENTRY = r"([\w.-]+)==([\w.+!-]+)(?: ?; ?((?:(?!--).)+))?((?: --hash=(?i:sha256):[0-9a-fA-F]{64})+)"
+_ENTRY = r"([\w.-]+)==([\w.+!-]{1,100})(?: ?; ?((?:(?!--).)+))?((?: --hash=(?i:sha256):[0-9a-fA-F]{64})+)"
 
 
 class Entry(NamedTuple):

@@ -114,6 +114,9 @@ def settings(command: str = "install") -> Dict[str, str]:
     chosen.update(
         {name: value for name, value in _CERTIFICATE_FEATURES.items() if value in found.get(name, "").split()}
     )
+    for name, value in chosen.items():
+        if "\0" in value:
+            raise UsageError(f"pip's setting {name} holds a NUL character", "correct it in pip's configuration file")
     return chosen
 
 

@@ -21,6 +21,7 @@ Command = Sequence[StrPath]
 # Time for an interrupted child to clear up. One of our own tools gets longer, because it has children to wait for.
 _GRACE_SECONDS = 5
 _TOOL_GRACE_SECONDS = 60
+_KILLED = -9
 _TAIL_BYTES = 8 << 10
 _FIX = "correct what it reports, and run again"
 # The leader of a child's own process group. Its input ends only if this process dies, by `kill -9` too. It then ends
@@ -58,7 +59,7 @@ def run(
         raise ChildError(f"{step} did not finish in {timeout:g} s: {quoted(argv)}", fix, stdout + stderr)
     done = CompletedProcess(list(map(str, argv)), code, stdout, stderr)
     if check and code:
-        raise ChildError(describe_failure(step, done), fix, stdout + stderr)
+        raise ChildError(describe_failure(step, done), _fix(code, stderr, fix), stdout + stderr)
     return done
 
 
@@ -101,10 +102,9 @@ def stream(
     if code == 0:
         return output
     cause = f"{step} failed ({_ending(code)})"
+    fix = _fix(code, output, fix)
     if log:
         raise ChildError(f"{cause}; see its output above or in {log.name}", fix, output)
-    if "No space left on device" in output:
-        fix = "free some disk space and run again"
     raise ChildError(f"{cause}:\n{output}" if output else cause, fix, output)
 
 
@@ -190,6 +190,13 @@ def quoted(argv: Command) -> str:
 
 def _ending(code: Optional[int]) -> str:
     return "no answer" if code is None else f"exit code {code}" if code >= 0 else f"signal {-code}"
+
+
+def _fix(code: Optional[int], output: str, usual: str) -> str:
+    """A child that ran out of disk or memory has nothing wrong with its input."""
+    if "No space left on device" in output:
+        return "free some disk space and run again"
+    return "it was killed, most often for lack of memory: free some and run again" if code == _KILLED else usual
 
 
 def _as_text(output: bytes) -> str:

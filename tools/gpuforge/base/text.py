@@ -39,6 +39,8 @@ def read_text(path: StrPath, *, limit: int = MAX_BYTES, errors: str = "strict") 
         content = data.decode("utf-8", errors)
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8 text (byte {error.start})", "save it as UTF-8") from None
+    if errors != "strict" and data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise UsageError(f"{path} is UTF-16 text", "save it as UTF-8")
     return content.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 

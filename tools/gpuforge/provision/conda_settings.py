@@ -23,7 +23,7 @@ _SCALARS = {
     "client_ssl_cert": str,
     "client_ssl_cert_key": str,
     "remote_read_timeout_secs": _NUMBER,
-    "remote_max_retries": (int, "[0-9]+"),
+    "remote_max_retries": (int, "[0-9]{1,9}"),
 }
 # These are merged across files.
 _MAPS = {
@@ -32,6 +32,7 @@ _MAPS = {
     "proxy_servers": {str: (str, None, bool)},
 }
 _SHAPE = {f"{name}?": (shape, None) for name, shape in (_SCALARS | _MAPS).items()}
+_LONGEST_TIMEOUT = 10**7
 _YES = ("true", "yes", "on", "1", "truststore", "<system>")
 _NO = ("false", "no", "off", "0", "<false>")
 
@@ -55,12 +56,15 @@ def connection(url: str) -> Connection:
     if verify.lower() not in _YES + _NO:
         authorities["ssl_verify"] = verify
     client = {name: settings.get(name) for name in ("client_ssl_cert", "client_ssl_cert_key")}
+    timeout = float(str(settings.get("remote_read_timeout_secs", 60)))
+    if not 0 < timeout < _LONGEST_TIMEOUT:
+        raise UsageError(f"remote_read_timeout_secs is {timeout:g}", f"set it between 0 and {_LONGEST_TIMEOUT}")
     return Connection(
         proxy=_proxy(url, settings["proxy_servers"]),
         verify=verify.lower() not in _NO,
         authorities=_paths(authorities) if url.startswith("https:") and verify.lower() not in _NO else (),
         client_certificate=_paths(client) if client["client_ssl_cert"] else (),
-        timeout=min(float(settings.get("remote_read_timeout_secs") or 60), 86400),
+        timeout=timeout,
         retries=int(settings.get("remote_max_retries", 3)),
     )
 

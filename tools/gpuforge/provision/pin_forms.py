@@ -33,15 +33,24 @@ def check(path: Path) -> None:
 
 
 def _check_lock(path: Path) -> None:
+    from packaging.markers import Marker
     from packaging.utils import canonicalize_name
+    from packaging.version import Version
 
     update = f"run the task `pins-update {path.stem}`"
     if not path.exists():
         raise UsageError(f"{path} is missing", update)
-    locked = {(canonicalize_name(each.name), each.version) for each in requirements.entries(path.stem)}
-    for asked in requirements.requested(path.with_suffix(".in")):
-        if not any(name == canonicalize_name(asked.name) and version in asked.specifier for name, version in locked):
-            raise UsageError(f"{path} does not satisfy `{asked}`", update)
+    entries = requirements.entries(path.stem)
+    try:
+        locked = {(canonicalize_name(each.name), Version(each.version)) for each in entries}
+        for marker in filter(None, (each.marker for each in entries)):
+            Marker(marker).evaluate()
+        for asked in requirements.requested(path.with_suffix(".in")):
+            versions = [version for name, version in locked if name == canonicalize_name(asked.name)]
+            if not any(version in asked.specifier for version in versions):
+                raise UsageError(f"{path} does not satisfy `{asked}`", update)
+    except (ValueError, KeyError, RecursionError) as error:
+        raise UsageError(f"{path} or its .in file has a malformed version or marker: {error}", pins.RESTORE) from None
 
 
 def _check_values(path: Path, value: object, field: str, digits: int | None) -> None:

@@ -33,7 +33,7 @@ def is_taken(slot: Path) -> bool:
         with locks.attempt(listing.with_suffix(".lock")) as abandoned, suppress(FileNotFoundError):
             if abandoned and listing not in _lists.values():
                 listing.unlink()
-            elif slot.name in listing.read_text(encoding="utf-8", errors="replace").split():
+            elif slot.name in listing.read_text(encoding="utf-8", errors="replace"):
                 return True
     return False
 

@@ -156,7 +156,7 @@ def _keep_edited(old: Path, new: Path, ours: frozenset[str]) -> dict[str, str]:
     kept = {}
     for name in receipts.changed(earlier, old) if earlier else []:
         source, target = old / name, new / name
-        if name not in ours or not (source.is_file() or source.is_symlink()):
+        if name not in ours or not (os.path.isfile(source) or os.path.islink(source)):
             continue
         if source.is_file() and target.is_file() and digests.of_file(source) == digests.of_file(target):
             continue
