@@ -148,8 +148,8 @@ def test_a_damaged_memo_is_forgotten():
     assert memos.recall("question", "evidence") is None
 
 
-def prune(capsys, *words):
-    assert cache_command.main(["prune", "--json", *words]) == 0
+def prune(capsys, *arguments):
+    assert cache_command.main(["prune", "--json", *arguments]) == 0
     report = json.loads(capsys.readouterr().out)
     return report["entries"], report["in_use"]
 

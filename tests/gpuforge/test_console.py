@@ -113,7 +113,7 @@ def test_a_pipe_or_a_device_is_refused_as_an_input(tmp_path, read):
 
 
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
-def test_an_interrupt_ends_the_children_of_every_thread_even_deaf_ones(tmp_path, number, code):
+def test_an_interrupt_ends_the_children_of_every_thread_even_if_they_ignore_it(tmp_path, number, code):
     script = """
 from concurrent.futures import ThreadPoolExecutor
 from gpuforge.base import console, digests, processes
@@ -131,7 +131,7 @@ exit(console.guard(main))
     assert [is_running(int(path.read_text())) for path in tmp_path.glob("pid*")] == [False, False]
 
 
-def test_a_failed_child_is_shown_in_its_own_words():
+def test_a_failed_child_is_shown_with_its_output():
     with pytest.raises(errors.BuildError, match=r"(?s)compiling failed \(exit code 7\).*\nout é\nerr\nfix"):
         processes.run(["sh", "-c", "echo out é; echo err >&2; exit 7"], step="compiling")
 

@@ -10,8 +10,8 @@ from gpuforge_support import registries
 from gpuforge_support.running import tree
 
 
-def verify(capsys, *words):
-    code = pins_verify.main(["--json", *words])
+def verify(capsys, *arguments):
+    code = pins_verify.main(["--json", *arguments])
     return code, json.loads(capsys.readouterr().out)["counts"]
 
 
@@ -37,6 +37,7 @@ def test_the_letter_case_of_any_hash_makes_no_difference(tmp_path):
         assert pins.read(tmp_path / path.name) == json.loads(path.read_text())
 
 
+@pytest.mark.slow
 def test_hashes_are_checked_against_the_registry(pinned, mirror, capsys):
     assert verify(capsys) == (0, {"well-formed": 4, "verified": 3})
     registries.wheel(mirror, files={"other": ""})
@@ -44,6 +45,7 @@ def test_hashes_are_checked_against_the_registry(pinned, mirror, capsys):
     assert verify(capsys) == (3, {"well-formed": 4, "mismatch": 3})
 
 
+@pytest.mark.slow
 def test_an_unreachable_registry_is_reported_and_is_no_failure(pinned, go_offline, capsys):
     go_offline()
     assert verify(capsys) == (0, {"well-formed": 4, "unreachable": 3})
@@ -79,6 +81,7 @@ def test_an_update_prints_the_difference_and_then_has_none(pinned, mirror, capsy
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.slow
 def test_a_failed_update_changes_no_pin(pinned, mirror, pin_toolchain):
     pin_toolchain("absent", registries.wheel(mirror, version="1.1"), requests=["absent"])
     before = tree(pinned)
@@ -86,6 +89,7 @@ def test_a_failed_update_changes_no_pin(pinned, mirror, pin_toolchain):
     assert tree(pinned) == before
 
 
+@pytest.mark.slow
 def test_locks_and_conda_pins_are_resolved_from_the_real_registries(own_pins, pin_toolchain, tmp_path, capsys):
     stale = registries.conda_package(tmp_path)
     pin_toolchain("zlib", stale, requests=["libzlib 1.3.*"], dependencies=False)

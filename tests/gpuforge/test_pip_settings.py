@@ -38,7 +38,7 @@ def install(package, folder, base=sys.executable, version=OURS):
     return subprocess.check_output([folder / "bin/python", "-I", "-c", "import tiny; print(tiny.__file__)"], text=True)
 
 
-@pytest.mark.parametrize("where", ["variables", "pip.conf"])
+@pytest.mark.parametrize("where", [pytest.param("variables", marks=pytest.mark.slow), "pip.conf"])
 def test_settings_that_choose_what_is_installed_or_where_do_not_apply(package, tmp_path, monkeypatch, where):
     write(tmp_path / "other.txt", "tiny==2.0\n")
     settings = dict.fromkeys(["target", "prefix", "root", "report", "log", "python"], str(tmp_path / "users"))
@@ -65,6 +65,7 @@ def test_a_python_too_old_for_our_pip_uses_its_own(python36, package, tmp_path, 
 
 
 @pytest.mark.parametrize("count", [1, 2, 3, 4])
+@pytest.mark.slow
 def test_the_files_rank_as_they_do_for_pip(package, tmp_path, monkeypatch, count):
     names = ["system/pip/pip.conf", ".pip/pip.conf", ".config/pip/pip.conf", "chosen.conf"][:count]
     for name in names:
@@ -83,6 +84,7 @@ def test_a_variable_outranks_a_section_which_outranks_global(package, tmp_path, 
     assert pip.settings("download").items() >= {"proxy": "b", "timeout": "3", "cert": "c"}.items()
 
 
+@pytest.mark.slow
 def test_a_private_certificate_is_refused_until_pip_conf_names_it(package, tmp_path, monkeypatch):
     authority = servers.certificate(tmp_path)
     with servers.serving(tmp_path / "index", tls=authority) as server:
@@ -93,6 +95,7 @@ def test_a_private_certificate_is_refused_until_pip_conf_names_it(package, tmp_p
         assert downloads.fetch(package).exists()
 
 
+@pytest.mark.slow
 def test_the_proxy_in_pip_conf_is_used_and_blamed(package, tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", registries.offline_settings()["PIP_INDEX_URL"])
     with servers.serving(tmp_path / "index") as proxy:
@@ -111,6 +114,7 @@ def test_the_proxy_in_pip_conf_is_used_and_blamed(package, tmp_path, monkeypatch
     ],
     ids=["password", "stall", "absent"],
 )
+@pytest.mark.slow
 def test_a_failure_names_its_true_cause(package, tmp_path, monkeypatch, behaviour, fix):
     with servers.serving(tmp_path / "index", **behaviour) as server:
         monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("//", "//me:secret@"))

@@ -85,9 +85,9 @@ def test_verify_takes_the_output_its_folder_or_its_receipt(out, name, capsys):
     assert json.loads(capsys.readouterr().out)["changed"] == ["sub/k.ptx"]
 
 
-@pytest.mark.parametrize("name", ["stranger", "absent"])
+@pytest.mark.parametrize("name", ["unlisted", "absent"])
 def test_verify_does_not_vouch_for_a_file_that_no_receipt_lists(out, name):
-    (out / "stranger").touch()
+    (out / "unlisted").touch()
     assert verify.main([str(out / name)]) == 2
 
 
@@ -101,8 +101,8 @@ def test_verify_sees_changes_in_a_checkouts_submodules(tmp_path, capsys):
     def commit(folder):
         (folder / "a file").write_text("clean")
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"]
-        for words in (["init"], ["add", "."], [*identity, "commit", "-m", "one"], ["rev-parse", "HEAD"]):
-            done = subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True, text=True)
+        for arguments in (["init"], ["add", "."], [*identity, "commit", "-m", "one"], ["rev-parse", "HEAD"]):
+            done = subprocess.run(["git", *arguments], cwd=folder, check=True, capture_output=True, text=True)
         return done.stdout.strip()
 
     (tmp_path / "a module").mkdir()

@@ -43,6 +43,7 @@ def test_no_network_on_a_cold_cache_is_a_missing_prerequisite(build, mirror, go_
 
 
 @pytest.mark.parametrize("tag", ["cp313-cp313-win_amd64", "py3-none-macosx_12_0_arm64", "py2.py3-none-any"])
+@pytest.mark.slow
 def test_a_wheel_for_any_platform_can_be_fetched(mirror, tag):
     package = registries.wheel(mirror, tag=tag)
     assert downloads.fetch(package).read_bytes() == (mirror / package["file"]).read_bytes()

@@ -11,7 +11,7 @@ import pytest
 class Disk:
     def __init__(self, folder, holder):
         self.folder = folder
-        # The words that run a command where the disk is mounted, and the disk's path from here.
+        # The command line that runs a command where the disk is mounted, and the disk's path from here.
         self.enter = f'nsenter --target {holder} --user --mount --preserve-credentials env --chdir="$PWD"'
         self.view = Path(f"/proc/{holder}/root{folder}")
 

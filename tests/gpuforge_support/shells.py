@@ -10,10 +10,10 @@ class Shell(NamedTuple):
     cwd: os.PathLike
     env: dict
 
-    def start(self, script, *words, **variables):
+    def start(self, script, *arguments, **variables):
         """Run `script` as a terminal would: in a process group of its own, and able to hear Ctrl-C."""
         return subprocess.Popen(
-            ["bash", "--norc", "-c", script, "bash", *map(str, words)],
+            ["bash", "--norc", "-c", script, "bash", *map(str, arguments)],
             cwd=self.cwd,
             env=self.env | variables,
             stdin=subprocess.DEVNULL,
@@ -24,11 +24,11 @@ class Shell(NamedTuple):
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
 
-    def run(self, script, *words, **variables):
-        return finish(self.start(script, *words, **variables))
+    def run(self, script, *arguments, **variables):
+        return finish(self.start(script, *arguments, **variables))
 
-    def out(self, script, *words, **variables):
-        done = self.run(script, *words, **variables)
+    def out(self, script, *arguments, **variables):
+        done = self.run(script, *arguments, **variables)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout.removesuffix("\n")
 

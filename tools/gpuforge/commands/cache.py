@@ -26,13 +26,13 @@ def main(argv: Sequence[str] | None = None) -> int:
     return console.guard(lambda: _run(parser().parse_args(argv)))
 
 
-def _days(word: str) -> float:
+def _days(argument: str) -> float:
     try:
-        if 0 <= (days := float(word)) < math.inf:
+        if 0 <= (days := float(argument)) < math.inf:
             return days
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{word!r} is not a number of days")
+    raise argparse.ArgumentTypeError(f"{argument!r} is not a number of days")
 
 
 def _run(options: argparse.Namespace) -> None:
