@@ -12,7 +12,7 @@ from pathlib import Path
 from benchmarks.measuring import SCRIPTS, Ratio, command, medians, report, seconds
 from gpuforge.base import pins
 from gpuforge.provision import downloads
-from rocm_jax_support import stand_ins
+from rocm_jax_support import made_wheels, stand_ins
 
 # As many as JAX 0.11.0 has.
 _SOURCE_FILES = 2000
@@ -24,16 +24,25 @@ from rocm_jax import credentials
 with open(sys.argv[2], "wb") as log:
     secrets = credentials.secrets(["--remote_cache=https://me:password@host"])
     processes.stream(["sh", "-c", sys.argv[1]], step="flooding", log=log, secrets=secrets)
-print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])
 """
+_AUDIT = "from rocm_jax import cli\nassert cli.main() == 0\n"
+_PEAK = 'print(next(line for line in open("/proc/self/status") if "VmHWM" in line).split()[1])'
 
 
 def main() -> None:
-    wheel = downloads.fetch(pins.load("rocm_jax")["wheels"]["rocm7"])
+    pinned = pins.load("rocm_jax")["wheels"]
+    wheels = [downloads.fetch(pinned[name]) for name in ("rocm7", "generic", "stale_record")]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
-        report([*_building(folder), _auditing(folder, wheel), *_streaming(folder)])
+        report(
+            [
+                *_building(folder),
+                *(_auditing(folder, wheel) for wheel in wheels),
+                _audit_memory(folder),
+                *_streaming(folder),
+            ]
+        )
 
 
 def _building(folder: Path) -> list[Ratio]:
@@ -62,14 +71,29 @@ def _auditing(folder: Path, wheel: Path) -> Ratio:
     (auditwheel,) = folder.glob("cache/rocm_jax/v1/tools/*/venv/bin/auditwheel")
     actions = {"ours": command(SCRIPTS / "rocm-jax", "audit", wheel), "theirs": command(auditwheel, "show", wheel)}
     times = medians(actions, rounds=3)
-    return Ratio("audit jax-rocm7-plugin / auditwheel show", times["ours"], times["theirs"], at_most=1)
+    return Ratio(
+        f"audit {' '.join(wheel.name.split('-')[:2])} / auditwheel show", times["ours"], times["theirs"], at_most=1
+    )
+
+
+def _audit_memory(folder: Path) -> Ratio:
+    def peak_megabytes(megabytes: int) -> float:
+        """A wheel whose library has a bundle in each of that many megabytes."""
+        bundle = made_wheels.bundle("gfx942").ljust(1 << 20, b"\0")
+        (folder / "bundles").write_bytes(bundle * megabytes)
+        source = f'asm(".section .hip_fatbin,\\"a\\"; .incbin \\"{folder}/bundles\\"; .text");'
+        wheel = made_wheels.wheel(folder, [made_wheels.library(folder, source=source)])
+        argv = [str(SCRIPTS / "python"), "-c", _AUDIT + _PEAK, "audit", str(wheel), "--gpu-targets=gfx942"]
+        return int(subprocess.check_output(argv, stderr=subprocess.DEVNULL).split()[-1]) / 1024
+
+    return Ratio("audit's peak memory, 400 MB wheel / 4 MB", peak_megabytes(400), peak_megabytes(4), 1.1, "MB")
 
 
 def _streaming(folder: Path) -> list[Ratio]:
     log, gigabyte = folder / "log", _FLOOD.format(size=10**9)
 
     def peak_megabytes(flood: str) -> float:
-        argv = [str(SCRIPTS / "python"), "-c", _STREAM, flood, str(log)]
+        argv = [str(SCRIPTS / "python"), "-c", _STREAM + _PEAK, flood, str(log)]
         return int(subprocess.check_output(argv, stderr=subprocess.DEVNULL)) / 1024
 
     peaks = []

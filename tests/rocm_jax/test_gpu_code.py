@@ -98,6 +98,8 @@ def test_a_debug_file_has_no_say(tmp_path, library):
     debug = tmp_path / "libk.so.debug"
     hip.run("llvm-objcopy", "--only-keep-debug", library, debug)
     assert re.search(r"gfx targets +unknown\n.*a debug file", audit(debug).ok().out)
+    audit(debug, "--gpu-targets=gfx942").refused(2, "a debug file")
+    audit(debug, library, "--gpu-targets=gfx942").ok()
     wheel = made_wheels.wheel(tmp_path, {"a/libk.so": library.read_bytes(), "a/libk.so.debug": debug.read_bytes()})
     assert "not judged" in audit(wheel, "--gpu-targets=gfx942").ok().out
 

@@ -186,3 +186,10 @@ def test_will_it_run_on_this_machine(tmp_path, machine, libraries, monkeypatch):
     audit(*wanted).ok()
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "-1")
     audit(*wanted).refused(4, "hides every GPU")
+
+
+def test_a_folder_of_code_objects_that_lacks_the_target_is_named(tmp_path):
+    places = {"blas/a.co": "gfx942", "blas/b.co": "gfx1030", "lt/gfx942/a.co": "gfx942", "lt/gfx950/a.co": "gfx950"}
+    wheel = made_wheels.wheel(tmp_path, {f"k/{name}": bundle(target) for name, target in places.items()}, "k")
+    assert "warning" not in audit(wheel, "--gpu-targets=gfx942").ok().err
+    assert "no code for gfx1030 in the folder k/lt/gfx*;" in audit(wheel, "--gpu-targets=gfx1030").ok().err

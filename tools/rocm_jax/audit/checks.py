@@ -21,12 +21,15 @@ def check_wheel(wheel: wheels.Wheel, wanted: Sequence[str]) -> None:
 def check_together(audited: Sequence[Package], wanted: Sequence[str], problems: Problems) -> List[Coverage]:
     """Note the problems of each package, and return what each runs on. One at least must have GPU code."""
     codes = [coverage.of(package, audited) for package in audited]
+    has_code = any(code.bundles for code in codes)
     for package, code in zip(audited, codes):
         if package.wheel:
             problems.attempt(wheels.check_record, package.wheel)
-        problems.attempt(gpus.check_known, package, code, wanted)
+        # Debug files and the like have no say beside real code, whether or not they are in its package.
+        if not has_code or not code.unknown or not all(package.binaries[name].skipped for name in code.unknown):
+            problems.attempt(gpus.check_known, package, code, wanted)
         problems.attempt(gpus.check_present, package, code, wanted)
-    if wanted and not problems.failures and not any(code.bundles for code in codes):
+    if wanted and not problems.failures and not has_code:
         problems.add(
             MismatchError(
                 f"nothing here has code for {', '.join(wanted)}, nor for any GPU",

@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from typing import Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Set
 
 from rocm_jax.audit import packages
 from rocm_jax.audit.packages import Package
@@ -18,6 +18,8 @@ class Coverage(NamedTuple):
     unknown: Dict[str, str]
     # For each library that rocm-kpack has split, where its archives belong.
     archives: Dict[str, List[str]]
+    # The targets in each folder of such files. Whether a package can do without one folder cannot be read from it.
+    folders: Dict[str, Set[str]]
 
     @property
     def targets(self) -> List[str]:
@@ -30,6 +32,9 @@ class Coverage(NamedTuple):
             name for name, each in self.bundles.items() if any(_runs(wanted, bundle) is False for bundle in each)
         )
 
+    def folders_without(self, wanted: str) -> List[str]:
+        return sorted(folder for folder, present in self.folders.items() if not targets.covered(wanted, present))
+
     def runs_on(self, wanted: str) -> Optional[bool]:
         """None if that cannot be told."""
         answers = {_runs(wanted, bundle) for each in self.bundles.values() for bundle in each}
@@ -39,7 +44,7 @@ class Coverage(NamedTuple):
 def of(package: Package, audited: Sequence[Package] = ()) -> Coverage:
     """ROCm's packages may keep their GPU code in a package for each GPU, so the others in the audit count too."""
     together = [package, *(each for each in audited if _installed_together(package, each))]
-    coverage = Coverage({}, {}, {})
+    coverage = Coverage({}, {}, {}, {})
     for name, binary in package.binaries.items():
         if binary.unknown:
             coverage.unknown[name] = binary.unknown
@@ -50,15 +55,14 @@ def of(package: Package, audited: Sequence[Package] = ()) -> Coverage:
     own = [name for name, binary in package.binaries.items() if binary.standalone]
     if own:
         tops = {_top_folder(name) for name in own}
-        found = [
-            target
-            for each in together
-            for name, binary in each.binaries.items()
-            if _top_folder(name) in tops
-            for target in binary.standalone
-        ]
+        for each in together:
+            for name, binary in each.binaries.items():
+                if binary.standalone and _top_folder(name) in tops:
+                    # Folders such as hsa/gfx942 and hsa/gfx950 are one set of kernels.
+                    folder = re.sub(r"gfx[0-9][^/]*", "gfx*", os.path.dirname(_installed_path(name)))
+                    coverage.folders.setdefault(folder or ".", set()).update(binary.standalone)
         label = own[0] if len(own) == 1 else f"the {len(own)} files of GPU code in {os.path.commonpath(own) or '.'}/"
-        coverage.bundles[label] = [targets.ordered(found)]
+        coverage.bundles[label] = [targets.ordered(target for each in coverage.folders.values() for target in each)]
     if not coverage.bundles and not coverage.unknown:  # then "none" would be said of files that were not read
         coverage.unknown.update({name: each.skipped for name, each in package.binaries.items() if each.skipped})
     return coverage

@@ -33,6 +33,11 @@ def full(package: Package, code: Coverage, wanted: Sequence[str]) -> Dict[str, A
         "glibcxx": manylinux.dotted(newest["GLIBCXX"]) if "GLIBCXX" in newest else None,
         "runs_on": [each for each in targets.ordered(candidates) if code.runs_on(each)],
         "lacking": {target: code.lacking(target) for target in gpus.missing(package, code, wanted)},
+        "folders_lacking": {
+            target: code.folders_without(target)
+            for target in wanted
+            if code.runs_on(target) and code.folders_without(target)
+        },
         "unknown_targets": gpus.undecided(code, wanted),
         "unknown": code.unknown,
         "skipped": {name: each.skipped for name, each in package.binaries.items() if each.skipped},

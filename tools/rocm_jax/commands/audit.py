@@ -4,7 +4,7 @@ import argparse
 
 from gpuforge.base import console
 from gpuforge.errors import Problems, UsageError
-from rocm_jax.audit import checks, packages, pairs, reports, tags
+from rocm_jax.audit import checks, gpus, packages, pairs, reports, tags
 from rocm_jax.gpu import targets
 
 
@@ -30,6 +30,13 @@ def run(options: argparse.Namespace) -> None:
     if audited or not problems.failures:
         lines = [line for result in results for line in reports.described(result)]
         console.result(lines, {"wheels": results, "wanted_targets": wanted}, as_json=options.json)
+    for package, result in zip(audited, results):
+        for target, folders in result["folders_lacking"].items():
+            console.warn(
+                f"{package.label} has no code for {target} in the folder {gpus.listed(folders)}; "
+                "what needs those kernels will fail, or fall back to others"
+            )
     problems.raise_if_any()
     if wanted:
-        console.note(f"all of this GPU code runs on {', '.join(wanted)}")
+        is_partial = any(result["skipped"] or result["folders_lacking"] for result in results)
+        console.note(f"there is code for {', '.join(wanted)}" + ", with the reservations above" * is_partial)
