@@ -56,7 +56,7 @@ def test_awkward_kernels(source, kernel):
     assert_exact(programs.compiled(source), kernel=kernel)
 
 
-def test_forecast_kept_and_missed_in_whole_warps():
+def test_the_expected_path_kept_and_missed_in_whole_warps():
     assert_exact(programs.compiled("awkward.ptx"), kernel="straight", grid=5, block=64, n=290)
 
 
@@ -103,7 +103,7 @@ def test_collatz_has_the_figures_measured_with_tigs_script(n, tig, count):
         assert launch(metered(ptx, profile=profile), "collatz", 1, n, n)[0].totals().fuel == expected
 
 
-@pytest.mark.parametrize("profile", ["count", "weighted", "tig"])
+@pytest.mark.parametrize("profile", ["count", "weighted", "tig-strict"])
 @pytest.mark.parametrize(
     "kernel", ["spin", "idle", "no_step", "around_barrier", "around_shuffle", "before_barrier", "deep", "wide"]
 )
@@ -115,7 +115,7 @@ def test_runaways_stop(kernel, profile):
 
 
 @pytest.mark.parametrize(
-    ("grid", "block", "limit"), [(1, 1, 2**24), (2**10, 2**8, 2**30), (1000, 100, 10**8), (2**24, 2**10, 2**50)]
+    ("grid", "block", "limit"), [(1, 1, 2**24), (2**10, 2**8, 2**30), (1000, 100, 10**8), (2**24, 2**10, 2**32)]
 )
 def test_the_first_slice_is_about_a_threads_share_of_the_limit(grid, block, limit):
     """One thread of a large launch is run, and it is told that the limit has been reached."""
@@ -123,8 +123,8 @@ def test_the_first_slice_is_about_a_threads_share_of_the_limit(grid, block, limi
     machine = Machine(ptx.replace("%nctaid.x", str(grid)).replace("%ntid.x", str(block)))
     machine.memory.update(enumerate(limit.to_bytes(8, "little"), machine.symbols["gbl_FUELUSAGE"]))
     machine.launch("k", 1, 1, 0, 0)
-    share = limit // max(grid * block, 2**14)
-    assert share / 4 < machine.totals().fuel - limit <= share + 4
+    share = min(limit // min(max(grid * block, 2**12), 2**19), 2**22)
+    assert share <= machine.totals().fuel - limit <= share + 8
 
 
 def test_recursion_stops_before_it_overflows_a_stated_stack():

@@ -38,8 +38,8 @@ def fuel(body, profile):
     ],
     ids=["a price", "predicated", "second on its line", "into a run", "past a run", "bra in a name", "exit"],
 )
-def test_tig_follows_upstreams_rule(body, upstream):
-    assert fuel(body, "tig") == 2 * upstream
+def test_tig_strict_follows_upstreams_rule(body, upstream):
+    assert fuel(body, "tig-strict") == 2 * upstream
 
 
 @pytest.mark.parametrize(
@@ -54,8 +54,10 @@ def test_tig_follows_upstreams_rule(body, upstream):
     ids=["brace", "predicated", "exit", "two", "hidden"],
 )
 def test_tig_warns_of_what_upstream_loses(text, reason):
-    with pytest.warns(UserWarning, match=f"^k is metered here.*{reason}"):
+    with pytest.warns(UserWarning, match=f"^TIG's .* k\\b.*{reason}"):
         ptx_fuel.meter(text, profile="tig")
+    with pytest.warns(UserWarning, match=f"^k is metered here.*{reason}"):
+        ptx_fuel.meter(text, profile="tig-strict")
 
 
 def test_tig_is_quiet_otherwise():

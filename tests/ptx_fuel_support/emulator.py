@@ -1,5 +1,6 @@
 """Runs integer PTX on the CPU, metered or not, and counts the instructions that threads reach.
 
+It knows the meter's own few floats, and of a matrix instruction only that all its threads must be there.
 Threads take turns in a seeded order, and `activemask` sometimes splits a warp, as hardware may.
 """
 
@@ -36,6 +37,7 @@ _ARITHMETIC = {
     "shr": lambda a, b: a >> min(b & 0xFFFFFFFF, 64),
     "popc": int.bit_count,
     "bfind": lambda a: a.bit_length() - 1,
+    "rcp": lambda a: 1 / a,
     "selp": lambda a, b, p: a if p else b,
 }
 
@@ -91,7 +93,7 @@ class Machine:
                     tid: self._run(
                         self.functions[kernel],
                         values,
-                        special | {"%tid.x": tid, "%laneid": tid % 32},
+                        special | {"%tid.x": tid, "%laneid": tid % 32, "%lanemask_lt": (1 << tid % 32) - 1},
                         {"shared": shared, "local": defaultdict(int)},
                         _STACK,
                     )
@@ -118,15 +120,15 @@ class Machine:
             elif piece.startswith(".branchtargets"):
                 function.tables[label] = re.findall(r"[\w$]+", piece)[1:]
             elif kind == "directive" and (
-                found := re.search(r"\.(global|shared|local) .*?([\w$]+)(?:\[(\d+)\])?\s*(?:=(.*))?;", piece)
+                found := re.search(r"\.(global|const|shared|local) .*?([\w$]+)(?:\[(\d+)\])?\s*(?:=(.*))?;", piece)
             ):
                 space, name, length, initial = found.groups()
                 if space == "local":
                     function.locals[name] = 16 * len(function.locals)
                     continue
-                self.symbols[name] = self.allocate(8 * int(length or 1))
+                self.symbols[name] = self.allocate(int(length or 1) * (1 if ".b8 " in piece else 8))
                 for at, word in enumerate(re.findall(r"[\w$]+", initial or "")):
-                    _store(self.memory, self.symbols[name] + 8 * at, 8, self.symbols.get(word) or int(word))
+                    _store(self.memory, self.symbols[name] + 8 * at, 8, self.symbols.get(word) or int(word, 0))
 
     def _schedule(self, threads):
         """Run each thread to its next collective instruction, then answer one group that is complete."""
@@ -150,7 +152,16 @@ class Machine:
         if kind == "turn":
             return {tid: None}
         if kind == "bar":
-            return dict.fromkeys(waiting) if all(each[0] == "bar" for each in waiting.values()) else None
+            if any(each[0] != "bar" for each in waiting.values()):
+                return None
+            return dict.fromkeys(waiting, sum(sum(each[1:]) for each in waiting.values()))
+        if kind in ("mma", "wgmma"):
+            size = 32 if kind == "mma" else 128
+            group = [other for other in waiting if other // size == tid // size]
+            if any(waiting[other] != waiting[tid] for other in group):
+                return None
+            assert len(group) == size, f"{kind} without all its threads"
+            return dict.fromkeys(group)
         if kind == "activemask":
             together = [other for other in warp if waiting[other] == waiting[tid]]
             if self._random.random() < 0.2:
@@ -174,7 +185,12 @@ class Machine:
                 return registers[operand]
             if operand[0] == "!":
                 return int(not registers[operand[1:]])
-            return self.symbols[operand] if operand in self.symbols else int(operand, 0)
+            if operand[0] == "{":
+                low, high = map(value, _names(operand))
+                return high << 32 | low
+            if operand in self.symbols:
+                return self.symbols[operand]
+            return float(operand) if "." in operand else int(operand, 0)
 
         def place(words, operand):
             base, _, offset = operand[1:-1].partition("+")
@@ -202,7 +218,11 @@ class Machine:
                 break
             elif op == "trap":
                 raise Trap
-            elif op in ("exit", "bar"):
+            elif words[:2] == ["bar", "red"]:
+                registers[operands[0]] = yield (op, value(operands[2]))
+            elif words[:2] == ["wgmma", "wait_group"]:
+                pass
+            elif op in ("exit", "bar", "mma", "wgmma"):
                 yield (op,)
             elif op == "call":
                 results = _names(operands[0]) if operands[0][0] == "(" else []
@@ -221,7 +241,15 @@ class Machine:
             elif op == "vote":
                 votes = yield (op, value(operands[2]), value(operands[1]))
                 ballot = sum(vote << lane for lane, vote in votes.items())
-                registers[operands[0]] = ballot if "ballot" in words else int(all(votes.values()))
+                registers[operands[0]] = (
+                    ballot if "ballot" in words else int(ballot > 0 if "any" in words else all(votes.values()))
+                )
+            elif op == "redux":
+                lanes = yield (op, value(operands[2]), value(operands[1]))
+                registers[operands[0]] = sum(lanes.values()) % (1 << 32)
+            elif op == "match":
+                lanes = yield (op, value(operands[2]), value(operands[1]))
+                registers[operands[0].partition("|")[2]] = int(len(set(lanes.values())) == 1)
             elif op == "shfl":
                 own, lane = value(operands[1]), special["%laneid"]
                 lanes = yield (op, value(operands[4]), own)
@@ -245,7 +273,12 @@ class Machine:
                     registers[operands[0]] = old
             elif op == "setp":
                 holds = getattr(operator, words[1])(*(_as(value(each), bits, signed) for each in operands[1:3]))
-                registers[operands[0]] = int(holds and (len(operands) == 3 or value(operands[3])))
+                registers[operands[0]] = (
+                    _ARITHMETIC[words[2]](holds, value(operands[3])) if operands[3:] else int(holds)
+                )
+            elif "f32" in words:
+                result = _ARITHMETIC[op](*map(value, operands[1:]))
+                registers[operands[0]] = min(int(result), 2**32 - 1) if "rzi" in words else result
             elif operands[0][0] == "{":
                 low, high = _names(operands[0])
                 registers[high], registers[low] = divmod(value(operands[1]), 1 << bits // 2)

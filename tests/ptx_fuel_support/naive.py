@@ -12,7 +12,7 @@ _PIECE = re.compile(
     | (?P<instruction>[^;]*;)""",
     re.DOTALL | re.VERBOSE,
 )
-COUNTER = "naive_count"
+COUNTER, LINES = "naive_count", "naive_lines"
 
 
 def pieces(text):
@@ -36,3 +36,32 @@ def counting(text):
 }}
 """
     return "".join(out) + take
+
+
+def counting_lines(text):
+    """The module with an atomic addition before every instruction, to a word of `naive_lines` that is its own.
+
+    The second result has each instruction's file and line, which are ("", 0) if it has none.
+    """
+    files = dict(re.findall(r'\.file\s+(\d+)\s+"([^"]*)"', text))
+    out, places, place = [], [], ("", 0)
+    for kind, piece in pieces(text):
+        if kind == "header":
+            place = ("", 0)
+        elif found := re.match(r"\.loc\s+(\d+)\s+(\d+)", piece):
+            place = (files[found[1]], int(found[2])) if int(found[2]) else ("", 0)
+        elif kind == "instruction":
+            out.append(f"red.global.add.u64 [{LINES}+{8 * len(places)}], 1;\n")
+            places.append(place)
+        out.append(piece)
+    declaration = f".address_size 64\n.visible .global .align 8 .u64 {LINES}[{len(places)}];"
+    return "".join(out).replace(".address_size 64", declaration), places
+
+
+def by_line(places, data):
+    """From the bytes of `naive_lines`, for each line: the most threads at one instruction, and the sum over them."""
+    lines = {}
+    for place, threads in zip(places, memoryview(data).cast("Q"), strict=True):
+        most, total = lines.get(place, (0, 0))
+        lines[place] = max(most, threads), total + threads
+    return lines

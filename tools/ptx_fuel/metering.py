@@ -1,23 +1,20 @@
-"""Metering a whole module."""
+"""Metering a module for a host that keeps TIG's contract."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Set
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import NamedTuple
 
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
-from ptx_fuel.analysis import admission, profiles
+from ptx_fuel.analysis import admission, plan, profiles, upstream, waiting
 from ptx_fuel.analysis.calls import Calls
-from ptx_fuel.analysis.plan import Plan
-from ptx_fuel.emit import calling_convention, counter, shards
-from ptx_fuel.emit.counting import Account
-from ptx_fuel.emit.function import weave
-from ptx_fuel.ptx import editing
-from ptx_fuel.ptx.module import Function, Module, parse
+from ptx_fuel.emit import module as emit_module
+from ptx_fuel.emit.function import BodyWriter
+from ptx_fuel.emit.host_totals import HostTotals
+from ptx_fuel.emit.options import Options
+from ptx_fuel.ptx.module import Module
 from ptx_fuel.ptx.signatures import Signatures
-from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
 LARGEST_STACK = 512 << 10  # CUDA's limit on a thread's local memory
 
@@ -27,6 +24,15 @@ class Metered(NamedTuple):
     functions: list[str]
     warnings: list[str]
     needs_linking: bool  # whether it calls a skipped function that is in another module
+
+
+class Findings(NamedTuple):
+    """What a user should know about one function's bill."""
+
+    lost: str  # under TIG's prices, a sentence on what the network does not charge for, or nothing
+    uncharged: bool  # under TIG's prices, whether the network charges nothing at all for it
+    waiting_loops: list[int]  # the lines of the PTX where its loops that wait on another thread go round again
+    varies: bool  # whether it has such a loop, or may call a function that has
 
 
 def meter(
@@ -41,90 +47,59 @@ def meter(
     metered, skipped = admission.metered_names(module, skip)
     calls, defined = Calls(module, metered), module.definitions()
     admission.check_functions([function for name, function in defined.items() if name in metered], calls, skipped)
-    books = Account(counts_idle=profile == "tig", stack=stack)
-    bodies, warnings = _bodies(module, metered, calls, books, profile)
+    bills = _bills(module, profile, skipped)
+    options = Options(profile, HostTotals(), module.architecture, module.version, stack)
+    warnings = list(_warnings(_findings(module, metered, calls, bills), profile))
 
-    pieces = []
-    last_setting = module.setting(".address_size")
-    for item in module.items:
-        if isinstance(item, Statement):
-            pieces += ["" if _declared_global(item) else item.source]
-            pieces += [_preamble(module, profile)] if item is last_setting else []
-        elif item.name in shards.KERNELS:
-            pieces += [_with_prologue(item)]
-        else:
-            pieces += [
-                (calling_convention.header(item.header, books) if item.name in calls.threaded else item.header).source
-            ]
-            pieces += [f"\n.maxnreg {registers[item.name]}"] if item.body and item.name in registers else []
-            pieces += [bodies[item.name]] if item.body and item.name in bodies else [each.source for each in item.body]
-    for name, text in shards.KERNELS.items():
-        pieces += [] if name in defined else ["\n", _with_prologue(parse(text).definitions()[name]), "\n"]
-    needs_linking = bool(skipped - defined.keys() - admission.SYSTEM_CALLS)
-    return Metered("".join(pieces), [name for name in defined if name in metered], warnings, needs_linking)
-
-
-def _bodies(
-    module: Module, metered: Set[str], calls: Calls, books: Account, profile: str
-) -> tuple[dict[str, str], list[str]]:
-    """The text of each body that changes, and the warnings. Only one function's plan is in memory at a time."""
-    functions = {name: function for name, function in module.definitions().items() if name in metered}
-    fixed = {name: _only_cost(function, profile) for name, function in functions.items() if name in calls.straight}
-    known = Signatures(module)
-    bodies, warnings, cost = {}, list[str](), 0
-    for name, function in functions.items():
-        plan = Plan(function, profile, calls, fixed)
-        cost += plan.total_cost
-        if cost > counter.LARGEST_COST:
-            problem = f"with {name}, the module's static cost passes the limit of {counter.LARGEST_COST:,}"
-            raise PtxError(function.header.line, problem, "split it into several modules")
-        if name not in fixed:
-            drains = any(statement.opcode == "wgmma" for statement in function.body)
-            bodies[name] = weave(plan, replace(books, traps=name in calls.trapping, drains=drains), known)
-        warnings += _warnings(plan, profile)
-    return bodies, warnings
-
-
-def _only_cost(function: Function, profile: str) -> int:
-    tariff = profiles.tariff(function, profile)
-    return sum(tariff.due) + tariff.owed[-1]
-
-
-def _declared_global(directive: Statement) -> str | None:
-    """Which of the host's globals it declares. They move to the top, since any function may need them."""
-    found = [name for name in shards.GLOBALS if name in directive.operands and directive.name != ".section"]
-    if not found:
-        return None
-    if (
-        ".global" not in directive.tokens
-        or {".u64", ".b64", ".s64"}.isdisjoint(directive.tokens)
-        or "," in directive.operands
-    ):
-        raise PtxError(directive.line, f"{found[0]} is not a 64-bit global of its own", "declare it so, or not at all")
-    return found[0]
-
-
-def _preamble(module: Module, profile: str) -> str:
-    declared = {_declared_global(directive): directive.text for directive in module.directives()}
-    host = [declared.get(name, f".visible .global .align 8 .u64 {name};") for name in shards.GLOBALS]
-    return "\n".join(["", "", f"{contract.MARK}: format 1, profile {profile}", *host, *shards.declarations(), ""])
-
-
-def _with_prologue(kernel: Function) -> str:
-    if not kernel.body:
-        return kernel.source
-    first = next(at for at, statement in enumerate(kernel.body) if at and statement.kind is not Kind.DIRECTIVE)
-    texts = [statement.source for statement in kernel.body]
-    # Left to itself, ptxas saves registers by loading the shards a few at a time.
-    bounds = "" if kernel.is_bounded else "\n.maxntid 256\n.minnctapersm 1"
-    return "".join(
-        [kernel.header.source, bounds, *texts[:first], editing.inserted(shards.prologue(kernel)), *texts[first:]]
+    known, bodies = Signatures(module), {}
+    for each in plan.plans(module, metered, profile, calls, bills if profile == "tig" else {}):
+        name = each.function.name
+        bodies[name] = BodyWriter(each, options, calls, known).body()
+        if each.function.is_kernel and each.may_stop and each.stop.traps:
+            warnings.append(f"{name} waits for a fixed number of threads, so the limit stops it with a trap")
+    # After a declaration, TIG's script does not recognise the next function as one to skip, and charges for it.
+    mistaken = {name: bill for name, bill in bills.items() if profile == "tig" and name not in metered and bill.reports}
+    charges = {name: sum(bill.due.values()) for name, bill in mistaken.items() if name in contract.KERNELS}
+    for name in sorted(mistaken.keys() - charges.keys()):
+        warnings.append(f"TIG's network charges for {name}, which is skipped here: a declaration hides its name")
+    return Metered(
+        text=emit_module.text(module, bodies, options, calls, registers, charges),
+        functions=[name for name in defined if name in metered],
+        warnings=warnings,
+        needs_linking=not all(map(admission.is_system_call, skipped - defined.keys())),
     )
 
 
-def _warnings(plan: Plan, profile: str) -> Iterable[str]:
-    function = plan.function
-    if profile == "tig" and (reason := profiles.lost_upstream(function)):
-        yield f"{function.name} is metered here, but TIG's own script loses it: {reason}"
-    if function.is_kernel and plan.tests and function.name in plan.calls.trapping:
-        yield f"{function.name} waits for a fixed number of threads, so the limit stops it with a trap"
+def findings(module: Module, profile: str, skip: Iterable[str] = ()) -> dict[str, Findings]:
+    """For each function that would be metered."""
+    metered, skipped = admission.metered_names(module, skip)
+    return _findings(module, metered, Calls(module, metered), _bills(module, profile, skipped))
+
+
+def _bills(module: Module, profile: str, skipped: Set[str]) -> dict[str, upstream.Bill]:
+    return upstream.bills(module, {*skipped, *contract.KERNELS}) if profile in profiles.TIG_PRICED else {}
+
+
+def _findings(
+    module: Module, metered: Set[str], calls: Calls, bills: Mapping[str, upstream.Bill]
+) -> dict[str, Findings]:
+    loops = waiting.waiting_loops(module, metered, calls)
+    varying = calls.reaching(name for name, lines in loops.items() if lines)
+    return {
+        name: Findings(
+            lost=bills[name].problem if bills else "",
+            uncharged=bool(bills) and not bills[name].reports,
+            waiting_loops=lines,
+            varies=name in varying,
+        )
+        for name, lines in loops.items()
+    }
+
+
+def _warnings(found: Mapping[str, Findings], profile: str) -> Iterator[str]:
+    for name, each in found.items():
+        if each.lost:
+            yield each.lost if profile == "tig" else f"{name} is metered here, but {each.lost}"
+        if each.waiting_loops:
+            lines = ", ".join(map(str, each.waiting_loops))
+            yield f"{name} has a loop that waits on another thread, so its count can vary (PTX line {lines})"

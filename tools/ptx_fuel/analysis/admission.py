@@ -8,15 +8,17 @@ from collections.abc import Iterable, Set
 from gpuforge.errors import UsageError
 from ptx_fuel import contract
 from ptx_fuel.analysis.calls import POINTER, Calls
-from ptx_fuel.emit import shards
 from ptx_fuel.ptx.module import Function, Module
 from ptx_fuel.ptx.statements import PtxError, Statement
 
 OLDEST_VERSION = (6, 2)  # for activemask
-# The driver supplies these. A call of one pays for the call alone.
-SYSTEM_CALLS = frozenset({"vprintf", "malloc", "free", "__assertfail"})
+OLDEST_ARCHITECTURE = 30  # for shuffles
+# The driver supplies these, and those whose names begin with the prefix. A call of one pays for the call alone.
+_SYSTEM_CALLS = frozenset({"vprintf", "vfprintf", "malloc", "free", "__assertfail", "__profile"})
+_SYSTEM_PREFIX = "__cuda_syscall"
 
-_STATE = frozenset({*shards.GLOBALS, *shards.KERNELS})
+_STATE = frozenset({*contract.GLOBALS, *contract.KERNELS})
+_OWN_STATE = (f"{contract.PRIVATE}shards", f"{contract.PRIVATE}limit_")
 _AGAIN = "meter the original source, once"
 
 
@@ -32,7 +34,11 @@ def metered_names(module: Module, skip: Iterable[str]) -> tuple[set[str], set[st
         if name not in symbols:
             raise UsageError(f"there is no function {name} to skip", "`ptx-fuel report` lists the functions")
         skipped |= symbols[name]
-    return module.definitions().keys() - skipped - shards.KERNELS.keys(), skipped
+    return module.definitions().keys() - skipped - set(contract.KERNELS), skipped
+
+
+def is_system_call(name: str) -> bool:
+    return name in _SYSTEM_CALLS or name.startswith(_SYSTEM_PREFIX)
 
 
 def source_name(symbol: str) -> str:
@@ -48,16 +54,17 @@ def source_name(symbol: str) -> str:
 
 
 def check_module(module: Module) -> None:
-    version = module.setting(".version")
-    if tuple(int(part or 0) for part in version.operands[0].split(".")) < OLDEST_VERSION:
-        raise PtxError(version.line, "the meter needs PTX 6.2 or newer", "compile it with CUDA 9.2 or newer")
-    module.setting(".target")
+    if module.version < OLDEST_VERSION:
+        line = module.setting(".version").line
+        raise PtxError(line, "the meter needs PTX 6.2 or newer", "compile it with CUDA 9.2 or newer")
+    if module.architecture < OLDEST_ARCHITECTURE:
+        raise PtxError(module.setting(".target").line, "the meter needs sm_30 or newer", "compile it for a newer GPU")
     size = module.setting(".address_size")
     if size.operands != ("64",):
         raise PtxError(size.line, "the meter needs 64-bit addresses", "compile it for a 64-bit host")
     for item in module.items:
         for statement in (item.header, *item.body) if isinstance(item, Function) else (item,):
-            if shards.PRIVATE in statement.text or contract.LIMIT in statement.text:
+            if contract.PRIVATE in statement.text or contract.LIMIT in statement.text:
                 _check_unmetered(statement, item.name if isinstance(item, Function) else "the module")
     for directive in module.directives():
         if directive.name == ".alias":
@@ -67,7 +74,7 @@ def check_module(module: Module) -> None:
 
 
 def check_functions(functions: Iterable[Function], calls: Calls, skipped: Set[str]) -> None:
-    absent = {name: name for name in calls.undefined - skipped - SYSTEM_CALLS}
+    absent = {name: name for name in calls.undefined - skipped if not is_system_call(name)}
     if pointed_to := calls.callees(POINTER) & absent.keys():
         absent[POINTER] = min(pointed_to)
     for function in functions:
@@ -82,9 +89,9 @@ def check_functions(functions: Iterable[Function], calls: Calls, skipped: Set[st
 
 def _check_unmetered(statement: Statement, where: str) -> None:
     for token in statement.tokens:
-        if token == shards.SHARDS and statement.name == ".global":
+        if token.startswith(_OWN_STATE) and not {".global", ".const"}.isdisjoint(statement.tokens):
             raise PtxError(statement.line, "this module is already metered", _AGAIN)
-        if shards.PRIVATE in token and token[0] != '"':
+        if contract.PRIVATE in token and token[0] != '"':
             raise PtxError(statement.line, f"{where} names {token}, which belongs to the meter", "rename it")
         if contract.LIMIT in token:
             problem = f"{where} holds {contract.LIMIT}, which the host replaces with the limit: is it already metered?"

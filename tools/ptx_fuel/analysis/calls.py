@@ -15,13 +15,16 @@ POINTER = "*"
 
 # Instructions that need the lanes of a warp to be together, or that show whether they are.
 _EXCHANGES = {"bar", "barrier", "shfl", "vote", "match", "redux", "activemask", "elect"}
-_MATRICES = {"mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"}
+MATRICES = {"mma", "wmma", "ldmatrix", "stmatrix", "movmatrix"}
 _WARPGROUP = {"wgmma", "tcgen05", "setmaxnreg"}
-_COLLECTIVE = _EXCHANGES | _MATRICES | _WARPGROUP
+_COLLECTIVE = _EXCHANGES | MATRICES | _WARPGROUP
 
 
 class Calls:
-    def __init__(self, module: Module, metered: Set[str]) -> None:
+    def __init__(
+        self, module: Module, metered: Set[str], *, relocatable: bool = False, counts_lines: bool = False
+    ) -> None:
+        """Other modules may call into a `relocatable` one. To count lines, every function needs code of its own."""
         self._declared = {item.name for item in module.items if isinstance(item, Function) and not item.is_kernel}
         self._functions = module.definitions()
         self.undefined = self._declared - self._functions.keys()
@@ -39,20 +42,22 @@ class Calls:
                 elif not self._declared.isdisjoint(statement.operands):
                     self._link(POINTER, self._declared.intersection(statement.operands))
 
-        lent = self._threaded(metered)
-        # These have one path, which their callers pay for.
-        self.straight = set(filter(self._is_straight, lent - {POINTER} - self._callees[POINTER] - self._predicated))
-        # These run on their caller's account, which they take as extra parameters.
-        self.threaded = lent - self.straight
+        internal = self._internal(metered, relocatable)
+        # Every call of these is sure to happen and names its callee, so the caller can pay for part of the callee.
+        self.direct = internal - {POINTER} - self._callees[POINTER] - self._predicated
+        # These have one path, which their callers pay for, so they stay as written.
+        self.straight = set() if counts_lines else set(filter(self._is_straight, self.direct))
+        # These add to their caller's counter, which they take as an extra parameter and give back.
+        self.sharing = internal - self.straight
         # These may end the thread.
-        self.exiting = self._reaching(name for name in self._functions if "exit" in self._opcodes(name))
+        self.exiting = self.reaching(name for name in self._functions if "exit" in self._opcodes(name))
         # These may wait for other threads.
-        self._collective = self._reaching(name for name in self._functions if _COLLECTIVE & self._opcodes(name))
+        self._collective = self.reaching(name for name in self._functions if _COLLECTIVE & self._opcodes(name))
         # A thread that quits in one of these could leave others waiting for ever.
         waiting = (
-            name for name, function in self._functions.items() if any(map(_counts_threads, function.instructions()))
+            name for name, function in self._functions.items() if any(map(counts_threads, function.instructions()))
         )
-        self.trapping = reachable(self._reaching(waiting), self._callees.__getitem__)
+        self.trapping = reachable(self.reaching(waiting), self._callees.__getitem__)
 
     def callee(self, call: Statement) -> str:
         name = call.operands[name_position(call)]
@@ -76,24 +81,30 @@ class Calls:
 
     def _is_straight(self, name: str) -> bool:
         *body, last = [statement.opcode for statement in self._functions[name].instructions()] or ["ret"]
-        return last == "ret" and {"bra", "brx", "call", "ret", "exit"}.isdisjoint(body)
+        return last == "ret" and {"bra", "brx", "call", "ret", "exit", *MATRICES}.isdisjoint(body)
 
-    def _reaching(self, names: Iterable[str]) -> set[str]:
+    def reaching(self, names: Iterable[str]) -> set[str]:
+        """These functions, and those that may call them."""
         return reachable(names, self._callers.__getitem__)
 
-    def _threaded(self, metered: Set[str]) -> set[str]:
-        """Unmetered code has no account to pass, and all that a pointer can reach must take the same parameters."""
-        threaded = {
+    def _internal(self, metered: Set[str], relocatable: bool) -> set[str]:
+        """The functions whose parameters may change, because only metered code of this module calls them.
+
+        All that a pointer can reach must take the same parameters, so those change together or not at all.
+        """
+        internal = {
             name
             for name in metered
             if self._callers[name] and all(map(metered.__contains__, self._callers[name] - {POINTER}))
         }
-        if self._callees[POINTER] <= threaded and self._callers[POINTER] <= metered:
-            return threaded | {POINTER}
-        return threaded - self._callees[POINTER]
+        if relocatable:
+            internal -= {name for name in internal if self._functions[name].header.name in (".visible", ".weak")}
+        elif self._callees[POINTER] <= internal and self._callers[POINTER] <= metered:
+            return internal | {POINTER}
+        return internal - self._callees[POINTER]
 
 
-def _counts_threads(statement: Statement) -> bool:
+def counts_threads(statement: Statement) -> bool:
     """Whether it waits for a fixed number of threads. Other barriers stop waiting for a thread that has exited."""
     if statement.opcode in ("bar", "barrier"):
         return statement.operands.count(",") > (2 if ".red" in statement.name else 0)

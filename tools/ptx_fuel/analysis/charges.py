@@ -1,8 +1,8 @@
 """Where a function's cost is counted: on as few edges as can tell its paths apart.
 
-On entry a thread pays for the cheapest way through the function. Each block then has one free edge, its cheapest way
-out, and any other edge charges the detour. The free edges are a spanning tree (Knuth; Ball and Larus), and this one has
-no negative charge: what a thread has paid is never more than it will have spent, so the limit never stops it too soon.
+On entry a thread pays for the cheapest way through the function. The first edge of each block's cheapest way out
+then needs no code, and any other edge charges the detour. Those edges are a spanning tree (Knuth; Ball and Larus), and
+this one has no negative charge. So a thread has never paid more than it will spend, and is never stopped too soon.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from typing import NamedTuple
 class Charges(NamedTuple):
     entry: int
     edges: dict[tuple[int, int], int]  # every edge outside the tree, even if its charge is 0
+    tree: dict[int, int]  # each block's next on its cheapest way out, or -1; a block comes after its next
 
 
 def place(successors: Sequence[Sequence[int]], costs: Sequence[int], exits: Mapping[int, int]) -> Charges:
@@ -27,7 +28,7 @@ def place(successors: Sequence[Sequence[int]], costs: Sequence[int], exits: Mapp
                 detour = costs[source] + cheapest.get(target, 0) - cheapest.get(source, 0)
                 # It is negative only on an edge to where no way leads out, and such a thread has no final bill.
                 edges[source, target] = max(detour, 0)
-    return Charges(cheapest.get(0, 0), edges)
+    return Charges(cheapest.get(0, 0), edges, tree)
 
 
 def _cheapest_ways_out(

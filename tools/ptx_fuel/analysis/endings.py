@@ -1,7 +1,7 @@
-"""Which closing code a thread runs.
+"""Which copy of the flush a thread runs when it finishes.
 
 A thread that returns early must really exit, and not wait at the end for lanes that wait for it at a barrier or a
-shuffle. So parts of a function that such an instruction separates do not share their closing code.
+shuffle. So parts of a function that such an instruction separates do not share their flush.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def bare_returns(kernel: Graph) -> set[int]:
 
 
 def shared(graph: Graph, calls: Calls, bypassed: Set[int]) -> list[int]:
-    """For each block, a number that it shares with the blocks whose threads close with its own."""
+    """For each block, a number that it shares with the blocks whose threads flush together with its own."""
     waiting = [number for number, block in enumerate(graph.blocks) if calls.waits(block)]
     if not waiting:
         return [0] * len(graph.blocks)

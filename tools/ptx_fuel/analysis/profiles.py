@@ -2,80 +2,51 @@
 
 from __future__ import annotations
 
-import json
-from functools import cache
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from ptx_fuel.analysis import prices
+from ptx_fuel.analysis import prices, upstream
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
-# TIG's script adds each thread's fuel to the total twice.
-_TIG_REPORTS = 2
+# These have TIG's prices, so some of their instructions cost nothing.
+TIG_PRICED = ("tig", "tig-strict")
 
 
-class Tariff(NamedTuple):
+class CostTable(NamedTuple):
     """Each list has an entry for each statement of the body."""
 
-    prices: list[int]  # what the statement adds to the bill
-    due: list[int]  # what a thread pays on reaching it
-    owed: list[int]  # what a thread pays besides, if it leaves the function there
+    due: Sequence[int]  # what a thread pays on reaching it
+    owed: Sequence[int]  # what a thread pays besides, if it leaves the function there
 
 
-def tariff(function: Function, profile: str) -> Tariff:
+def statement_prices(function: Function, profile: str) -> list[int]:
+    """For each statement of the body. An instruction that has no price is refused under every profile."""
     for statement in function.instructions():
         if not prices.is_known(statement.opcode):
             problem = f"{function.name} has the unknown instruction {statement.name}"
             raise PtxError(statement.line, problem, "correct it, or upgrade gpuforge if PTX has gained it")
-    if profile == "tig":
-        return _tig(function)
-    each = [
-        0 if statement.kind is not Kind.INSTRUCTION else 1 if profile == "count" else prices.weighted(statement.name)
-        for statement in function.body
-    ]
-    return Tariff(each, each, [0] * len(each))
+    return [_price(statement, profile) if statement.kind is Kind.INSTRUCTION else 0 for statement in function.body]
 
 
-def lost_upstream(function: Function) -> str | None:
-    """Why TIG's own script would not meter this function properly, if it would not."""
-    if not function.header.text.startswith((".visible .entry", ".func")):
-        return "it is neither `.visible .entry` nor plain `.func`"
-    body = function.body
-    for at, statement in enumerate(body[:-1]):
-        if statement.kind is Kind.CLOSE and "\n" in statement.lead and body[at + 1].lead.lstrip(" \t")[:1] == "\n":
-            return f"it takes the brace on line {statement.line} for the end"
-    ends = [statement for statement in function.instructions() if statement.opcode in ("ret", "exit")]
-    for statement in ends:
-        if statement.text != "ret;":
-            return f"it does not report at `{' '.join(statement.text.split())}` on line {statement.line}"
-    return f"it cannot report at a second `ret`, on line {ends[1].line}" if len(ends) > 1 else None
-
-
-def _tig(function: Function) -> Tariff:
-    """A run of statements is paid for at its end, all of it, even by a thread that jumped into its middle."""
-    result = Tariff([], [], [])
-    run = 0
-    for statement in function.body:
-        price = _tig_price(statement)
+def cost_table(function: Function, profile: str) -> CostTable:
+    """Under `tig` the cost depends on the whole module's text, so `upstream.bills` gives it instead."""
+    each = statement_prices(function, profile)
+    if profile not in TIG_PRICED:
+        return CostTable(each, [0] * len(each))
+    # A run of statements is paid for at its end, all of it, even by a thread that jumped into its middle.
+    due, owed, run = [], [], 0
+    for statement, price in zip(function.body, each, strict=True):
         run += price
         # TIG's script looks for the letters, so `calibrate_param_0` ends a run too.
         ends_run = statement.text == "ret;" or "bra" in statement.text
-        result.prices.append(price)
-        result.due.append(run if ends_run else 0)
+        due.append(run if ends_run else 0)
         run = 0 if ends_run else run
-        result.owed.append(run)
-    return result
+        owed.append(run)
+    return CostTable(due, owed)
 
 
-def _tig_price(statement: Statement) -> int:
-    """Only the first word of a line is looked up, so neither a predicated instruction nor a second one is priced."""
-    if statement.kind is not Kind.INSTRUCTION or not statement.lead.rstrip(" \t").endswith("\n"):
-        return 0
-    return _TIG_REPORTS * _tig_table().get(statement.text.split(None, 1)[0], 0)
-
-
-@cache
-def _tig_table() -> dict[str, int]:
-    table: dict[str, int] = json.loads((Path(__file__).parent / "tig-costs.json").read_bytes())["prices"]
-    return table
+def _price(instruction: Statement, profile: str) -> int:
+    if profile in TIG_PRICED:
+        return upstream.line_price(instruction.text) if instruction.lead.rstrip(" \t").endswith("\n") else 0
+    return 1 if profile == "count" else prices.weighted(instruction.name)

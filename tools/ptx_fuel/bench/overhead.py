@@ -14,7 +14,7 @@ from ptx_fuel.bench.workloads import Workload
 from ptx_fuel.compiling import compiler, pipeline, sources
 from ptx_fuel.compiling.sources import Settings
 from ptx_fuel.compiling.toolchain import Toolchain
-from ptx_fuel.emit import shards
+from ptx_fuel.emit import host_totals
 from ptx_fuel.runtime.driver import Device, Program
 from ptx_fuel.runtime.host import Host
 from ptx_fuel.totals import with_limit
@@ -32,7 +32,7 @@ def measure(settings: Settings, toolchain: Toolchain, baseline: Path | None, *, 
     for suite in workloads.SUITES if further else ["workloads"]:
         source = sources.single(workloads.DATA / f"{suite}.cu")
         plain = compiler.to_ptx(source, toolchain, settings.arch).ptx
-        texts = {"unmetered": plain if contract.FINALIZE in plain else plain + shards.plain_contract()}
+        texts = {"unmetered": plain if contract.FINALIZE in plain else plain + host_totals.plain_contract()}
         texts["metered"] = with_limit(pipeline.make(source, settings, toolchain).metered.text, LIMIT)
         if other and suite == "workloads":
             tig = pipeline.make(source, settings._replace(profile="tig"), toolchain).metered.text

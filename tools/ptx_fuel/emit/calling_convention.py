@@ -1,4 +1,4 @@
-"""Lending the account to a device function: it goes in before the arguments, and comes back after the result.
+"""Passing the fuel counter to a device function: it goes in before the arguments, and comes back after the result.
 
 Both travel in registers. A function has only one result, so that one becomes a larger array of bytes.
 """
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ptx_fuel.analysis.calls import POINTER, Calls
-from ptx_fuel.emit.counting import Account
+from ptx_fuel.emit.options import Options
 from ptx_fuel.ptx import editing, signatures
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.signatures import Result, Signatures
@@ -17,51 +17,51 @@ from ptx_fuel.ptx.statements import PtxError, Statement
 _RESULT = "__fuel_result"
 
 
-def header(statement: Statement, books: Account) -> Statement:
-    """The header of a threaded function, or a prototype for such functions."""
+def header(statement: Statement, options: Options) -> Statement:
+    """The header of a function that shares its caller's counter, or a prototype for such functions."""
     result = signatures.result(statement)
     is_prototype = statement.name == ".callprototype"
-    parameters = [f".param .b32 {'_' if is_prototype else _incoming(register)}" for register in books.arguments]
-    widened = _declaration("_" if is_prototype else _carrier(result), result, books)
+    parameters = [f".param .b32 {'_' if is_prototype else _incoming(register)}" for register in options.arguments]
+    widened = _declaration("_" if is_prototype else _result_name(result), result, options)
     return editing.with_signature(statement, widened, parameters)
 
 
-class Lender:
+class CallEditor:
     """The edits to one function's body."""
 
-    def __init__(self, function: Function, books: Account, calls: Calls, known: Signatures) -> None:
-        self._function, self._books, self._calls = function, books, calls
+    def __init__(self, function: Function, options: Options, calls: Calls, known: Signatures) -> None:
+        self._function, self._options, self._calls = function, options, calls
         self._signatures = known.of_calls(function)
         self._parameters = {token for each in function.body if each.name == ".param" for token in each.operands}
         self._replaced: set[str] = set()
 
-    def is_threaded(self, statement: Statement) -> bool:
-        return statement.opcode == "call" and self._calls.callee(statement) in self._calls.threaded
+    def shares_counter(self, statement: Statement) -> bool:
+        return statement.opcode == "call" and self._calls.callee(statement) in self._calls.sharing
 
     def receive(self) -> list[str]:
-        """The start of a threaded function."""
+        """The start of a function that shares its caller's counter."""
         result = signatures.result(self._function.header)
         for statement in self._function.body:
             if statement.name in (".param", ".reg") and result.name in statement.operands:
                 raise PtxError(statement.line, f"{self._function.name} hides its result, {result.name}", "rename one")
         lines = [f".reg .{result.type} {result.name};"] if result.is_register else []
-        return [*lines, *(f"ld.param.b32 {register}, [{_incoming(register)}];" for register in self._books.arguments)]
+        return [*lines, *(f"ld.param.b32 {register}, [{_incoming(register)}];" for register in self._options.arguments)]
 
     def give_back(self) -> list[str]:
         """What comes before its `ret`."""
         result = signatures.result(self._function.header)
         lines = [f"st.param.{result.type} [{_RESULT}], {result.name};"] if result.is_register else []
-        slots = _slots(_carrier(result), result, self._books)
-        return [*lines, *(f"st.param.b32 [{address}], {register};" for register, address in slots)]
+        places = _places(_result_name(result), result, self._options)
+        return [*lines, *(f"st.param.b32 [{address}], {register};" for register, address in places)]
 
     def sources(self, statements: Sequence[Statement]) -> Iterator[str]:
         """The text of a block's statements."""
         for at, statement in enumerate(statements):
-            if self.is_threaded(statement):
+            if self.shares_counter(statement):
                 yield from self._call(statement, statements[at + 1 :])
                 return
-            if statement.name == ".callprototype" and POINTER in self._calls.threaded:
-                statement = header(statement, self._books)
+            if statement.name == ".callprototype" and POINTER in self._calls.sharing:
+                statement = header(statement, self._options)
             elif statement.name == ".param" or statement.opcode == "call":
                 self._replaced.difference_update(statement.operands)
             elif statement.name.startswith("ld.param") and not self._replaced.isdisjoint(statement.operands):
@@ -74,8 +74,8 @@ class Lender:
             raise PtxError(call.line, f"{self._function.name} calls through a pointer without a prototype")
         result = signatures.result(self._signatures[id(call)])
         destination = "".join(call.operands[signatures.result_tokens(call)]).strip("(),")
-        opening = ["{", f"{_declaration(_RESULT + '_in', result, self._books)};"]
-        closing = [f"ld.param.b32 {name}, [{at}];" for name, at in _slots(_RESULT + "_in", result, self._books)]
+        opening = ["{", f"{_declaration(_RESULT + '_in', result, self._options)};"]
+        closing = [f"ld.param.b32 {name}, [{at}];" for name, at in _places(_RESULT + "_in", result, self._options)]
         if destination in self._parameters:
             self._replaced.add(destination)
         elif destination:
@@ -84,7 +84,7 @@ class Lender:
             opening.append(f"@{editing.negated(call.guard)} bra $__fuel_not_called;")
             closing.append("$__fuel_not_called:")
         yield editing.inserted(opening)
-        yield editing.with_signature(call._replace(guard=""), _RESULT + "_in", self._books.arguments).source
+        yield editing.with_signature(call._replace(guard=""), _RESULT + "_in", self._options.arguments).source
         yield from (editing.with_renamed(load, destination, _RESULT + "_in").source for load in loads)
         yield editing.inserted([*closing, "}"])
 
@@ -93,7 +93,7 @@ def _incoming(register: str) -> str:
     return f"{register[1:]}_in"
 
 
-def _carrier(result: Result) -> str:
+def _result_name(result: Result) -> str:
     """The widened result keeps its name if it can, so that the function's own stores to it stand."""
     return _RESULT if result.is_register or not result.name else result.name
 
@@ -102,11 +102,11 @@ def _start(result: Result) -> int:
     return result.size + -result.size % 4
 
 
-def _declaration(name: str, result: Result, books: Account) -> str:
+def _declaration(name: str, result: Result, options: Options) -> str:
     alignment = max(result.alignment, 4)
-    size = _start(result) + 4 * len(books.balance)
+    size = _start(result) + 4 * len(options.results)
     return f".param .align {alignment} .b8 {name}[{size + -size % alignment}]"
 
 
-def _slots(name: str, result: Result, books: Account) -> list[tuple[str, str]]:
-    return [(register, f"{name}+{_start(result) + 4 * number}") for number, register in enumerate(books.balance)]
+def _places(name: str, result: Result, options: Options) -> list[tuple[str, str]]:
+    return [(register, f"{name}+{_start(result) + 4 * number}") for number, register in enumerate(options.results)]

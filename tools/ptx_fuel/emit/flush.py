@@ -1,48 +1,64 @@
-"""The PTX that closes an account: the lanes that finish together add their fuel and their path hashes to a shard."""
+"""The PTX with which threads finish: the lanes that are together add their fuel and their path hashes to a shard."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
-from ptx_fuel.emit import counter, shards
-from ptx_fuel.emit.registers import FUEL, HASH, PATH, A, B, C, D, P, Q, X, Y, Z
+from ptx_fuel.analysis.plan import ExpectedPath
+from ptx_fuel.emit import counter
+from ptx_fuel.emit.counter_array import WORD, CounterArray
+from ptx_fuel.emit.options import Options
+from ptx_fuel.emit.registers import FUEL, HASH, LINES, OWED, PATH, A, B, C, D, P, Q, X, Y, Z
 
-# 32 values of this many bits have a signed 32-bit sum. What a thread owes fits too: see counter.LARGEST_COST.
+# 32 values of this many bits have a signed 32-bit sum. What a thread owes fits too: see plan.LARGEST_COST.
 _BITS = 26
 _MULTIPLIER = 0x85EBCA6B
 _WARP = "0xffffffff"
+_DONE = "$__fuel_flushed"
 
 
-class Forecast(NamedTuple):
-    """How most threads of a kernel are expected to finish."""
+def flush(options: Options, expected: ExpectedPath | None = None) -> list[str]:
+    """The launch's first thread pays the `expected` path for every thread, and a warp adds only its difference."""
+    lines = [f"activemask.b32 {D};", *(_skip_if_expected(expected, options) if expected else [])]
+    lines += [*options.totals.shards_address(Z), *_own_shard(Z, options)]
+    lines += [f"sub.s32 {OWED}, {FUEL}, {expected.fuel if expected else 0};"]
+    if options.hashes_paths:
+        lines += [
+            # The hash is not linear in PATH, so that one thread's change of path cannot make up for another's.
+            f"mul.wide.u32 {X}, {PATH}, {_MULTIPLIER:#x};",
+            f"mov.b64 {{{A}, {B}}}, {X};",
+            f"xor.b32 {A}, {A}, {B};",
+            f"shr.u32 {HASH}, {A}, {32 - _BITS};",
+            *([f"sub.s32 {HASH}, {HASH}, {_hash(expected.path)};"] if expected else []),
+        ]
+    values = [OWED, HASH] if options.hashes_paths else [OWED]
+    if options.architecture >= 80 and options.version >= (7, 0):
+        lines += [f"redux.sync.add.s32 {value}, {value}, {D};" for value in values]
+        lines += [*_lowest_lane(), *_add(values, f"@{Q} ")]
+    else:
+        lines += _lanes_alike(values) if options.architecture >= 70 else []
+        lines += [*_whole_warp(values), *_add(values)]
+    return ["{", *lines, f"{_DONE}:", "}"]
 
-    fuel: int
-    path: int
+
+def withdraw(expected: ExpectedPath, options: Options) -> list[str]:
+    """For a thread that is stopped: it will not flush, so it takes back what the first thread pays for it."""
+    lines = [*_pay_for_launch([expected.fuel], options), *options.totals.shards_address(Z)]
+    return [*lines, f"red.global.add.u64 [{Z}], {-expected.fuel};"]
 
 
-def settle(label: str, forecast: Forecast | None = None) -> list[str]:
-    """With a forecast, the launch's first thread pays it for every thread, and a warp adds only its difference."""
-    done = f"{label}_done"
-    lines = [*counter.read(FUEL), f"activemask.b32 {D};"]
-    if forecast:
-        lines += _as_forecast(forecast, label, done)
-    lines += [
-        # The hash is not linear in PATH, so that one thread's change of path cannot make up for another's.
-        f"mul.wide.u32 {X}, {PATH}, {_MULTIPLIER:#x};",
-        f"mov.b64 {{{A}, {B}}}, {X};",
-        f"xor.b32 {A}, {A}, {B};",
-        f"shr.u32 {HASH}, {A}, {32 - _BITS};",
-    ]
-    if forecast:
-        lines += [f"sub.s32 {FUEL}, {FUEL}, {forecast.fuel};", f"sub.s32 {HASH}, {HASH}, {_hash(forecast.path)};"]
-    lines += [
-        f"mov.u32 {A}, %smid;",
-        f"and.b32 {A}, {A}, {shards.SHARD_COUNT - 1};",
-        f"mov.u64 {Z}, {shards.SHARDS};",
-        f"mad.wide.u32 {Z}, {A}, {shards.SHARD_BYTES}, {Z};",
-    ]
-    lines += [*_whole_warp(label, done), *_lanes_alike(label, done)]
-    return [*lines, *_add(FUEL, Z), *_add(HASH, f"{Z}+8"), f"{done}:"]
+def find_line_counters(totals: CounterArray, options: Options) -> list[str]:
+    return [*totals.lines_address(LINES), *_own_shard(LINES, options)]
+
+
+def count_threads(line_counter: int) -> list[str]:
+    lines = [f"activemask.b32 {D};", *_lowest_lane(), f"popc.b32 {A}, {D};", f"cvt.u64.u32 {X}, {A};"]
+    return [*lines, f"@{Q} red.global.add.u64 [{LINES}+{WORD * line_counter}], {X};"]
+
+
+def _own_shard(address: str, options: Options) -> list[str]:
+    lines = [f"mov.u32 {A}, %smid;", f"and.b32 {A}, {A}, {options.totals.shard_count - 1};"]
+    return [*lines, f"mad.wide.u32 {address}, {A}, {options.totals.shard_bytes}, {address};"]
 
 
 def _hash(path: int) -> int:
@@ -50,60 +66,66 @@ def _hash(path: int) -> int:
     return (high ^ low) >> (32 - _BITS)
 
 
-def _add(value: str, address: str, guard: str = "") -> list[str]:
-    return [f"cvt.s64.s32 {X}, {value};", f"{guard}red.global.add.u64 [{address}], {X};"]
+def _lowest_lane() -> list[str]:
+    return [f"mov.u32 {A}, %lanemask_lt;", f"and.b32 {A}, {A}, {D};", f"setp.eq.u32 {Q}, {A}, 0;"]
 
 
-def _as_forecast(forecast: Forecast, label: str, done: str) -> list[str]:
+def _add(values: Sequence[str], guard: str = "", times: str = "1") -> list[str]:
+    lines = []
+    for number, value in enumerate(values):
+        lines += [f"mul.wide.s32 {X}, {value}, {times};", f"{guard}red.global.add.u64 [{Z}+{WORD * number}], {X};"]
+    return lines
+
+
+def _skip_if_expected(expected: ExpectedPath, options: Options) -> list[str]:
     lines = [
         f"mov.u32 {A}, %ctaid.x;",
         f"setp.ne.u32 {Q}, {A}, 0;",
-        f"setp.eq.and.u32 {P}, {FUEL}, {forecast.fuel}, {Q};",
-        f"setp.eq.and.u32 {P}, {PATH}, {forecast.path:#x}, {P};",
+        f"setp.eq.and.u32 {P}, {FUEL}, {expected.fuel}, {Q};",
+        *([f"setp.eq.and.u32 {P}, {PATH}, {expected.path:#x}, {P};"] if options.hashes_paths else []),
         f"vote.sync.all.pred {P}, {P}, {D};",
-        f"@{P} bra {done};",
-        f"@{Q} bra {label}_rest;",
+        f"@{P} bra {_DONE};",
+        f"@{Q} bra $__fuel_later_block;",
     ]
+    each = [expected.fuel, _hash(expected.path)] if options.hashes_paths else [expected.fuel]
+    return [*lines, *_pay_for_launch(each, options), "$__fuel_later_block:"]
+
+
+def _pay_for_launch(each: Sequence[int], options: Options) -> list[str]:
+    lines = [f"mov.u32 {A}, %ctaid.x;"]
     for index in ("%ctaid.y", "%ctaid.z", "%tid.x", "%tid.y", "%tid.z"):
         lines += [f"mov.u32 {B}, {index};", f"or.b32 {A}, {A}, {B};"]
-    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra {label}_rest;", *counter.thread_count(Y)]
-    for offset, each in ((0, forecast.fuel), (8, _hash(forecast.path))):
-        lines += [f"mul.lo.u64 {X}, {Y}, {each};", f"red.global.add.u64 [{shards.SHARDS}+{offset}], {X};"]
-    return [*lines, f"{label}_rest:"]
+    lines += [f"setp.ne.u32 {P}, {A}, 0;", f"@{P} bra $__fuel_not_first;"]
+    lines += [*counter.launch_threads(Y), *options.totals.shards_address(Z)]
+    for number, value in enumerate(each):
+        lines += [f"mul.lo.u64 {X}, {Y}, {value};", f"red.global.add.u64 [{Z}+{WORD * number}], {X};"]
+    return [*lines, "$__fuel_not_first:"]
 
 
-def _whole_warp(label: str, done: str) -> list[str]:
+def _lanes_alike(values: Sequence[str]) -> list[str]:
+    """If all lanes took one path, the lowest pays for them."""
+    if len(values) == 2:
+        lines = [f"mov.b64 {X}, {{{values[0]}, {values[1]}}};", f"match.all.sync.b64 {A}|{P}, {X}, {D};"]
+    else:
+        lines = [f"match.all.sync.b32 {A}|{P}, {values[0]}, {D};"]
+    lines += [f"@!{P} bra $__fuel_unlike;", *_lowest_lane(), f"popc.b32 {A}, {D};", *_add(values, f"@{Q} ", A)]
+    return [*lines, f"bra {_DONE};", "$__fuel_unlike:"]
+
+
+def _whole_warp(values: Sequence[str]) -> list[str]:
     """One butterfly makes both sums: even lanes gather the fuel, and odd lanes the hashes."""
+    first, second = values[0], values[-1]
     lines = [
         f"setp.ne.u32 {Q}, {D}, {_WARP};",
-        f"@{Q} bra {label}_partial;",
+        f"@{Q} bra $__fuel_partial;",
         f"mov.u32 {C}, %laneid;",
         f"and.b32 {A}, {C}, 1;",
         f"setp.eq.u32 {Q}, {A}, 0;",
-        f"selp.b32 {A}, {FUEL}, {HASH}, {Q};",
-        f"selp.b32 {B}, {HASH}, {FUEL}, {Q};",
+        f"selp.b32 {A}, {first}, {second}, {Q};",
+        f"selp.b32 {B}, {second}, {first}, {Q};",
     ]
     for distance in (1, 2, 4, 8, 16):
         sent = B if distance == 1 else A
         lines += [f"shfl.sync.bfly.b32 {B}, {sent}, {distance}, 31, {_WARP};", f"add.s32 {A}, {A}, {B};"]
-    lines += [f"mad.wide.u32 {Y}, {C}, 8, {Z};", f"setp.lt.u32 {Q}, {C}, 2;", *_add(A, Y, f"@{Q} ")]
-    return [*lines, f"bra {done};", f"{label}_partial:"]
-
-
-def _lanes_alike(label: str, done: str) -> list[str]:
-    """If all lanes took one path, the highest pays for them."""
-    lines = [
-        f"bfind.u32 {C}, {D};",
-        f"shfl.sync.idx.b32 {A}, {FUEL}, {C}, 31, {D};",
-        f"shfl.sync.idx.b32 {B}, {HASH}, {C}, 31, {D};",
-        f"setp.eq.u32 {Q}, {A}, {FUEL};",
-        f"setp.eq.and.u32 {Q}, {B}, {HASH}, {Q};",
-        f"vote.sync.all.pred {Q}, {Q}, {D};",
-        f"@!{Q} bra {label}_unlike;",
-        f"mov.u32 {A}, %laneid;",
-        f"setp.eq.u32 {Q}, {A}, {C};",
-        f"popc.b32 {A}, {D};",
-    ]
-    for value, offset in ((FUEL, 0), (HASH, 8)):
-        lines += [f"mul.wide.s32 {X}, {value}, {A};", f"@{Q} red.global.add.u64 [{Z}+{offset}], {X};"]
-    return [*lines, f"bra {done};", f"{label}_unlike:"]
+    lines += [f"mad.wide.u32 {Z}, {C}, {WORD}, {Z};", f"setp.lt.u32 {Q}, {C}, {len(values)};", *_add([A], f"@{Q} ")]
+    return [*lines, f"bra {_DONE};", "$__fuel_partial:"]

@@ -1,15 +1,19 @@
-"""A function's text with the meter woven in. Its own statements stay as written, but for some branches and calls."""
+"""A function's text with the meter in it. Its own statements stay as written, but for some branches and calls."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from ptx_fuel.analysis.plan import Plan
-from ptx_fuel.emit import counter, counting, flush
-from ptx_fuel.emit.calling_convention import Lender
-from ptx_fuel.emit.counting import Account, Role
-from ptx_fuel.emit.registers import DECLARATIONS
+from ptx_fuel.analysis import stopping
+from ptx_fuel.analysis.calls import Calls
+from ptx_fuel.analysis.loop_tests import LoopPlan, Test
+from ptx_fuel.analysis.plan import Plan, Role
+from ptx_fuel.emit import counter, flush, limit
+from ptx_fuel.emit.calling_convention import CallEditor
+from ptx_fuel.emit.counter_array import CounterArray
+from ptx_fuel.emit.options import Options
+from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS, Z
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
 from ptx_fuel.ptx.loops import reachable
@@ -17,22 +21,28 @@ from ptx_fuel.ptx.signatures import Signatures
 from ptx_fuel.ptx.statements import Kind, Statement
 
 
-def weave(plan: Plan, books: Account, known: Signatures) -> str:
-    """The metered body."""
-    return _Weaver(plan, books, known).body()
-
-
-class _Weaver:
-    def __init__(self, plan: Plan, books: Account, known: Signatures) -> None:
-        self._plan, self._books = plan, books
-        self._lender = Lender(plan.function, books, plan.calls, known)
+class BodyWriter:
+    def __init__(
+        self,
+        plan: Plan,
+        options: Options,
+        calls: Calls,
+        known: Signatures,
+        number: int = 0,
+        line_counters: Mapping[int, int] = {},
+    ) -> None:
+        """`number` is that of the function's own total, and `line_counters` are by position in the body."""
+        self._plan, self._options, self._number, self._line_counters = plan, options, number, line_counters
+        self._calls = CallEditor(plan.function, options, calls, known)
+        self._tests = limit.LimitTests(plan, options)
         self._blocks = plan.graph.blocks
         self._reachable = reachable([0], plan.graph.successors.__getitem__)
         self._text: list[str] = []
-        self._numbers = itertools.count()
+        self._tables = itertools.count()
         self._header_of = {block: header for header, loop in plan.loops.items() for block in loop.blocks}
         self._indexed = {target for block in self._blocks if _is_indexed(block) for target in block.targets}
         self._endings: dict[str, str] = {}  # by label, the instruction that each finishes with
+        self._stubs: dict[str, list[str]] = {}  # by label, the meter's code of a bypassed block
 
     def body(self) -> str:
         *blocks, closing = self._blocks
@@ -43,48 +53,96 @@ class _Weaver:
             for copy in range(1, loop.copies):
                 for number in sorted(loop.blocks):
                     self._block(number, copy)
+        for label, lines in self._stubs.items():
+            self._add([f"{label}:", *lines])
+        # An unmetered loop may call such a function for ever, so it tests the limit whenever it returns.
+        pays = self._plan.role is Role.STANDALONE and self._options.hashes_paths
         for label, opcode in self._endings.items():
-            pay = self._books.pay() if self._plan.role is Role.ROOT else []
-            self._add([f"{label}:", *pay, *flush.settle(label, self._plan.forecast), f"{opcode};"])
+            pay = self._tests.pay() if pays else []
+            self._add([f"{label}:", *pay, *flush.flush(self._options, self._plan.expected), f"{opcode};"])
         self._keep(closing.statements)
         return "".join(self._text)
 
     def _block(self, number: int, copy: int) -> None:
-        block = self._blocks[number]
-        statements = block.statements[:-1] if block.transfer else block.statements
-        labels, pragmas, rest = editing.opening(statements)
+        block, plan = self._blocks[number], self._plan
+        statements = [self._edited(at, each) for at, each in enumerate(block.statements, block.start)]
+        transfer = statements.pop() if block.transfer else None
+        labels, annotations, rest = editing.opening(statements)
         if copy:
             self._add([f"{_label(number, copy)}:"])
             rest = [statement for statement in rest if statement.kind is not Kind.LABEL]
         else:
             self._keep(labels)
             self._add(self._loop_entry(number))
-        self._keep(pragmas)
-        self._add([*self._arrival(number), *self._trip(number, copy), *self._before_call(block)])
-        self._text += self._lender.sources(rest)
-        self._add(self._entry() if number == 0 else self._after_call(block))
-        if block.transfer:
-            self._transfer(number, copy, block.transfer)
+        self._keep(annotations)
+        self._add([*self._arrival(number), *self._trip(number, copy), *self._defer(number)])
+        self._add(self._count_threads(block))
+        if number in plan.flushed_calls:
+            self._add([*self._tests.pay(), *flush.flush(self._options)])
+        self._text += self._calls.sources(rest)
+        self._add(self._entry() if number == 0 else self._tests.test() if number in plan.tested_calls else [])
+        self._add(self._trip_end(number, copy))
+        if transfer:
+            self._transfer(number, copy, transfer)
         if block.next is not None:
             self._fall_through(number, copy, block.next)
 
+    def _edited(self, position: int, statement: Statement) -> Statement:
+        stop = self._plan.stop
+        if position in stop.warp_checks:
+            return statement._replace(lead=editing.inserted(self._tests.check_warp(statement.guard)) + statement.lead)
+        if stop.block_checks and stopping.is_block_barrier(statement):
+            return statement._replace(text="\n\t".join(self._tests.barrier(checks=position in stop.block_checks)))
+        return statement
+
     def _entry(self) -> list[str]:
-        """A function that calls may recurse, so it tests the limit as a loop's header does."""
-        plan, books = self._plan, self._books
-        if plan.role is Role.THREADED:
-            lines = [*self._lender.receive(), *counting.stir(), *counting.charged(plan.charges.entry, plan.seed & ~1)]
-            if plan.makes_calls:
-                lines += [*books.test_stack(), *books.test(self._fresh()), *books.test_idle(self._fresh())]
+        plan, options, tests = self._plan, self._options, self._tests
+        lines = [*DECLARATIONS]
+        if plan.role is Role.SHARING:
+            # A call that may cost nothing stays out of the hash, as the trips of a free loop do.
+            is_hashed = options.hashes_paths and plan.charges.entry > 0
+            lines += [*self._calls.receive(), *(counter.mix() if is_hashed else [])]
+            if not plan.prepaid:
+                lines += counter.take_edge(plan.charges.entry, plan.hash.seed & ~1 if is_hashed else 0)
         else:
-            lines = books.open(plan.seed, plan.charges.entry, calls=plan.makes_calls, tests=plan.tests)
-            if plan.makes_calls and plan.role is Role.ROOT:  # its callers' debts are out of its sight
-                lines += [*books.pay(), *books.test_idle(self._fresh(), batch=1)]
-        return [*DECLARATIONS, *lines]
+            lines += [f"mov.u32 {FUEL}, {plan.charges.entry};"]
+            lines += [f"mov.u32 {PATH}, {plan.hash.seed:#x};" if options.hashes_paths else self._own_total()]
+            lines += [f"mov.u32 {TRIPS}, 0;"] if options.counts_free_trips else []
+            lines += tests.note_stack() if any(block.call for block in self._blocks) else []
+        lines += tests.choose_slice()
+        # A function that calls may recurse, so it tests the limit as a loop does.
+        if plan.may_recurse and plan.role is Role.SHARING:
+            lines += [*tests.test_stack(), *tests.test(), *tests.count_free_trip()]
+        elif plan.may_recurse and plan.role is Role.STANDALONE:  # It cannot see what its callers owe.
+            lines += [*tests.pay(), *tests.count_free_trip(at_once=True)]
+        if self._line_counters and isinstance(options.totals, CounterArray):
+            lines += flush.find_line_counters(options.totals, options)
+        return [*lines, f"mov.u64 {DEFERRED}, {plan.deferred[0]};"] if plan.deferred else lines
+
+    def _own_total(self) -> str:
+        return f"mov.u32 {KERNEL}, {self._number};"
+
+    def _defer(self, number: int) -> list[str]:
+        cost = self._plan.deferred.get(number) if number else 0
+        lines = [f"add.u64 {DEFERRED}, {DEFERRED}, {cost};"] if cost else []
+        if number in self._plan.reporting:
+            lines += [*self._options.totals.paid_address(Z), f"red.global.add.u64 [{Z}], {DEFERRED};"]
+        return lines
+
+    def _count_threads(self, block: Block) -> list[str]:
+        if not self._line_counters:
+            return []
+        positions = filter(self._line_counters.__contains__, range(block.span.start, block.span.stop))
+        return [line for position in positions for line in flush.count_threads(self._line_counters[position])]
 
     # Edges. One that is the only way into its block is charged there, and any other as it is taken.
 
+    def _is_bypassed(self, block: int) -> bool:
+        """Whether the edges into it go straight to a flush."""
+        return block in self._plan.bare_returns
+
     def _is_charged_on_arrival(self, block: int) -> bool:
-        return len(self._plan.graph.predecessors[block]) == 1 and block not in self._plan.bare_returns
+        return len(self._plan.graph.predecessors[block]) == 1 and not self._is_bypassed(block)
 
     def _arrival(self, block: int) -> list[str]:
         sources = self._plan.graph.predecessors[block]
@@ -94,26 +152,31 @@ class _Weaver:
         return [] if self._is_charged_on_arrival(edge[1]) else self._charge(edge, guard)
 
     def _charge(self, edge: Edge, guard: str = "") -> list[str]:
-        charge = self._plan.charges.edges.get(edge)
-        return [] if charge is None else counting.charged(charge, self._plan.marks.get(edge), guard)
+        edge_hash = self._plan.hash.edges.get(edge, 0) if self._options.hashes_paths else 0
+        return counter.take_edge(self._plan.charges.edges.get(edge, 0), edge_hash, guard)
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
         """Where an edge now goes, if not to its block as written."""
-        if target in self._plan.bare_returns and source in self._reachable:
-            return self._ending(source, "exit")
+        if self._is_bypassed(target) and source in self._reachable:
+            return self._ending(source, "exit", by_way_of=target)
         header = self._header_of.get(source)
         if header is None or target not in (loop := self._plan.loops[header]).blocks:
             return None
         if target == header:
-            return _label(header, loop.after(copy)) if loop.timed or loop.copies > 1 else None
+            return _label(header, loop.after(copy)) if _has_own_label(loop) else None
         return _label(target, copy) if copy else None
 
     def _transfer(self, number: int, copy: int, transfer: Statement) -> None:
         block = self._blocks[number]
         if transfer.opcode == "bra":
-            self._add(self._departure((number, block.targets[0]), transfer.guard))
-            label = self._diverted(number, block.targets[0], copy)
-            self._keep([editing.with_last_operand(transfer, label) if label else transfer])
+            target = block.targets[0]
+            self._add(self._departure((number, target), transfer.guard))
+            label, loop = self._diverted(number, target, copy), self._plan.loops.get(target)
+            if label and loop and number in loop.latches and self._tests_at(Test.LATCH, loop, loop.after(copy)):
+                self._text.append(transfer.lead)
+                self._add(self._tests.branch_back(transfer.guard, label, hashing_fuel=self._hashes_fuel(loop)))
+            else:
+                self._keep([editing.with_last_operand(transfer, label) if label else transfer])
         elif transfer.opcode == "brx":
             self._indexed_branch(number, transfer)
         elif transfer.opcode == "trap":
@@ -123,7 +186,7 @@ class _Weaver:
 
     def _indexed_branch(self, number: int, branch: Statement) -> None:
         """Each case goes by way of a stub that charges its edge."""
-        block, table = self._blocks[number], self._fresh()
+        block, table = self._blocks[number], f"$__fuel_table_{next(self._tables)}"
         self._add([f"{table}: .branchtargets {', '.join(f'{table}_{target}' for target in block.targets)};"])
         self._keep([editing.with_last_operand(branch, table)])
         self._add([f"bra {table}_next;"] if branch.guard else [])
@@ -136,59 +199,71 @@ class _Weaver:
         header = self._header_of.get(number)
         loop = None if header is None else self._plan.loops[header]
         if loop and target not in loop.blocks:
+            self._add(self._last_trips(loop, copy) if loop.single_block else [])
             if copy:
                 self._add([f"bra $__fuel_out_{number};"])
                 return
             self._add([f"$__fuel_out_{number}:"] if loop.copies > 1 else [])
-            self._add(counting.stop_timing() if loop.timed else [])
+            self._add(counter.end_hashing_fuel() if self._hashes_fuel(loop) else [])
         label = self._diverted(number, target, copy)
         self._add([*self._departure((number, target)), *([f"bra {label};"] if label else [])])
 
     def _leaving(self, number: int, opcode: str, guard: str) -> list[str]:
         prefix = f"@{guard} " if guard else ""
-        if opcode == "ret" and self._plan.role is Role.THREADED:
-            return [*self._lender.give_back(), f"{prefix}ret;"]
-        if number in self._plan.bare_returns or number not in self._reachable:  # nothing leads here now
+        if opcode == "ret" and self._plan.role is Role.SHARING:
+            return [*self._calls.give_back(), f"{prefix}ret;"]
+        if self._is_bypassed(number) or number not in self._reachable:  # Nothing leads here now.
             return [f"{prefix}{opcode};"]
         return [f"{prefix}bra {self._ending(number, 'exit' if self._plan.role is Role.KERNEL else opcode)};"]
 
-    def _ending(self, number: int, opcode: str) -> str:
+    def _ending(self, number: int, opcode: str, by_way_of: int | None = None) -> str:
+        """The label of the flush for threads that finish in a block, or in the bypassed block that follows it."""
         label = f"$__fuel_{opcode}_{self._plan.endings[number]}"
         self._endings[label] = opcode
-        return label
+        if by_way_of is None or not (lines := self._bypassed_code(by_way_of)):
+            return label
+        self._stubs[f"{label}_from_{by_way_of}"] = [*lines, f"bra {label};"]
+        return f"{label}_from_{by_way_of}"
 
-    # Loops.
+    def _bypassed_code(self, number: int) -> list[str]:
+        return [*self._defer(number), *self._count_threads(self._blocks[number])]
+
+    # Loops. The first trip of a one-block loop is paid for with the path that it is on.
+
+    def _hashes_fuel(self, loop: LoopPlan) -> bool:
+        return loop.single_block and self._options.hashes_paths
+
+    def _tests_at(self, place: Test, loop: LoopPlan, copy: int) -> bool:
+        return loop.test is place and loop.is_tested(copy)
 
     def _loop_entry(self, number: int) -> list[str]:
         """What runs once, between the header's own label and the one that the loop now goes back to."""
         lines = [f"$__fuel_case_{number}:"] if number in self._indexed else []
         loop = self._plan.loops.get(number)
-        if not loop or not (loop.timed or loop.copies > 1):
+        if not loop or not _has_own_label(loop):
             return lines
-        lines += counting.start_timing(loop.trip_cost) if loop.timed else []
-        lines += counter.unless_within_slice(loop.counted, loop.trip_cost, _label(number, 1)) if loop.counted else []
+        lines += counter.begin_hashing_fuel() if self._hashes_fuel(loop) else []
+        if loop.checked_first:
+            lines += limit.unless_within_slice(loop.checked_first, loop.trip_cost, _label(number, 1))
+        lines += counter.begin_measuring(loop.measured_by, loop.trip_cost) if loop.measured_by else []
         return [*lines, f"{_label(number, 0)}:"]
 
     def _trip(self, number: int, copy: int) -> list[str]:
+        lines = counter.mix() if number in self._plan.hash.mixing and self._options.hashes_paths else []
         loop = self._plan.loops.get(number)
-        if not loop:
-            return []
-        lines = [counter.add(loop.trip_cost)] if loop.timed else counting.stir()
-        lines += self._books.test(self._fresh(), timed=loop.timed) if copy == loop.tested else []
-        return [*lines, *self._books.test_idle(self._fresh())] if loop.free else lines
+        if loop and self._tests_at(Test.HEADER, loop, copy) and self._plan.static_cost:
+            lines += self._tests.test(hashing_fuel=self._hashes_fuel(loop))
+        return [*lines, *self._tests.count_free_trip()] if loop and loop.free else lines
 
-    # Calls.
+    def _trip_end(self, number: int, copy: int) -> list[str]:
+        loop = self._plan.loops.get(number)
+        return counter.add(_trips_added(loop, copy) * loop.trip_cost) if loop and loop.single_block else []
 
-    def _before_call(self, block: Block) -> list[str]:
-        """A callee that may end the thread, and knows nothing of this account, finds it settled."""
-        call, calls = block.call, self._plan.calls
-        if call and not self._lender.is_threaded(call) and calls.callee(call) in calls.exiting:
-            return [*self._books.pay(), *flush.settle(self._fresh())]
-        return []
-
-    def _after_call(self, block: Block) -> list[str]:
-        call = block.call
-        return self._books.test(self._fresh()) if call and self._lender.is_threaded(call) else []
+    def _last_trips(self, loop: LoopPlan, copy: int) -> list[str]:
+        if loop.measured_by and not copy:
+            return [*counter.end_measuring(loop.measured_by, loop.trip_cost), *counter.add(-loop.trip_cost)]
+        repeats = 0 if loop.checked_first else copy
+        return counter.add((repeats - _trips_added(loop, copy)) * loop.trip_cost)
 
     # The text.
 
@@ -198,8 +273,16 @@ class _Weaver:
     def _add(self, lines: Sequence[str]) -> None:
         self._text.append(editing.inserted(lines))
 
-    def _fresh(self) -> str:
-        return f"$__fuel_{next(self._numbers)}"
+
+def _trips_added(loop: LoopPlan, copy: int) -> int:
+    """How many trips a copy of a one-block loop adds before its branch. The last unrolled copy adds them all."""
+    if loop.measured_by and not copy:
+        return 0
+    return 1 if loop.checked_first else loop.copies if copy == loop.copies - 1 else 0
+
+
+def _has_own_label(loop: LoopPlan) -> bool:
+    return loop.single_block or loop.copies > 1 or loop.test is Test.LATCH
 
 
 def _label(block: int, copy: int) -> str:

@@ -21,7 +21,7 @@ def opening(statements: Sequence[Statement]) -> tuple[Sequence[Statement], Seque
     names = [statement.name for statement in statements[1:2]]
     labels = int(bool(statements) and statements[0].kind is Kind.LABEL and not set(names) & set(_NAMED))
     end = labels
-    while end < len(statements) and statements[end].name in (".loc", ".pragma"):
+    while end < len(statements) and statements[end].is_annotation:
         end += 1
     return statements[:labels], statements[labels:end], statements[end:]
 

@@ -1,14 +1,16 @@
-"""Counted loops: those that add a fixed step to a register until it reaches a fixed bound.
+"""Loops that are sure to end: those that step a register to a fixed bound, and those that shift one down to zero.
 
 The meter leaves such a loop untested, so this must hold for hostile code too. Whatever is in doubt is not counted.
 """
 
 from __future__ import annotations
 
+import operator
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.loops import Loop
@@ -50,37 +52,78 @@ class Registers:
     def __contains__(self, name: str) -> bool:
         family = name.rstrip("0123456789")
         number = name[len(family) :]
-        return name in self._names or (_is_number(number) and int(number) < self._families.get(family, 0))
+        return name in self._names or (is_number(number) and int(number) < self._families.get(family, 0))
 
 
 def counted(graph: Graph, loop: Loop, registers: Registers) -> Counted | None:
     """How an innermost, reducible loop without calls is counted, if it is."""
-    if len(loop.latches) != 1:
-        return None
     trip = _Trip(graph, loop, registers)
-    members = set(loop.blocks)
-    for number in trip.certain:
-        block = graph.blocks[number]
-        if block.transfer and block.transfer.opcode == "bra" and block.transfer.guard:
-            stays_if_taken = block.targets[0] in members
-            if stays_if_taken != (block.next in members):
-                guard = block.transfer.guard
-                stays_if = stays_if_taken != guard.startswith("!")
-                for compare in trip.conditions(block.transfer, guard.lstrip("!"), stays_if):
-                    if found := trip.count(compare, stays_if):
-                        return found
+    for test in trip.tests():
+        stepped = trip.stepped(test, trip.sum)
+        if stepped and test.relation != "eq":
+            register, step, steps_first = stepped
+            if test.relation != "ne" or (is_number(step) and 0 < abs(int(step)) < 1 << 30):
+                return Counted(register, step, test.relation, test.bound, test.signed, test.bits, steps_first)
     return None
+
+
+def most_trips(graph: Graph, loop: Loop, registers: Registers) -> int | None:
+    """How many trips an innermost, reducible loop without calls can make, if its text alone settles that."""
+    trip = _Trip(graph, loop, registers)
+    for test in (test for test in trip.tests() if is_number(test.bound)):
+        if shifted := trip.stepped(test, trip.shift):
+            # A shift to the right ends at 0, or at -1 if it keeps the sign. The test may lag a trip behind it.
+            if not test.holds(0) and not (shifted[1] == "s" and test.holds(-1)):
+                return test.bits + 2
+        elif (stepped := trip.stepped(test, trip.sum)) and is_number(stepped[1]) and (step := int(stepped[1])):
+            start = _start(graph, loop, stepped[0], test.bits)
+            if start is not None:
+                first = start + step * stepped[2]
+                steps = abs((int(test.bound) - first) // step)
+                # Any trip whose test fails is an upper bound, however the register wraps on the way there.
+                if failing := [at for at in (0, steps, steps + 1) if not test.holds(first + at * step)]:
+                    return failing[0] + 1
+    return None
+
+
+def _start(graph: Graph, loop: Loop, register: str, bits: int) -> int | None:
+    """The number that `register` holds whenever the loop is entered, if the block before the loop sets it."""
+    entries = [block for block in graph.predecessors[loop.header] if block not in loop.latches]
+    if len(entries) != 1 or graph.blocks[entries[0]].depth != 1:
+        return None
+    writes = [each for each in graph.blocks[entries[0]].statements if register in written(each)]
+    if not writes or writes[-1].guard or not any(writes[-1] is each for each in _unscoped(graph, entries[0])):
+        return None
+    value = _sources(writes[-1])
+    return int(value[0]) if writes[-1].name in _moves(bits) and len(value) == 1 and is_number(value[0]) else None
+
+
+class _Test(NamedTuple):
+    """The loop goes on only while `value relation bound`, where the bound does not change."""
+
+    compare: Statement
+    value: str
+    relation: str
+    bound: str
+    signed: bool
+    bits: int
+
+    def holds(self, value: int) -> bool:
+        offset = 1 << self.bits - 1 if self.signed else 0
+        left, right = ((number + offset) % (1 << self.bits) for number in (value, int(self.bound)))
+        return bool(getattr(operator, self.relation)(left, right))
 
 
 class _Trip:
     """The instructions that run exactly once on every whole trip: those of the header and of the latch."""
 
     def __init__(self, graph: Graph, loop: Loop, registers: Registers) -> None:
-        self.certain = list(dict.fromkeys([loop.header, *loop.latches]))
+        self._graph, self._members = graph, set(loop.blocks)
+        self._certain = list(dict.fromkeys([loop.header, *loop.latches])) if len(loop.latches) == 1 else []
         self._registers = registers
         statements = [statement for number in loop.blocks for statement in graph.blocks[number].statements]
-        self._writes = Counter(name for statement in statements for name in _written(statement))
-        self._order = [statement for number in self.certain for statement in _unscoped(graph, number)]
+        self._writes = Counter(name for statement in statements for name in written(statement))
+        self._order = [statement for number in self._certain for statement in _unscoped(graph, number)]
         self._position = {id(statement): at for at, statement in enumerate(self._order)}
         self._definitions = {
             statement.operands[0]: statement
@@ -88,7 +131,17 @@ class _Trip:
             if statement.operands[1:2] == (",",) and not statement.guard and self._writes[statement.operands[0]] == 1
         }
 
-    def conditions(self, user: Statement, predicate: str, value: bool) -> Iterator[Statement]:
+    def tests(self) -> Iterator[_Test]:
+        for number in self._certain:
+            block = self._graph.blocks[number]
+            if block.transfer and block.transfer.opcode == "bra" and (guard := block.transfer.guard):
+                stays_if_taken = block.targets[0] in self._members
+                if stays_if_taken != (block.next in self._members):
+                    stays_if = stays_if_taken != guard.startswith("!")
+                    for compare in self._conditions(block.transfer, guard.lstrip("!"), stays_if):
+                        yield from self._readings(compare, stays_if)
+
+    def _conditions(self, user: Statement, predicate: str, value: bool) -> Iterator[Statement]:
         """Instructions that must give `value` for `predicate` to have it: both sides of an `and`, say."""
         pending, seen = [(user, predicate)], set()
         while pending:
@@ -100,30 +153,31 @@ class _Trip:
                 else:
                     yield definition
 
-    def count(self, compare: Statement, stays_if: bool) -> Counted | None:
+    def _readings(self, compare: Statement, stays_if: bool) -> Iterator[_Test]:
         form = _COMPARISON.fullmatch(compare.name)
-        if not form or len(sides := _sources(compare)) != 2:
-            return None
-        relation, bits = form[1] if stays_if else _NEGATED[form[1]], int(form[3])
-        for value, bound, holds in ((*sides, relation), (*reversed(sides), _MIRRORED[relation])):
-            stepped = self._stepped(value, compare, bits)
-            if stepped and holds != "eq" and self._is_fixed(bound):
-                register, step, steps_first = stepped
-                if holds != "ne" or (_is_number(step) and 0 < abs(int(step)) < 1 << 30):
-                    return Counted(register, step, holds, bound, form[2] == "s", bits, steps_first)
-        return None
+        if form and len(sides := _sources(compare)) == 2:
+            relation = form[1] if stays_if else _NEGATED[form[1]]
+            for value, bound, holds in ((*sides, relation), (*reversed(sides), _MIRRORED[relation])):
+                if self._is_fixed(bound):
+                    yield _Test(compare, value, holds, bound, form[2] == "s", int(form[3]))
 
-    def _stepped(self, value: str, user: Statement, bits: int) -> tuple[str, str, bool] | None:
-        """Follow `i += step`, or `next = i + step; i = next`, from either of its registers."""
+    def stepped(
+        self, test: _Test, step_of: Callable[[Statement, int], tuple[str, str] | None]
+    ) -> tuple[str, str, bool] | None:
+        """Follow `i = f(i)`, or `next = f(i); i = next`, from either of its registers.
+
+        The result is the register, what `step_of` says of f, and whether a trip's test sees that trip's step.
+        """
+        value, bits = test.value, test.bits
         definition = self._definitions.get(value)
         if not definition or value not in self._registers:
             return None
-        is_fresh = self._before(value, user) is not None
+        is_fresh = self._before(value, test.compare) is not None
         if self._is_move(definition, bits):
-            add = self._before(definition.operands[-1], definition)
-            stepped = add and self._sum(add, bits)
+            change = self._before(definition.operands[-1], definition)
+            stepped = change and step_of(change, bits)
             return (*stepped, is_fresh) if stepped and stepped[0] == value else None
-        stepped = self._sum(definition, bits)
+        stepped = step_of(definition, bits)
         if not stepped:
             return None
         if stepped[0] == value:
@@ -132,7 +186,8 @@ class _Trip:
         is_copied_back = move and self._is_move(move, bits) and self._before(move.operands[-1], move) is definition
         return (*stepped, True) if is_copied_back and is_fresh else None
 
-    def _sum(self, add: Statement, bits: int) -> tuple[str, str] | None:
+    def sum(self, add: Statement, bits: int) -> tuple[str, str] | None:
+        """The register that it adds to, and the step."""
         sides = _sources(add)
         if add.name in (f"add.s{bits}", f"add.u{bits}") and len(sides) == 2:
             for register, step in (sides, sides[::-1]):
@@ -140,8 +195,16 @@ class _Trip:
                     return register, step
         return None
 
+    def shift(self, shift: Statement, bits: int) -> tuple[str, str] | None:
+        """The register that it shifts to the right, and the letter of its type."""
+        sides = _sources(shift)
+        is_shift = shift.name in (f"shr.b{bits}", f"shr.s{bits}", f"shr.u{bits}") and len(sides) == 2
+        if is_shift and sides[0] in self._registers and is_number(sides[1]) and 0 < int(sides[1]) < bits:
+            return sides[0], shift.name[4]
+        return None
+
     def _is_move(self, move: Statement, bits: int) -> bool:
-        return move.name in (f"mov.b{bits}", f"mov.s{bits}", f"mov.u{bits}") and len(move.operands) == 3
+        return move.name in _moves(bits) and len(move.operands) == 3
 
     def _before(self, register: str, user: Statement) -> Statement | None:
         definition = self._definitions.get(register)
@@ -149,11 +212,15 @@ class _Trip:
         return definition if is_earlier and register in self._registers else None
 
     def _is_fixed(self, operand: str) -> bool:
-        return _is_number(operand) or (operand in self._registers and not self._writes[operand])
+        return is_number(operand) or (operand in self._registers and not self._writes[operand])
 
 
-def _is_number(operand: str) -> bool:
+def is_number(operand: str) -> bool:
     return bool(_INTEGER.fullmatch(operand))
+
+
+def _moves(bits: int) -> tuple[str, ...]:
+    return f"mov.b{bits}", f"mov.s{bits}", f"mov.u{bits}"
 
 
 def _spaced(statement: Statement) -> str:
@@ -173,7 +240,7 @@ def _unscoped(graph: Graph, number: int) -> Iterator[Statement]:
             yield statement
 
 
-def _written(statement: Statement) -> Iterator[str]:
+def written(statement: Statement) -> Iterator[str]:
     """The registers in the first operand, unless it is an address. ptxas reads %r01 as %r1, and so do we."""
     depth = 0
     for token in statement.operands:

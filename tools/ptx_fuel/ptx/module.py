@@ -55,12 +55,34 @@ class Module:
     def source(self) -> str:
         return "".join(item.source for item in self.items)
 
+    @property
+    def version(self) -> tuple[int, int]:
+        setting = self.setting(".version")
+        found = re.fullmatch(r"(\d+)\.(\d+)", setting.operands[0])
+        if not found:
+            raise PtxError(setting.line, "the directive .version is malformed")
+        return int(found[1]), int(found[2])
+
+    @property
+    def architecture(self) -> int:
+        """The number of its target: 90 for sm_90a."""
+        setting = self.setting(".target")
+        found = re.search(r" (?:sm|compute)_(\d{2,4})[a-z]? ", f" {' '.join(setting.operands)} ")
+        if not found:
+            raise PtxError(setting.line, ".target names no architecture")
+        return int(found[1])
+
     def definitions(self) -> dict[str, Function]:
         return {item.name: item for item in self.items if isinstance(item, Function) and item.body}
 
     def directives(self, name: str = "") -> list[Statement]:
         """The module's own directives: all of them, or those called `name`."""
         return [item for item in self.items if isinstance(item, Statement) and name in ("", item.name)]
+
+    def files(self) -> dict[int, str]:
+        """The source files that `.loc` refers to, by number."""
+        listed = (directive.operands for directive in self.directives(".file"))
+        return {int(number): _unquoted(name) for number, name, *_ in listed if number.isdigit()}
 
     def setting(self, name: str) -> Statement:
         found = self.directives(name)
@@ -98,6 +120,13 @@ def name_position(statement: Statement) -> int:
         if depth == 0 and is_identifier(token):
             return position
     raise PtxError(statement.line, f"{statement.name} names no function")
+
+
+def _unquoted(string: str) -> str:
+    """Compilers write other bytes than ASCII in octal."""
+    escapes = re.compile(rb"\\(?:([0-3][0-7][0-7])|(.))")
+    raw = escapes.sub(lambda match: match[2] or bytes([int(match[1], 8)]), string[1:-1].encode(errors="replace"))
+    return raw.decode(errors="replace").replace("\0", "")
 
 
 def _body(name: str, statements: Iterator[Statement]) -> list[Statement]:

@@ -72,6 +72,11 @@ class Statement(NamedTuple):
     def tokens(self) -> tuple[str, ...]:
         return (self.name, *self.operands)
 
+    @property
+    def is_annotation(self) -> bool:
+        """Whether it only says something about the code that follows."""
+        return self.name in (".loc", ".loc_intermediate", ".pragma")
+
 
 def is_identifier(token: str) -> bool:
     return token[0].isalpha() or token[0] in "_$%"

@@ -93,7 +93,7 @@ def of(sources: Sources, settings: Settings, toolchain: Toolchain) -> Report:
 
 
 def _function(function: Function, profile: str, origins: Sequence[Line]) -> FunctionCost:
-    prices = profiles.tariff(function, profile).prices
+    prices = profiles.statement_prices(function, profile)
     graph = Graph(function)
     lines: Counter[Line] = Counter()
     unpriced: Counter[str] = Counter()

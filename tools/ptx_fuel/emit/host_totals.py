@@ -1,4 +1,4 @@
-"""The module's totals, and the two kernels that reset and read them.
+"""The totals of TIG's host contract, and the two kernels that reset and read them.
 
 Warps add to one of several shards, because additions to one address queue. A shard holds two sums, of fuel and of path
 hashes, which only grow; finalize_kernel moves what they have gained since its last run into the host's globals.
@@ -6,20 +6,17 @@ hashes, which only grow; finalize_kernel moves what they have gained since its l
 
 from __future__ import annotations
 
-from ptx_fuel.contract import ERROR, FINALIZE, FUEL, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
+from ptx_fuel.contract import ERROR, FINALIZE, FUEL, GLOBALS, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import PtxError
-
-# Every name that the meter adds holds this.
-PRIVATE = "__fuel_"
-GLOBALS = (SIGNATURE, FUEL, ERROR)
 
 SHARDS = "__fuel_shards"
 # More shards slow finalize_kernel, and nearer ones share a slice of the L2 cache.
 SHARD_COUNT, SHARD_BYTES = 32, 1024
-# Trips round loops, and calls, that the tig profile charges nothing for.
-IDLE = "__fuel_idle"
-_FOLDED = "__fuel_folded"
+# The trips round loops, and the calls, that TIG's prices may charge nothing for.
+FREE_TRIPS = "__fuel_free_trips"
+# The two sums of the shards, and the total with the host's fuel, as finalize_kernel last left them.
+_FOLDED, _LAST_TOTAL = "__fuel_folded", "__fuel_last_total"
 
 KERNELS = {
     INITIALIZE: f"""
@@ -63,21 +60,39 @@ def plain_contract() -> str:
     return "".join([*(f".global .align 8 .u64 {name};\n" for name in GLOBALS), *KERNELS.values()])
 
 
-def declarations() -> list[str]:
-    return [
-        f".global .align {SHARD_BYTES} .b8 {SHARDS}[{SHARD_COUNT * SHARD_BYTES}];",
-        f".global .align 16 .b8 {_FOLDED}[16];",
-        f".global .align 8 .u64 {IDLE};",
-    ]
+class HostTotals:
+    shard_bytes, shard_count = SHARD_BYTES, SHARD_COUNT
+
+    def declarations(self) -> list[str]:
+        return [
+            f".global .align {SHARD_BYTES} .b8 {SHARDS}[{SHARD_COUNT * SHARD_BYTES}];",
+            f".global .align 16 .b8 {_FOLDED}[16];",
+            f".global .align 8 .u64 {FREE_TRIPS};",
+            f".global .align 8 .u64 {_LAST_TOTAL};",
+        ]
+
+    def load_limit(self, register: str) -> list[str]:
+        return [f"mov.u64 {register}, {LIMIT};"]
+
+    def paid_address(self, register: str) -> list[str]:
+        return [f"mov.u64 {register}, {FUEL};"]
+
+    def flag_address(self, register: str) -> list[str]:
+        """The host's word is 0 or an error, so its low half is enough, and takes one register fewer."""
+        return [f"mov.u64 {register}, {ERROR};"]
+
+    def shards_address(self, register: str) -> list[str]:
+        return [f"mov.u64 {register}, {SHARDS};"]
 
 
-def prologue(kernel: Function) -> list[str]:
-    """What initialize_kernel or finalize_kernel does before its own work."""
+def prologue(kernel: Function, profile: str, charge: int) -> list[str]:
+    """What initialize_kernel or finalize_kernel does before its own work. The next reading includes `charge`."""
     parameters = kernel.parameters()
     if not kernel.is_kernel or len(parameters) != (1 if kernel.name == INITIALIZE else 3):
         contract = f"{INITIALIZE}(u64 seed) and {FINALIZE}(u64 *fuel, u64 *signature, u64 *error)"
         raise PtxError(kernel.header.line, f"{kernel.name} is not the host's: those are {contract}", "rename it")
-    return ["{", *(_reset() if kernel.name == INITIALIZE else _fold(parameters[0].name)), "}"]
+    lines = _reset() if kernel.name == INITIALIZE else _fold(parameters[0].name, profile)
+    return ["{", *lines, *([f"red.global.add.u64 [{SHARDS}], {charge};"] if charge else []), "}"]
 
 
 def _shards() -> list[str]:
@@ -86,10 +101,10 @@ def _shards() -> list[str]:
 
 def _reset() -> list[str]:
     pairs = [f"st.global.v2.u64 [{pair}], {{0, 0}};" for pair in (*_shards(), _FOLDED)]
-    return [*pairs, f"st.global.u64 [{IDLE}], 0;"]
+    return [*pairs, f"st.global.u64 [{FREE_TRIPS}], 0;", f"st.global.u64 [{_LAST_TOTAL}], 0;"]
 
 
-def _fold(host_fuel: str) -> list[str]:
+def _fold(host_fuel: str, profile: str) -> list[str]:
     """The signature gains a hash of the new sum and loses that of the old, so how often this runs is no matter."""
     fuel, paths, old_fuel, old_paths, total, signature, host, part = (f"%__fuel_{number}" for number in range(8))
     lines = [
@@ -120,8 +135,25 @@ def _fold(host_fuel: str) -> list[str]:
         f"add.u64 {total}, {total}, {fuel};",
         f"sub.u64 {total}, {total}, {old_fuel};",
         f"add.u64 {host}, {host}, {total};",
-        f"setp.gt.u64 %__fuel_over, {host}, {LIMIT};",
+        *(_network_verdict(total, host, part) if profile == "tig" else [f"setp.gt.u64 %__fuel_over, {host}, {LIMIT};"]),
         f"@%__fuel_over st.global.u64 [{ERROR}], {OUT_OF_FUEL};",
         f"st.global.u64 [{FUEL}], {total};",
         f"st.global.u64 [{SIGNATURE}], {signature};",
+    ]
+
+
+def _network_verdict(total: str, with_host: str, last: str) -> list[str]:
+    """The network tests the limit only in a thread that reports, and before adding what that thread spent.
+
+    So it is sure to fail launches that began at the limit, and may pass the others. Those fail here at twice the limit.
+    """
+    return [
+        ".reg .b64 %__fuel_half;",
+        f"ld.global.u64 {last}, [{_LAST_TOTAL}];",
+        f"shr.u64 %__fuel_half, {total}, 1;",
+        f"setp.gt.u64 %__fuel_over, %__fuel_half, {LIMIT};",
+        f"setp.ge.or.u64 %__fuel_over, {last}, {LIMIT}, %__fuel_over;",
+        f"setp.ne.and.u64 %__fuel_over, {total}, {last}, %__fuel_over;",
+        f"st.global.u64 [{_LAST_TOTAL}], {with_host};",
+        f"st.global.u64 [{FREE_TRIPS}], 0;",
     ]

@@ -1,0 +1,122 @@
+"""What TIG's network charges for each function.
+
+TIG's script reads PTX as lines, and not as statements, so its bill depends on the layout of the text. It takes a line
+that begins with `.visible .entry` or `.func` for a header, the next line that is only `{` for the start of the body,
+and the next that is only `}` for its end. A thread gathers fuel in each call, and reports it at a line that is only
+`ret;`. What a thread gathered in a call that ends in any other way is never charged.
+"""
+
+from __future__ import annotations
+
+import bisect
+import json
+from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from ptx_fuel.ptx.module import Function, Module
+from ptx_fuel.ptx.statements import Kind
+
+# The script adds what a thread reports to the total twice.
+_REPORTS = 2
+
+
+class Bill(NamedTuple):
+    """A position is that of a statement in the function's body."""
+
+    due: Mapping[int, int]  # what a thread gathers on reaching a position
+    reports: Set[int]  # the positions of the `ret`s that report
+    name: str = ""  # what the script calls the function, and looks up in its list of functions to skip
+    problem: str = ""  # why the network does not charge for all of it
+
+
+class _Body(NamedTuple):
+    name: str
+    closing: int  # the number of the line that the script takes for its end
+
+
+def line_price(line: str) -> int:
+    """Only the first word of a line is looked up, so neither a predicated instruction nor a second one is priced."""
+    return _REPORTS * _prices().get(line.split(None, 1)[0], 0)
+
+
+def bills(module: Module, skipped: Set[str]) -> dict[str, Bill]:
+    lines = ["", *(line.strip() for line in module.source.split("\n"))]
+    bodies = dict(_bodies(lines))
+    found = {}
+    for name, function in module.definitions().items():
+        body = bodies.get(function.body[0].line)
+        if not body:
+            is_seen = lines[function.header.line].startswith((".visible .entry", ".func"))
+            reason = "its `{` shares a line" if is_seen else "it is neither `.visible .entry` nor plain `.func`"
+            found[name] = Bill({}, set(), problem=f"TIG's network charges nothing for {name}: {reason}")
+        elif body.name in skipped:
+            reason = f"its script takes it for {body.name}, which is skipped"
+            found[name] = Bill({}, set(), body.name, f"TIG's network charges nothing for {name}: {reason}")
+        else:
+            found[name] = _bill(function, body, lines)
+    return found
+
+
+def _bodies(lines: Sequence[str]) -> Iterator[tuple[int, _Body]]:
+    """By the line of the opening brace. A declaration has no body, so the script gives its name to the next one."""
+    name, opening = None, 0
+    for number, line in enumerate(lines):
+        if name is None:
+            if line.startswith((".visible .entry", ".func")):
+                name = line.split()[-1].partition("(")[0]
+        elif not opening:
+            opening = number if line == "{" else 0
+        elif line == "}" or number == len(lines) - 1:
+            yield opening, _Body(name, number)
+            name, opening = None, 0
+
+
+def _bill(function: Function, body: _Body, lines: Sequence[str]) -> Bill:
+    statements = function.body
+    starts = [statement.line for statement in statements]
+    numbers = [number for number in range(starts[0] + 1, min(body.closing, starts[-1] + 1)) if lines[number]]
+    due: dict[int, int] = {}
+    reports, run = set(), 0
+    rejected = "" if body.closing <= starts[-1] else "its last `}` shares a line"
+    for number in numbers:
+        line = lines[number]
+        run += line_price(line)
+        if line == "ret;" or ("bra" in line and not line.startswith("//")) or number == numbers[-1]:
+            # The script's addition stands before this line.
+            at = bisect.bisect_left(starts, number)
+            before = statements[at - 1]
+            if before.line + before.text.count("\n") >= number:
+                rejected = f"it takes the letters `bra` on line {number} for a branch"
+            elif line == "ret;" and statements[at].line == number:
+                reports.add(at)
+            if statements[at].kind is Kind.LABEL or at == len(statements) - 1:  # only a thread that falls into it pays
+                is_passed = before.guard or before.opcode not in ("bra", "brx", "ret", "exit", "trap")
+                at, run = at - 1, run if is_passed else 0
+            due[at] = due.get(at, 0) + run
+            run = 0
+    if len(reports) > 1:
+        rejected = f"it cannot report at a second `ret`, on line {starts[sorted(reports)[1]]}"
+    if rejected:
+        problem = f"TIG's script makes PTX of {function.name} that does not load: {rejected}"
+    elif reason := _loss(function, body, reports):
+        problem = f"TIG's network charges {'only part of' if reports else 'nothing for'} {function.name}: {reason}"
+    else:
+        problem = ""
+    return Bill(due, reports, body.name, problem)
+
+
+def _loss(function: Function, body: _Body, reports: Set[int]) -> str:
+    if body.closing < function.body[-1].line:
+        return f"its script takes the brace on line {body.closing} for the end"
+    for at, statement in enumerate(function.body):
+        if statement.opcode in ("ret", "exit") and at not in reports:
+            return f"its script does not report at `{' '.join(statement.text.split())}` on line {statement.line}"
+    return "" if reports else "it has no `ret`, where its script would report"
+
+
+@cache
+def _prices() -> dict[str, int]:
+    table: dict[str, int] = json.loads((Path(__file__).parent / "tig-costs.json").read_bytes())["prices"]
+    return table

@@ -1,0 +1,88 @@
+"""The totals of a module in a whole program: one array of 64-bit sums, which the host reads without a kernel.
+
+The array has a word for each kernel of what its threads paid at their tests, and then a stop flag for each kernel. The
+shards follow. Each has a word for each kernel of what its threads flushed, and then the line counters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ptx_fuel.contract import PRIVATE
+from ptx_fuel.emit.host_totals import SHARD_BYTES, SHARD_COUNT
+from ptx_fuel.emit.registers import KERNEL
+
+WORD = 8
+# The host copies the whole array at every reading, so a large one has fewer shards.
+_LARGE_SHARD, _FEW_SHARDS = 4096, 8
+
+
+@dataclass(frozen=True)
+class CounterArray:
+    tag: str
+    kernels: int
+    line_counters: int
+
+    @property
+    def symbol(self) -> str:
+        return f"{PRIVATE}counters_{self.tag}"
+
+    @property
+    def shard_bytes(self) -> int:
+        return _whole_shards(WORD * (self.kernels + self.line_counters))
+
+    @property
+    def shard_count(self) -> int:
+        return SHARD_COUNT if self.shard_bytes <= _LARGE_SHARD else _FEW_SHARDS
+
+    @property
+    def first_shard(self) -> int:
+        return _whole_shards(2 * WORD * self.kernels)
+
+    @property
+    def size(self) -> int:
+        return self.first_shard + self.shard_count * self.shard_bytes
+
+    def declarations(self) -> list[str]:
+        return [
+            f".visible .const .align 8 .u64 {PRIVATE}limit_{self.tag} = 0xffffffffffffffff;",
+            f".visible .global .align {SHARD_BYTES} .b8 {self.symbol}[{self.size}];",
+        ]
+
+    def load_limit(self, register: str) -> list[str]:
+        return [f"ld.const.u64 {register}, [{PRIVATE}limit_{self.tag}];"]
+
+    def paid_address(self, register: str) -> list[str]:
+        return self._of_kernel(register, 0)
+
+    def flag_address(self, register: str) -> list[str]:
+        return self._of_kernel(register, WORD * self.kernels)
+
+    def shards_address(self, register: str) -> list[str]:
+        return self._of_kernel(register, self.first_shard)
+
+    def lines_address(self, register: str) -> list[str]:
+        return self._address(register, self.first_shard + WORD * self.kernels)
+
+    def _address(self, register: str, offset: int) -> list[str]:
+        return [f"mov.u64 {register}, {self.symbol};", f"add.u64 {register}, {register}, {offset};"]
+
+    def _of_kernel(self, register: str, offset: int) -> list[str]:
+        return [*self._address(register, offset), f"mad.wide.u32 {register}, {KERNEL}, {WORD}, {register};"]
+
+    def fuel(self, words: Sequence[int], kernel: int) -> int:
+        return (words[kernel] + self._sum(words, kernel)) % (1 << 64)
+
+    def is_stopped(self, words: Sequence[int], kernel: int) -> bool:
+        return bool(words[self.kernels + kernel])
+
+    def threads(self, words: Sequence[int], line_counter: int) -> int:
+        return self._sum(words, self.kernels + line_counter) % (1 << 64)
+
+    def _sum(self, words: Sequence[int], index: int) -> int:
+        return sum(words[self.first_shard // WORD + index :: self.shard_bytes // WORD])
+
+
+def _whole_shards(size: int) -> int:
+    return max(size + -size % SHARD_BYTES, SHARD_BYTES)
