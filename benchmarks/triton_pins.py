@@ -25,8 +25,8 @@ ENVIRONMENT = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTE
 SETTINGS = ("-c", "protocol.file.allow=always", "-c", "user.name=Benchmark", "-c", "user.email=b@example.invalid")
 
 
-def git(folder: Path, *words: str) -> str:
-    return processes.run(["git", *SETTINGS, *words], step="git", cwd=folder, env=ENVIRONMENT).stdout.strip()
+def git(folder: Path, *arguments: str) -> str:
+    return processes.run(["git", *SETTINGS, *arguments], step="git", cwd=folder, env=ENVIRONMENT).stdout.strip()
 
 
 def make_origin(folder: Path, megabytes: int, submodules: dict[str, str]) -> str:
@@ -99,8 +99,8 @@ def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Rat
     )
     return [
         measuring.Ratio("first checkout, against plain git", cold, plain, None if depth else 1.3),
-        measuring.Ratio("second checkout, against plain git", warm, plain, None if depth else 1 / 5),
-        measuring.Ratio("rerun with the origin gone, against python -c pass", idle["rerun"], idle["python"], 6),
+        measuring.Ratio("second checkout, against plain git", warm, plain, None if depth else 1 / 15),
+        measuring.Ratio("rerun with the origin gone, against python -c pass", idle["rerun"], idle["python"], 3.5),
     ]
 
 

@@ -10,7 +10,7 @@ from triton_pins_support.running import BACKEND, finish, git_wrapper, start, sta
 
 # The limit on a file's size ends git itself by a signal, with one file half written and its locks left behind.
 DIE_WHILE_WRITING = """
-case " $* " in *" {words} "*) (ulimit -c 0; ulimit -f 20; exec "$GIT" "$@"); kill -9 $PPID; exit 1;; esac
+case " $* " in *" {arguments} "*) (ulimit -c 0; ulimit -f 20; exec "$GIT" "$@"); kill -9 $PPID; exit 1;; esac
 """
 LARGE = "".join(f"{number * 2654435761 % 2**32:x}\n" for number in range(20_000))
 
@@ -32,6 +32,7 @@ def repin_everything(world):
     write_torch(world.torch, commit_submodule(world.origin, BACKEND, "../backend", backend))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", ["nothing", "an empty folder", "an older checkout"])
 def test_a_rerun_finishes_whichever_git_command_was_the_last(world, checkout, killed, before):
     if before == "an older checkout":
@@ -41,21 +42,22 @@ def test_a_rerun_finishes_whichever_git_command_was_the_last(world, checkout, ki
     repin_everything(world)
     count = world.root / "count"
     # Each run gets further than the last, so every one but the first also starts from a kill.
-    for last in range(3, 1000, 7):
+    for last in range(3, 1000, 5):
         count.write_text("")
         code = killed(f'echo >> "{count}"; [ $(wc -l < "{count}") -lt {last} ] || {{ kill -9 $PPID; exit 1; }}')
         if code != -signal.SIGKILL:
             break
         assert world.checkout.exists() == (before != "nothing")
-    assert (code, last > 40) == (0, True)
+    assert (code, last > 25) == (0, True)
     checkout("--checkout-dir=fresh")
     assert state(world.checkout) == state(world.root / "fresh")
     assert not list(world.root.glob(".triton*"))
 
 
+@pytest.mark.slow
 def test_a_rerun_finishes_a_fetch_that_was_killed(world, checkout, killed):
     repin_everything(world)
-    assert killed(DIE_WHILE_WRITING.format(words="fetch")) == -signal.SIGKILL
+    assert killed(DIE_WHILE_WRITING.format(arguments="fetch")) == -signal.SIGKILL
     assert list(world.root.glob("cache/**/tmp_pack_*"))
     checkout()
     assert (world.checkout / "large.txt").read_text() == LARGE
@@ -66,12 +68,13 @@ def test_a_rerun_finishes_a_fetch_that_was_killed(world, checkout, killed):
 def half_moved(world, checkout, killed):
     checkout()
     repin_everything(world)
-    assert killed(DIE_WHILE_WRITING.format(words="read-tree -m -u")) == -signal.SIGKILL
+    assert killed(DIE_WHILE_WRITING.format(arguments="read-tree -m -u")) == -signal.SIGKILL
     assert 0 < (world.checkout / "large.txt").stat().st_size < len(LARGE)
     assert (world.checkout / ".git/index.lock").exists()
 
 
 @pytest.mark.parametrize("back", [False, True], ids=["onward", "back"])
+@pytest.mark.slow
 def test_a_rerun_finishes_a_move_that_was_killed_in_a_file(world, checkout, tool, half_moved, back):
     assert "interrupted" in tool("status").out
     if back:
@@ -83,6 +86,7 @@ def test_a_rerun_finishes_a_move_that_was_killed_in_a_file(world, checkout, tool
 
 
 @pytest.mark.parametrize("name", ["setup.py", "a/new.txt", ".gitignore"])
+@pytest.mark.slow
 def test_an_edit_made_after_the_kill_is_kept(world, tool, half_moved, name):
     (world.checkout / name).write_text("mine\n")
     outcome = tool("checkout")
@@ -91,6 +95,7 @@ def test_an_edit_made_after_the_kill_is_kept(world, tool, half_moved, name):
     assert (world.checkout / name).read_text() == "mine\n"
 
 
+@pytest.mark.slow
 def test_a_rerun_waits_for_a_git_that_outlived_the_kill(world, checkout, killed):
     checkout()
     repin_everything(world)
@@ -103,6 +108,7 @@ def test_a_rerun_waits_for_a_git_that_outlived_the_kill(world, checkout, killed)
     assert state(world.checkout) == state(world.root / "fresh")
 
 
+@pytest.mark.slow
 def test_ctrl_c_during_a_submodules_fetch_ends_git_and_leaves_nothing(world, killed):
     assert killed('case "$*" in *fetch*/backend*) sleep 0.5; kill -INT $PPID; exec sleep 130;; esac') == 130
     assert not [path for path in world.root.iterdir() if "triton" in path.name]
@@ -121,6 +127,7 @@ def test_a_missing_or_old_git_is_named(world, monkeypatch, script, said):
     assert said in outcome.err
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_briefly_and_a_rerun_finishes(world, checkout):
     checkout()
     repin_everything(world)

@@ -87,22 +87,29 @@ def test_is_the_same_whatever_the_users_git_is_set_to(world, checkout, user_conf
     assert not (world.root / "hook-ran").exists()
 
 
-@pytest.mark.parametrize("words", [["--release"], ["--repo-hashtag", "release/3.4.x"]])
-def test_other_refs_get_an_empty_build_env(world, checkout, words):
-    assert checkout(*words)["commit"] == world.pin
+@pytest.mark.parametrize("arguments", [["--release"], ["--repo-hashtag", "release/3.4.x"]])
+@pytest.mark.slow
+def test_other_refs_get_an_empty_build_env(world, checkout, arguments):
+    assert checkout(*arguments)["commit"] == world.pin
     assert (world.checkout / "build_env.json").read_text() == "{}"
 
 
+@pytest.mark.slow
 def test_hipify_options_can_be_changed_in_any_order(world, checkout):
     env = world.checkout / "build_env.json"
-    for words in (["--no-commit-hipify"], [], ["--no-hipify"], ["--no-commit-hipify"], ["--no-hipify"], []):
-        assert checkout(*words)["head"] == git(world.checkout, "rev-parse", "HEAD") == (world.pin if words else HEAD)
-        assert git(world.checkout, "tag").split() == ([UPSTREAM] if words else [HIPIFY, UPSTREAM])
-        assert env.exists() == (words != ["--no-hipify"])
-        loose = "?? build_env.json" if words == ["--no-commit-hipify"] else ""
+    for arguments in (["--no-commit-hipify"], [], ["--no-hipify"], ["--no-commit-hipify"], ["--no-hipify"], []):
+        assert (
+            checkout(*arguments)["head"]
+            == git(world.checkout, "rev-parse", "HEAD")
+            == (world.pin if arguments else HEAD)
+        )
+        assert git(world.checkout, "tag").split() == ([UPSTREAM] if arguments else [HIPIFY, UPSTREAM])
+        assert env.exists() == (arguments != ["--no-hipify"])
+        loose = "?? build_env.json" if arguments == ["--no-commit-hipify"] else ""
         assert git(world.checkout, "status", "--porcelain") == loose
 
 
+@pytest.mark.slow
 def test_a_loose_build_env_follows_the_pin(world, checkout):
     checkout("--no-commit-hipify")
     checkout("--no-commit-hipify", "--release")
@@ -111,7 +118,7 @@ def test_a_loose_build_env_follows_the_pin(world, checkout):
 
 def test_windows_takes_its_own_origin_and_pin_and_never_hipifies(world, bare_tool, monkeypatch):
     pin = commit(world.root / "github/triton-lang/triton-windows.git", {"setup.py": "# windows\n"})
-    monkeypatch.setattr(pins, "load", lambda _: {"triton_windows": {"commit": pin}})
+    monkeypatch.setattr(pins, "load", lambda *_: {"triton_windows": {"commit": pin}})
     outcome = bare_tool("checkout", "--platform", "windows", "--hipify")
     assert outcome.code == 0
     assert "--hipify has no effect" in outcome.err
@@ -120,10 +127,12 @@ def test_windows_takes_its_own_origin_and_pin_and_never_hipifies(world, bare_too
     assert git(world.checkout, "remote", "get-url", "origin") == "https://github.com/triton-lang/triton-windows.git"
 
 
+@pytest.mark.slow
 def test_repo_name_is_the_default_folder(world, checkout):
     assert checkout("--repo-name", "other")["path"] == str(world.root / "other")
 
 
+@pytest.mark.slow
 def test_fills_the_empty_folder_that_it_is_run_in(world, checkout, monkeypatch):
     world.checkout.mkdir()
     monkeypatch.chdir(world.checkout)
@@ -131,6 +140,7 @@ def test_fills_the_empty_folder_that_it_is_run_in(world, checkout, monkeypatch):
     assert git(".", "status", "--porcelain") == ""
 
 
+@pytest.mark.slow
 def test_can_be_moved_and_used_with_plain_git(world, checkout):
     checkout("--gitrepo-origin", "origins/triton")
     moved = world.checkout.rename(world.root / "moved")

@@ -24,6 +24,7 @@ def lengths(top):
     return [int(git(top / path, "rev-list", "--count", "THEROCK_UPSTREAM_DIFFBASE")) for path in (".", BACKEND, LEAF)]
 
 
+@pytest.mark.slow
 def test_a_rerun_and_a_second_checkout_do_not_contact_the_origin(world, checkout, server):
     checkout(server.option)
     checkout(server.option, "--release", "--checkout-dir=release")
@@ -44,8 +45,8 @@ def test_a_rerun_needs_neither_git_nor_slow_imports(world, checkout, monkeypatch
     outcome = finish(start("checkout", "--gitrepo-origin", world.url, path_first=wrapper))
     assert outcome.code == 0
     imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
-    assert "triton_pins.record" in imported
-    assert not imported & {"subprocess", "filelock", "dataclasses"}
+    assert "triton_pins.checkout.record" in imported
+    assert not imported & {"subprocess", "shutil", "dataclasses", "ast", "packaging"}
 
 
 def test_a_checkout_outlives_the_cache_and_the_origin(world, checkout, tool):
@@ -57,6 +58,7 @@ def test_a_checkout_outlives_the_cache_and_the_origin(world, checkout, tool):
     assert checkout("--no-hipify")["head"] == world.pin
 
 
+@pytest.mark.slow
 def test_a_cache_on_another_file_system_is_copied_from(world, checkout, monkeypatch):
     def refuse(*_, **__):
         raise OSError(errno.EXDEV, "Invalid cross-device link")
@@ -67,6 +69,7 @@ def test_a_cache_on_another_file_system_is_copied_from(world, checkout, monkeypa
 
 
 @pytest.mark.parametrize("depths", [(1, 2, None), (None, 2, 1), (2, 1, None)])
+@pytest.mark.slow
 def test_each_checkout_gets_its_own_depth_from_one_mirror(world, checkout, depths):
     for depth in depths:
         checkout(f"--checkout-dir=to-{depth}", *([f"--depth={depth}"] if depth else []))
@@ -74,6 +77,7 @@ def test_each_checkout_gets_its_own_depth_from_one_mirror(world, checkout, depth
     assert len(list(world.root.glob("cache/*/slots/mirror/*/work"))) == 3
 
 
+@pytest.mark.slow
 def test_a_checkout_can_be_deepened_and_is_never_cut(world, checkout):
     checkout("--depth=1")
     checkout()
@@ -83,6 +87,7 @@ def test_a_checkout_can_be_deepened_and_is_never_cut(world, checkout):
     assert lengths(world.checkout) == [3, 2, 2]
 
 
+@pytest.mark.slow
 def test_depth_across_merges_is_what_git_fetch_gives(world, checkout):
     origin = world.origin
     git(origin, "switch", "--create", "side", "HEAD~2")
@@ -99,6 +104,7 @@ def test_depth_across_merges_is_what_git_fetch_gives(world, checkout):
         )
 
 
+@pytest.mark.slow
 def test_an_origin_that_is_itself_shallow_gives_what_it_has(world, checkout):
     git(world.root, "clone", "--bare", "--depth=2", world.url, "origins/shallow")
     checkout("--gitrepo-origin=origins/shallow")
@@ -122,6 +128,7 @@ def test_retries_end_and_are_only_for_what_may_pass(world, tool, server, status,
     assert not world.checkout.exists()
 
 
+@pytest.mark.slow
 def test_an_unreachable_submodule_leaves_the_checkout_as_it_was(world, checkout, tool):
     checkout()
     before = state(world.checkout)
@@ -132,6 +139,7 @@ def test_an_unreachable_submodule_leaves_the_checkout_as_it_was(world, checkout,
     assert state(world.checkout) == before
 
 
+@pytest.mark.slow
 def test_offline_a_branch_is_taken_as_last_seen_but_never_updated(world, checkout, tool):
     checkout("--release")
     shutil.rmtree(world.root / "origins")
@@ -141,12 +149,19 @@ def test_offline_a_branch_is_taken_as_last_seen_but_never_updated(world, checkou
     assert tool("checkout", "--release", "--update").code == 4
 
 
+@pytest.mark.slow
 def test_a_password_in_the_url_reaches_no_log_receipt_or_cache(world, tool, server):
     url = f"{server.url}/triton".replace("//", "//user:hunter2@")
     server.failures += [503, 503]
     outcomes = [
-        tool(*words, "--gitrepo-origin", url, "--retries=1")
-        for words in (["checkout"], ["checkout", "--json"], ["resolve"], ["status"], ["checkout", "--repo-hashtag=no"])
+        tool(*arguments, "--gitrepo-origin", url, "--retries=1")
+        for arguments in (
+            ["checkout"],
+            ["checkout", "--json"],
+            ["resolve"],
+            ["status"],
+            ["checkout", "--repo-hashtag=no"],
+        )
     ]
     assert [outcome.code for outcome in outcomes] == [4, 0, 0, 0, 2]
     stored = [(world.checkout / ".git/gpuforge-receipt.json").read_bytes(), *files(world.root / "cache").values()]
@@ -155,6 +170,7 @@ def test_a_password_in_the_url_reaches_no_log_receipt_or_cache(world, tool, serv
 
 
 @pytest.mark.parametrize("victim", ["objects/pack/*.pack", "objects/pack/*.idx", "HEAD", "config", "refs/pins/*"])
+@pytest.mark.slow
 def test_a_damaged_mirror_is_made_again(world, checkout, victim):
     checkout()
     expected = state(world.checkout)
@@ -168,6 +184,7 @@ def test_a_damaged_mirror_is_made_again(world, checkout, victim):
     assert lengths(world.checkout) == [3, 2, 2]
 
 
+@pytest.mark.slow
 def test_parallel_checkouts_share_one_mirror_and_fetch_once(world):
     folders = ["one", "two", "two", "three"]
     running = [start("checkout", "--gitrepo-origin", world.url, "--checkout-dir", folder) for folder in folders]

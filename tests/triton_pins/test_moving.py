@@ -55,6 +55,7 @@ def start_bisecting(top):
         (start_bisecting, "unfinished bisect"),
     ],
 )
+@pytest.mark.slow
 def test_a_tree_with_local_work_is_not_moved(world, checkout, tool, work, said):
     checkout()
     work(world.checkout)
@@ -76,6 +77,7 @@ def test_a_rerun_with_nothing_to_move_keeps_edits_and_commits_none_of_them(world
     assert state(world.checkout) == before
 
 
+@pytest.mark.slow
 def test_an_edited_build_env_is_local_work(world, checkout, tool):
     checkout("--no-commit-hipify")
     (world.checkout / "build_env.json").write_text('{"MINE": "1"}')
@@ -98,6 +100,7 @@ def test_a_move_keeps_branches_builds_and_the_times_of_unchanged_files(world, ch
     assert (top / "lib/source.cpp").stat().st_mtime_ns == written
 
 
+@pytest.mark.slow
 def test_a_branch_stays_on_its_commit_until_updated(world, checkout, tool):
     first = checkout("--repo-hashtag=main")["commit"]
     second = commit(world.origin, {"setup.py": "# newer\n"})
@@ -111,6 +114,7 @@ def test_a_branch_stays_on_its_commit_until_updated(world, checkout, tool):
     assert checkout("--repo-hashtag=main", "--commit", first)["commit"] == first
 
 
+@pytest.mark.slow
 def test_submodules_that_change_leave_what_a_new_checkout_would_have(world, checkout):
     origin, leaf = world.origin, git(world.root / "origins/leaf", "rev-parse", "HEAD")
     backend = commit_submodule(world.root / "origins/backend", "vendor/leaf", "../leaf", leaf)
@@ -127,6 +131,7 @@ def test_submodules_that_change_leave_what_a_new_checkout_would_have(world, chec
         assert state(world.checkout) == state(world.root / f"fresh{number}")
 
 
+@pytest.mark.slow
 def test_submodules_can_be_left_out_and_added_later(world, checkout):
     assert checkout("--no-submodules")["submodules"] == {}
     without = files(world.checkout)
@@ -149,6 +154,7 @@ def test_submodules_can_be_left_out_and_added_later(world, checkout):
     ],
     ids=["tag", "head", "origin", "submodule-head", "submodule-folder", "receipt"],
 )
+@pytest.mark.slow
 def test_a_rerun_puts_back_what_was_changed_by_hand(world, checkout, damage):
     checkout()
     before = state(world.checkout)
@@ -178,6 +184,7 @@ def test_takes_over_a_checkout_that_upstreams_script_made(world, checkout, tool)
     assert files(world.checkout) == files(world.root / "fresh")
 
 
+@pytest.mark.slow
 def test_files_that_upstreams_script_swept_up_are_local_work(world, tool):
     check_out_as_upstream_does(world, {"notes.txt": "mine\n"})
     outcome = tool("checkout")

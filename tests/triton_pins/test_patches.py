@@ -1,5 +1,7 @@
 """`--patch-dir`: patches become commits that are the same for everyone, and merged ones are skipped."""
 
+import os
+
 import pytest
 
 from triton_pins_support.origins import SOURCE, commit, git
@@ -44,6 +46,7 @@ def test_patches_are_committed_in_order_under_the_hipify_commit(world, checkout,
     ],
     ids=["crlf", "bom", "blank-crlf", "blank-lines"],
 )
+@pytest.mark.slow
 def test_patches_give_the_same_commit_however_they_are_saved(checkout, patches, save):
     for patch in patches.iterdir():
         patch.write_bytes(save(patch.read_bytes()))
@@ -68,6 +71,7 @@ def test_a_patch_that_was_merged_is_skipped_and_named(world, tool, patches, merg
     assert (world.checkout / "lib/source.cpp").read_text() == TWICE
 
 
+@pytest.mark.slow
 def test_a_patch_that_conflicts_changes_nothing(world, checkout, tool, patches):
     checkout("--patch-dir", patches)
     before = state(world.checkout)
@@ -78,6 +82,7 @@ def test_a_patch_that_conflicts_changes_nothing(world, checkout, tool, patches):
     assert state(world.checkout) == before
 
 
+@pytest.mark.slow
 def test_a_removed_patch_is_noticed_and_taken_out(world, checkout, tool, patches):
     checkout("--patch-dir", patches)
     assert tool("status", "--patch-dir", patches).code == 0
@@ -95,3 +100,46 @@ def test_a_file_that_is_no_patch_and_a_folder_too_high_are_refused(world, tool, 
     outcome = tool("checkout", "--patch-dir", patches)
     assert outcome.code == 2
     assert f"{FIRST} is not a patch" in outcome.err
+
+
+def test_a_patch_in_utf16_or_in_a_pipe_is_refused_at_once(tool, patches):
+    (patches / FIRST).write_text((patches / FIRST).read_text(), encoding="utf-16")
+    assert "save it as UTF-8" in tool("checkout", "--patch-dir", patches).err
+    (patches / FIRST).unlink()
+    os.mkfifo(patches / FIRST)
+    assert tool("checkout", "--patch-dir", patches).code == 2
+
+
+def lines(text):
+    return "".join(f"{line}\n" for line in text.split())
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "pinned", "result", "said"),
+    [
+        ("a b c old d e f", "a b c new d e f", "a b c old d e F", "a b c new d e F", "with less context"),
+        ("a b c old d e f", "a b c new d e f", "z z A B c old d E F", "z z A B c new d E F", "with less context"),
+        ("a b c old d e f", "a b c new d e f", "A b c old d e F c old d", "A b c new d e F c old d", "less context"),
+        ("a b c", "a b c new", "a b c d", "a b c new d", "with less context"),
+        ("a b c old d e f", "a b c new d e f", "A c old d F c old d", None, "fits at lines 2, 6"),
+        ("a b c old d e f", "a b c new d e f", "a b C old D e f", None, "does not apply"),
+        ("a b c old d e f", "a b c def new d e f", "a b c def newer d e F", None, "looks merged"),
+        ("a b c old d e f", "a b c new d e f", "a b c new d e F", None, "looks merged"),
+        ("a b c old d e f", "a b c d e f", "a b c d e F", None, "looks merged"),
+        ("a b c", "a b c new", "a b c new d", None, "looks merged"),
+    ],
+    ids=["outer", "moved", "best", "end", "two-places", "inner", "changed", "drifted", "deletion", "appended"],
+)
+def test_a_drifted_patch_applies_if_it_has_one_place_and_is_not_merged(
+    world, tool, before, after, pinned, result, said
+):
+    name = "dé jà.py"
+    commit(world.origin, {name: lines(before)})
+    commit(world.origin, {name: lines(after)}, "Fix")
+    git(world.origin, "format-patch", "-1", "--output-directory", world.root / "my patches")
+    world.repin({name: lines(pinned)})
+    outcome = tool("checkout", "--patch-dir=my patches", "--no-submodules")
+    assert outcome.code == (0 if result else 1)
+    assert said in outcome.err
+    assert ("rm 'my patches/0001-Fix.patch'" in outcome.err) == (said == "looks merged")
+    assert (world.checkout / name).read_text() == lines(result) if result else not world.checkout.exists()

@@ -1,9 +1,13 @@
 """Which origin, ref and commit are chosen, and how bad input is refused."""
 
+import collections
+import shutil
+import subprocess
+
 import pytest
 
 from gpuforge.base import pins
-from triton_pins import pin, urls
+from triton_pins.planning import pin, urls
 from triton_pins_support.origins import commit, git, write_torch
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
@@ -22,8 +26,10 @@ def test_names_the_origin_ref_commit_and_file(torch, bare_tool):
         f"ref     {COMMIT}",
         f"commit  {COMMIT}",
         "source  pytorch/.ci/docker/ci_commit_pins/triton.txt",
+        "wheel   unknown",
+        f"torch   requires 3.4.0+git{COMMIT[:8]}",
     ]
-    assert {path.name for path in torch.parent.iterdir()} == {"gitconfig", "pytorch"}
+    assert {path.name for path in torch.parent.iterdir()} == {"cache", "gitconfig", "pytorch"}
 
 
 @pytest.mark.parametrize("form", SAVED_AS)
@@ -37,7 +43,7 @@ def test_pin_files_resolve_however_they_are_saved(torch, bare_tool, form):
 @pytest.mark.parametrize("version", ["3.4", "3.4.0", "3.4.1+git1234", "3.4.0rc1"])
 def test_a_version_gives_its_release_branch(torch, version):
     write_torch(torch, COMMIT, version)
-    assert pin.for_linux(pin.LINUX_ORIGIN, None, torch, release=True).ref == "release/3.4.x"
+    assert pin.from_torch(None, None, torch, release=True, device=pin.DEVICES["rocm"]).ref == "release/3.4.x"
 
 
 @pytest.mark.parametrize(
@@ -67,7 +73,7 @@ def test_a_bad_pin_file_is_named(torch, bare_tool, file, content, said):
 
 
 @pytest.mark.parametrize(
-    ("word", "said"),
+    ("argument", "said"),
     [
         ("--repo-hashtag=--upload-pack=false", "not a git ref"),
         ("--repo-hashtag=main:refs/heads/other", "not a git ref"),
@@ -83,9 +89,9 @@ def test_a_bad_pin_file_is_named(torch, bare_tool, file, content, said):
         ("--patch-dir=nowhere", "not a folder"),
     ],
 )
-def test_a_bad_option_is_refused_before_git_runs(torch, bare_tool, monkeypatch, word, said):
+def test_a_bad_option_is_refused_before_git_runs(torch, bare_tool, monkeypatch, argument, said):
     monkeypatch.setenv("PATH", "")
-    outcome = bare_tool("checkout", word)
+    outcome = bare_tool("checkout", argument)
     assert outcome.code == 2
     assert said in outcome.err
 
@@ -101,9 +107,9 @@ def test_windows_replaces_the_linux_origin(bare_tool, origin):
     assert found["commit"] == pins.load("triton_pins")["triton_windows"]["commit"]
 
 
-def test_windows_without_a_pin_takes_its_main_branch_and_keeps_a_fork(monkeypatch):
-    monkeypatch.setattr(pins, "load", lambda _: {"format": 1})
-    assert pin.for_windows("file:///fork", None)[:2] == ("file:///fork", "main-windows")
+def test_windows_without_a_pin_takes_its_main_branch_and_keeps_a_fork(monkeypatch, tmp_path):
+    monkeypatch.setattr(pins, "load", lambda *_: {"format": 1})
+    assert pin.for_windows("file:///fork", None, tmp_path)[:2] == ("file:///fork", "main-windows")
 
 
 def test_refs_resolve_as_git_fetch_would_resolve_them(world, tool):
@@ -125,8 +131,8 @@ def test_an_unknown_ref_is_named_with_its_origin_and_file(world, tool, ref):
     assert not [path for path in world.root.iterdir() if "triton" in path.name]
 
 
-def test_a_short_hash_and_a_hash_of_something_else_are_explained(world, tool):
-    assert "all 40 digits" in tool("checkout", "--repo-hashtag", world.pin[:10]).err
+def test_an_unknown_short_hash_and_a_hash_of_something_else_are_explained(world, tool):
+    assert "all 40 digits" in tool("checkout", "--repo-hashtag", COMMIT[:10]).err
     assert "not a commit" in tool("checkout", "--repo-hashtag", git(world.origin, "rev-parse", "HEAD^{tree}")).err
 
 
@@ -153,3 +159,59 @@ def test_a_dry_run_prints_the_plan_and_runs_nothing(torch, bare_tool, monkeypatc
 )
 def test_submodule_urls_are_joined_as_git_joins_them(parent, url, expected):
     assert urls.joined(parent, url) == expected
+
+
+def test_a_short_hash_is_completed_and_then_stays(world, checkout, tool):
+    older = git(world.origin, "rev-parse", f"{world.pin}^")
+    write_torch(world.torch, older[:7].upper())
+    assert tool("resolve", "--json").json["commit"] == checkout("--depth=1")["commit"] == older
+    shutil.rmtree(world.root / "origins")
+    assert checkout("--depth=1")["up_to_date"]
+    assert tool("status").code == 0
+
+
+def test_a_short_hash_yields_to_a_branch_and_is_looked_for_in_pull_requests(world, tool):
+    git(world.origin, "branch", world.pin[:8], "main")
+    proposed = git(world.origin, "commit-tree", "-m", "Proposed", "main^{tree}")
+    git(world.origin, "update-ref", "refs/pull/7/head", proposed)
+    git(world.origin, "config", "uploadpack.allowFilter", "true")
+    for short, expected in ((world.pin[:8], git(world.origin, "rev-parse", "main")), (proposed[:8], proposed)):
+        assert tool("resolve", "--repo-hashtag", short, "--json").json["commit"] == expected
+
+
+def test_a_short_hash_of_two_commits_is_refused(world, tool):
+    stream = "commit refs/heads/many\ncommitter T <t@example.invalid> 1700000000 +0000\ndata 0\n" * 1000
+    subprocess.run(["git", "-C", world.origin, "fast-import", "--quiet"], input=stream, text=True, check=True)
+    commits = git(world.origin, "rev-list", "many").split()
+    [(short, _)] = collections.Counter(name[:4] for name in commits).most_common(1)
+    outcome = tool("resolve", "--repo-hashtag", short)
+    assert outcome.code == 2
+    assert "several commits" in outcome.err
+
+
+@pytest.mark.slow
+def test_a_release_falls_back_on_rocms_internal_branch(world, checkout, tool, verified):
+    git(world.origin, "branch", "release/internal/3.4.x", "main")
+    assert tool("resolve", "--release", "--json").json["ref"] == "release/3.4.x"
+    git(world.origin, "branch", "--delete", "release/3.4.x")
+    made = checkout("--release", "--no-submodules")
+    assert (made["ref"], made["commit"]) == ("release/internal/3.4.x", git(world.origin, "rev-parse", "main"))
+    assert checkout("--release", "--no-submodules") == made | {"up_to_date": True}
+    assert tool("status", "--release").code == verified(world.checkout, "--rebuild").code == 0
+    write_torch(world.torch, world.pin, "3.5.0")
+    assert "has no release/3.5.x or release/internal/3.5.x" in tool("resolve", "--release").err
+
+
+@pytest.mark.parametrize(
+    ("device", "origin", "required"),
+    [("xpu", "intel/intel-xpu-backend-for-triton.git", "3.4.1+git{:.8}"), ("cpu", "triton-lang/triton-cpu.git", "")],
+)
+@pytest.mark.slow
+def test_a_device_has_its_own_origin_and_pin(torch, tmp_path, bare_tool, verified, device, origin, required):
+    pinned = commit(tmp_path / "github" / origin, {"setup.py": device})
+    (torch / f".ci/docker/ci_commit_pins/triton-{device}.txt").write_text(pinned)
+    (torch / ".ci/docker/triton_xpu_version.txt").write_text("3.4.1")
+    made = bare_tool("checkout", "--device", device, "--json").json
+    assert (made["origin"], made["commit"]) == (f"https://github.com/{origin}", pinned)
+    assert made["required_version"] == (required.format(pinned) or None)
+    assert verified(made["path"], "--rebuild").code == 0

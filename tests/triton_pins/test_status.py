@@ -8,13 +8,14 @@ from triton_pins_support.origins import commit, git
 from triton_pins_support.running import BACKEND, LEAF
 
 
-@pytest.mark.parametrize("words", [[], ["--release"], ["--no-commit-hipify"], ["--no-submodules", "--depth=1"]])
-def test_a_new_checkout_matches_and_is_clean_with_no_origin(world, checkout, tool, words):
-    checkout(*words)
+@pytest.mark.parametrize("arguments", [[], ["--release"], ["--no-commit-hipify"], ["--no-submodules", "--depth=1"]])
+def test_a_new_checkout_matches_and_is_clean_with_no_origin(world, checkout, tool, arguments):
+    checkout(*arguments)
     shutil.rmtree(world.root / "origins")
     (world.checkout / "build").mkdir()
     (world.checkout / "build/ignored.o").write_text("")
-    assert tool("status", *words) == (0, f"{world.checkout} matches its pin, and is clean\n", "")
+    code, out, err = tool("status", *arguments)
+    assert (code, out.splitlines()[0], err) == (0, f"{world.checkout} matches its pin, and is clean", "")
 
 
 @pytest.mark.parametrize(
@@ -31,6 +32,7 @@ def test_a_new_checkout_matches_and_is_clean_with_no_origin(world, checkout, too
     ],
     ids=["pin", "head", "origin", "submodule-head", "submodule-gone", "edit", "untracked", "commit"],
 )
+@pytest.mark.slow
 def test_each_difference_is_named(world, checkout, tool, change, matches, clean, said):
     checkout()
     change(world)

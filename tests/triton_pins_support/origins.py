@@ -18,9 +18,13 @@ PLAIN_GIT = {
 SOURCE = "".join(f"line {number}\n" for number in range(1, 21))
 
 
-def git(folder, *words):
+def git(folder, *arguments):
     done = subprocess.run(
-        ["git", "-C", folder, *words], env=os.environ | PLAIN_GIT, capture_output=True, encoding="utf-8", check=False
+        ["git", "-C", folder, *arguments],
+        env=os.environ | PLAIN_GIT,
+        capture_output=True,
+        encoding="utf-8",
+        check=False,
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.rstrip("\n")

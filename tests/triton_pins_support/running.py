@@ -27,11 +27,11 @@ class Outcome(NamedTuple):
         return json.loads(self.out)
 
 
-def start(*words, cwd=None, path_first=None):
+def start(*arguments, cwd=None, path_first=None):
     env = os.environ | {"PYTHONPATH": str(locations.PACKAGES)}
     if path_first:
         env["PATH"] = f"{path_first}{os.pathsep}{env['PATH']}"
-    argv = [sys.executable, "-m", "triton_pins", *map(str, words)]
+    argv = [sys.executable, "-m", "triton_pins", *map(str, arguments)]
     return subprocess.Popen(argv, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 

@@ -7,12 +7,15 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from gpuforge.base import console
-from triton_pins import commands, pin
+from gpuforge.base import command_line, console
+from triton_pins import commands
+from triton_pins.planning import pin
+
+__all__ = ["main", "parser"]
 
 _COMMANDS = {
     "checkout": (commands.checkout, "Check out the pinned Triton, and print its folder."),
-    "resolve": (commands.resolve, "Print the origin, ref and commit, and the file that decided them."),
+    "resolve": (commands.resolve, "Print the origin, ref and commit, the file that decided them, and the versions."),
     "status": (commands.status, "Say whether the checkout matches its pin and is clean; exit 3 if not."),
 }
 
@@ -22,45 +25,49 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def parser() -> argparse.ArgumentParser:
-    top = argparse.ArgumentParser(prog="triton-pins", description="Check out the Triton that a PyTorch tree pins.")
+    top = command_line.Parser(prog="triton-pins", description="Check out the Triton that a PyTorch tree pins.")
     subparsers = top.add_subparsers(dest="command", required=True)
     # All three take every option, so that one list of options serves a script's checkout and its checks.
     shared = _options()
     for name, (_, summary) in _COMMANDS.items():
-        subparsers.add_parser(name, help=summary, description=summary, parents=[shared])
+        command = subparsers.add_parser(name, help=summary, description=summary, parents=[shared])
+        if name == "status":
+            wheel = "also check this built Triton or torch wheel against the pin; may be repeated"
+            command.add_argument("--wheel", type=_path, action="append", metavar="FILE", help=wheel)
     summary = "Check out a tiny generated Triton under ./build/triton_pins/, with no network."
-    subparsers.add_parser("example", help=summary, description=summary)
+    example = subparsers.add_parser("example", help=summary, description=summary)
+    example.add_argument("--json", action="store_true", help="print the result as one JSON object")
     return top
 
 
 def _run(argv: Sequence[str] | None) -> int:
     options = parser().parse_args(argv)
     if options.command == "example":
-        from triton_pins import example
+        from triton_pins import example_inputs
 
-        return _run(example.arguments(Path("build/triton_pins")))
+        return _run([*example_inputs.arguments(Path("build/triton_pins")), *["--json"] * options.json])
     command, _ = _COMMANDS[options.command]
     return command(options)
 
 
-def _options() -> argparse.ArgumentParser:
-    shared = argparse.ArgumentParser(add_help=False)
+def _options() -> command_line.Parser:
+    shared = command_line.Parser(add_help=False)
     switch = argparse.BooleanOptionalAction
 
     add = shared.add_argument_group("which Triton").add_argument
-    add("--torch-dir", type=_path, default="pytorch", metavar="DIR", help="the PyTorch checkout (default: ./pytorch)")
+    add("--torch-dir", type=_path, metavar="DIR", help="the PyTorch checkout (default: pytorch, in --script-dir)")
+    add("--device", choices=tuple(pin.DEVICES), default="rocm", help="which of torch's pins to take (default: rocm)")
     add(
         "--release",
         action=switch,
         default=False,
         help="take the release branch of torch's Triton version (default: no)",
     )
-    add("--repo-hashtag", metavar="REF", help="take this commit, branch or tag instead of torch's pin")
+    add("--repo-hashtag", metavar="REF", help="take this branch, tag, or whole or short hash instead of torch's pin")
     add(
         "--gitrepo-origin",
-        default=pin.LINUX_ORIGIN,
         metavar="URL",
-        help="where to fetch from (default: ROCm/triton on GitHub; for Windows, triton-lang/triton-windows)",
+        help="where to fetch from (default: the device's repository on GitHub; for Windows, triton-windows)",
     )
     add(
         "--platform",
@@ -73,13 +80,20 @@ def _options() -> argparse.ArgumentParser:
     add("--commit", type=_commit, metavar="HASH", help="take the branch or tag to be here, to repeat a checkout")
 
     add = shared.add_argument_group("the checkout").add_argument
-    add("--checkout-dir", type=_path, metavar="DIR", help="where it goes (default: ./NAME)")
+    add("--checkout-dir", type=_path, metavar="DIR", help="where it goes (default: NAME, in --script-dir)")
+    add(
+        "--script-dir",
+        type=_path,
+        metavar="DIR",
+        help=f"the folder of TheRock's script, for the defaults (default: {pin.SCRIPT_DIR} if there is one, else .)",
+    )
     add("--repo-name", type=_path, default="triton", metavar="NAME", help="the default folder's name (default: triton)")
     add("--depth", type=_whole(1), metavar="N", help="how many commits of history to get (default: all)")
     add("--submodules", action=switch, default=True, help="check out submodules, recursively (default: yes)")
     add("--patch-dir", type=_path, metavar="DIR", help="commit its *.patch and *.diff files, skipping merged ones")
     add("--hipify", action=switch, help="write build_env.json (default: yes for Linux; never for Windows)")
     add("--commit-hipify", action=switch, default=True, help="commit and tag build_env.json (default: yes)")
+    add("--version-suffix", metavar="SUFFIX", help="the one that TheRock's build will get, to predict the version")
 
     add = shared.add_argument_group("how to run").add_argument
     add("--jobs", type=_whole(0), metavar="N", help=f"submodules to fetch at once (default: {commands.JOBS})")
@@ -89,22 +103,22 @@ def _options() -> argparse.ArgumentParser:
     return shared
 
 
-def _path(word: str) -> Path:
-    if not word:
+def _path(argument: str) -> Path:
+    if not argument:
         raise argparse.ArgumentTypeError("the path is empty")
-    return Path(word)
+    return Path(argument)
 
 
-def _commit(word: str) -> str:
-    if not (commit := pin.as_commit(word)):
-        raise argparse.ArgumentTypeError(f"{word!r} is not a commit hash of 40 digits")
+def _commit(argument: str) -> str:
+    if not (commit := pin.as_commit(argument)):
+        raise argparse.ArgumentTypeError(f"{argument!r} is not a commit hash of 40 digits")
     return commit
 
 
 def _whole(least: int) -> Callable[[str], int]:
-    def parse(word: str) -> int:
-        if not word.isdecimal() or not least <= int(word) < 2**31:
-            raise argparse.ArgumentTypeError(f"{word!r} is not a whole number from {least} to {2**31 - 1}")
-        return int(word)
+    def parse(argument: str) -> int:
+        if not argument.isdecimal() or not least <= int(argument) < 2**31:
+            raise argparse.ArgumentTypeError(f"{argument!r} is not a whole number from {least} to {2**31 - 1}")
+        return int(argument)
 
     return parse

@@ -6,13 +6,14 @@ import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge import TOOLS
-from gpuforge.base import console, processes, rebuilds, receipts
-from gpuforge.errors import BuildError, MismatchError, UsageError
+from gpuforge import TOOLS, __version__
+from gpuforge.base import console, digests, processes, rebuilds, receipts, roots, text
+from gpuforge.checkouts import comparison
+from gpuforge.errors import BuildError, ForgeError, MismatchError, UsageError
 
 
 class Output(NamedTuple):
@@ -20,6 +21,13 @@ class Output(NamedTuple):
 
     receipt_file: Path
     folder: Path
+
+
+class Rebuild(NamedTuple):
+    """The names of what a second build does not agree on."""
+
+    outputs: list[str]
+    inputs: list[str]
 
 
 def parser() -> argparse.ArgumentParser:
@@ -34,100 +42,150 @@ def main(argv: Sequence[str] | None = None) -> int:
     return console.guard(lambda: _verify(parser().parse_args(argv)))
 
 
-def locate(path: Path) -> Output:
-    """The receipt that speaks for `path`."""
-    path = path.resolve(strict=True)
-    if path.name == receipts.NAME or path.name.endswith(receipts.SUFFIX):
-        return Output(path, path.parent.parent if path.parent.name == ".git" else path.parent)
-    if path.is_dir():
-        candidates = [Output(receipts.inside(place), path) for place in (path, path / ".git")]
-    else:
-        candidates = [Output(receipts.beside(path), path.parent)]
-        candidates += (Output(receipts.inside(folder), folder) for folder in path.parents)
-    for found in candidates:
-        if found.receipt_file.is_file() and (
-            path.is_dir() or path.relative_to(found.folder).as_posix() in receipts.read(found.receipt_file).outputs
-        ):
-            return found
+def locate(path: Path) -> tuple[Path, Output]:
+    """The absolute name by which a receipt knows `path`, and that receipt."""
+    for name in _names(path):
+        if name.is_file() and (name.name == receipts.NAME or name.name.endswith(receipts.SUFFIX)):
+            return name, Output(name, name.parent.parent if name.parent.name == ".git" else name.parent)
+        # A checkout's own receipt comes first, so that one planted among its files cannot speak for it.
+        for place in (name / ".git", name):
+            if not name.is_symlink() and receipts.inside(place).is_file():
+                return name, Output(receipts.inside(place), name)
+        candidates = [Output(receipts.beside(name), name.parent)] if name.name else []
+        for found in (*candidates, *(Output(receipts.inside(folder), folder) for folder in name.parents)):
+            listed = receipts.read(found.receipt_file).outputs if found.receipt_file.is_file() else {}
+            if name.relative_to(found.folder).as_posix() in listed:
+                return name, found
+    path.stat()  # For a path that leads nowhere, the system's own error says more.
     raise UsageError(f"no receipt lists {path}", "name what a gpuforge tool printed, with its receipt still beside it")
 
 
+def _names(path: Path) -> Iterator[Path]:
+    """`path` and each link's target in turn. A receipt may stand beside a link, or beside its target."""
+    seen = set()
+    while (path := Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))) not in seen:
+        seen.add(path)
+        yield path
+        if path.is_symlink():
+            path = path.parent / os.readlink(path)
+
+
 def _verify(options: argparse.Namespace) -> None:
-    output = locate(options.path)
+    path, output = locate(options.path)
     receipt = receipts.read(output.receipt_file)
     changed = _changed(receipt, output.folder)
-    differing, inputs = _rebuild(receipt, output) if options.rebuild and not changed else (None, [])
+    second = _rebuild(receipt, output) if options.rebuild and not changed else None
     details = {
-        "ok": not changed and not differing,
+        "ok": not changed and not (second and second.outputs),
         "tool": receipt.tool,
         "receipt": output.receipt_file,
         "outputs": sorted(receipt.outputs),
         "changed": changed,
-        "rebuild_differs": differing,
+        "rebuild_differs": second.outputs if second else None,
+        "inputs_differ": second.inputs if second else None,
     }
-    console.result([options.path.resolve()] if details["ok"] else [], details, as_json=options.json)
+    console.result([path] if details["ok"] else [], details, as_json=options.json)
     if changed:
-        cause = f"changed or missing since {output.receipt_file} was written: {', '.join(changed)}"
-        raise MismatchError(cause, "build the output again")
-    if differing:
-        cause = f"a second build gives other bytes for: {', '.join(differing)}"
-        if inputs:
-            raise MismatchError(f"{cause}\nthese inputs differ too: {', '.join(inputs)}", "restore those inputs")
-        raise MismatchError(cause, "use the gpuforge release that made it; if you do, do not trust this output")
+        cause = f"changed or missing since {output.receipt_file} was written: {_listed(changed)}"
+        raise MismatchError(cause, "restore what was changed, or build the output again")
+    if second and second.outputs:
+        raise _blame(second, output)
+    if second and second.inputs:
+        console.note(f"these inputs are not as recorded, but give the same bytes: {_listed(second.inputs)}")
     console.note(f"{len(receipt.outputs)} output(s) match the receipt{' and a second build' * options.rebuild}")
 
 
 def _changed(receipt: receipts.Receipt, folder: Path) -> list[str]:
-    changed = receipts.changed(receipt, folder)
+    """Every byte is read now: the hashes that a rerun remembers by a file's times are not good enough here."""
+    changed = []
     for name, digest in receipt.outputs.items():
         if isinstance(digest, str):
-            continue
-        if "gitCommit" not in digest:
+            if not (folder / name).is_file() or digests.of_content(folder / name) != digest:
+                changed.append(name)
+        elif "gitCommit" in digest:
+            # A checkout's receipt lists each submodule that was checked out as an input, by its path.
+            changed += comparison.changed_since(folder, digest["gitCommit"], receipt.inputs)
+        else:
             raise UsageError(f"the receipt has no digest of {name} that this release knows", "upgrade gpuforge")
-        changed += _changed_in_checkout(folder, digest["gitCommit"])
     return changed
 
 
-def _changed_in_checkout(folder: Path, commit: str) -> list[str]:
-    """HEAD if it is not `commit`; else each tracked file that is not as committed, in submodules too."""
-
-    def git(*arguments: str) -> str:
-        env = {name: value for name, value in os.environ.items() if not name.startswith("GIT_")}
-        command = ["git", "--no-optional-locks", *arguments]
-        return processes.run(command, step=f"reading the checkout {folder}", cwd=folder, env=env).stdout
-
-    if git("rev-parse", "HEAD").strip() != commit:
-        return ["HEAD"]
-    changed = git("diff", "--name-only", "-z", "--ignore-submodules=all", "HEAD").split("\0")[:-1]
-    # Checkouts hide their submodules from `git diff`, so each is compared with the commit that the tree records.
-    for entry in git("ls-tree", "-r", "-z", "HEAD").split("\0")[:-1]:
-        _, kind, pinned, name = entry.split(maxsplit=3)
-        if kind == "commit" and (folder / name / ".git").exists():
-            changed += (f"{name}/{inner}" for inner in _changed_in_checkout(folder / name, pinned))
-    return changed
-
-
-def _rebuild(receipt: receipts.Receipt, output: Output) -> tuple[list[str], list[str]]:
-    """The outputs and the inputs that a second build does not agree on."""
+def _rebuild(receipt: receipts.Receipt, output: Output) -> Rebuild:
     if receipt.tool not in TOOLS:
         raise UsageError(f"{output.receipt_file} is from an unknown tool, {receipt.tool!r}", "upgrade gpuforge")
-    if not any(receipts.OUTPUT in word for word in receipt.arguments):
+    if not any(receipts.OUTPUT in argument for argument in receipt.arguments):
         raise UsageError(f"{output.receipt_file} does not say how to build elsewhere", "verify without --rebuild")
     with tempfile.TemporaryDirectory(prefix="gpuforge-rebuild-") as parent:
-        scratch = Path(parent, "output")
+        scratch = Path(parent, "output").resolve()
         scratch.mkdir()
-        words = [word.replace(receipts.OUTPUT, str(scratch)) for word in receipt.arguments]
-        console.note(f"rebuilding: {processes.quoted([receipt.tool.replace('_', '-'), *words])}")
-        command = [sys.executable, "-P", "-m", receipt.tool, *words]
-        code = processes.call(command, cwd=output.folder, env=os.environ | rebuilds.SETTING, stdout=2)
-        if code:
-            error = BuildError("the second build failed", "put its inputs back where they were, relative to the output")
-            error.exit_code = code
-            raise error
-        second = receipts.read(scratch / output.receipt_file.relative_to(output.folder))
-        differing = {*_disagreements(receipt.outputs, second.outputs), *_changed(second, scratch)}
-    return sorted(differing), _disagreements(receipt.inputs, second.inputs)
+        arguments = [argument.replace(receipts.OUTPUT, str(scratch)) for argument in receipt.arguments]
+        console.note(f"rebuilding: {processes.quoted([receipt.tool.replace('_', '-'), *arguments])}")
+        argv = [sys.executable, "-P", "-m", receipt.tool, *arguments]
+        if code := processes.call(argv, cwd=output.folder, env=_rebuild_environment(), stdout=2):
+            raise _failure(code)
+        second_file = scratch / output.receipt_file.relative_to(output.folder)
+        if not second_file.is_file():
+            cause = f"the command line in {output.receipt_file} does not make this output, so it cannot be trusted"
+            raise MismatchError(cause, "build the output again")
+        second = receipts.read(second_file)
+        differing = {name for name, digest in receipt.outputs.items() if second.outputs.get(name) != digest}
+        # The files are held against the second receipt too, since the first may have been made to leave some out.
+        differing.update(_changed(second, scratch), _changed(second, output.folder))
+    return Rebuild(sorted(differing), _differing_inputs(receipt.inputs, output.folder, second.inputs, scratch))
 
 
-def _disagreements(first: Mapping[str, object], second: Mapping[str, object]) -> list[str]:
-    return sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name))
+def _rebuild_environment() -> dict[str, str]:
+    """The rebuild runs in the output's folder, where a relative search path would find the output's own programs."""
+    env = os.environ | rebuilds.SETTING | {"GPUFORGE_CACHE": roots.cache()}
+    for name in ("PATH", "PYTHONPATH"):
+        if env.get(name):
+            env[name] = os.pathsep.join(map(os.path.abspath, env[name].split(os.pathsep)))
+    return env
+
+
+def _differing_inputs(
+    first: Mapping[str, object], folder: Path, second: Mapping[str, object], scratch: Path
+) -> list[str]:
+    """A receipt names a source file from its own folder, so one file can have another name in each receipt."""
+    names = {os.path.normpath(folder / name): name for name in first}
+    again = {names.get(os.path.normpath(scratch / name), name): digest for name, digest in second.items()}
+    return sorted(name for name in first.keys() | again.keys() if first.get(name) != again.get(name))
+
+
+def _failure(code: int) -> ForgeError:
+    """The tool has said what went wrong. Only its refusal of an input points at the inputs."""
+    refused_input = code in (UsageError.exit_code, MismatchError.exit_code)
+    fix = "put its inputs back as they were, relative to the output" if refused_input else "correct what it reports"
+    error = BuildError("the second build failed, so it says nothing about this output", fix)
+    error.exit_code = code
+    return error
+
+
+def _blame(second: Rebuild, output: Output) -> ForgeError:
+    cause = f"a second build gives other bytes for: {_listed(second.outputs)}"
+    if second.inputs:
+        return MismatchError(
+            f"{cause}\nthese inputs are not what the receipt records: {_listed(second.inputs)}",
+            "restore those inputs and verify again; if you have not changed them, do not trust this output",
+        )
+    if (release := _release(output.receipt_file)) != __version__:
+        return MismatchError(
+            f"{cause}\nthe inputs are as recorded, but gpuforge {release} made it, and this is {__version__}",
+            "verify it with that release; until then, do not trust this output",
+        )
+    return MismatchError(
+        f"{cause}\nthe inputs are as recorded, so this output cannot be trusted", "remove it and build it again"
+    )
+
+
+def _release(receipt_file: Path) -> str:
+    """The gpuforge version that the receipt claims."""
+    statement = text.read_json(receipt_file, errors="surrogateescape")
+    try:
+        return str(statement["predicate"]["runDetails"]["builder"]["version"]["gpuforge"])
+    except (KeyError, TypeError):
+        return __version__
+
+
+def _listed(names: Sequence[str], most: int = 20) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

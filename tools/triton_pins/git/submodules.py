@@ -8,11 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from gpuforge.base import console
+from gpuforge.checkouts import refs
 from gpuforge.errors import UsageError
-from triton_pins import urls
-from triton_pins.git import Repository
-
-_GITFILE_PREFIX = "gitdir: "
+from triton_pins.git.process import Repository
+from triton_pins.planning import urls
 
 
 @dataclass(frozen=True)
@@ -52,23 +51,25 @@ def attached(repository: Repository) -> list[Repository]:
     found = [repository]
     for path in repository.gitlinks(repository.head()):
         folder = repository.folder / path
-        if (folder / ".git").exists():
-            found += attached(Repository(folder, _git_dir(folder)))
+        # A link in a submodule's place, or above it, leads to files that are not the checkout's.
+        if os.path.realpath(folder) == str(folder) and (git_dir := _git_dir(folder)):
+            found += attached(Repository(folder, git_dir))
     return found
 
 
 def gitfile(repository: Repository) -> bytes:
     """What a submodule's `.git` file holds. The path is relative, so that the checkout can be moved."""
-    return os.fsencode(f"{_GITFILE_PREFIX}{Path(os.path.relpath(repository.git_dir, repository.folder)).as_posix()}\n")
+    path = Path(os.path.relpath(repository.git_dir, repository.folder)).as_posix()
+    return os.fsencode(f"{refs.GITFILE_PREFIX}{path}\n")
 
 
-def _git_dir(folder: Path) -> Path:
+def _git_dir(folder: Path) -> Path | None:
     if (folder / ".git").is_dir():
         raise UsageError(
             f"the submodule {folder} keeps its repository inside itself",
             "run `git submodule absorbgitdirs` in the checkout, and run again",
         )
-    return (folder / os.fsdecode((folder / ".git").read_bytes()).removeprefix(_GITFILE_PREFIX).strip()).resolve()
+    return Path(found) if (found := refs.git_dir(folder)) else None
 
 
 def _sections(repository: Repository, commit: str) -> dict[str, dict[str, str]]:

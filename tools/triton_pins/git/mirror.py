@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuforge.base import console
 from gpuforge.store import cache, publish
-from triton_pins import history, urls
-from triton_pins.git import Repository
-from triton_pins.remote import Remote
+from triton_pins.git import history, process
+from triton_pins.git.process import Repository
+from triton_pins.git.remote import Remote
+from triton_pins.planning import urls
 
 
 def supply(remote: Remote, target: Repository, commit: str, depth: int | None) -> None:
@@ -17,16 +20,18 @@ def supply(remote: Remote, target: Repository, commit: str, depth: int | None) -
     if history.has(target, commit, depth):
         history.give(target, target, commit, depth)
         return
-    with _locked(remote.url) as mirror:
-        mirror.create()
-        if not history.has(mirror, commit, depth):
-            _clear_unfinished_fetch(mirror)
-            try:
-                with console.progress(f"fetching {commit[:12]} from {remote}"):
-                    remote.fetch(mirror, commit, _depth_flag(mirror, depth))
-            finally:
-                _clear_unfinished_fetch(mirror)
+    with _holding(remote, commit, depth) as mirror:
         history.give(mirror, target, commit, depth)
+
+
+@contextmanager
+def borrowed(remote: Remote, commit: str) -> Iterator[Repository]:
+    """A scratch repository that reads `commit` in the mirror, and keeps what is written to itself."""
+    with _holding(remote, commit, 1) as mirror, process.scratch_repository() as scratch:
+        (scratch.git_dir / "objects/info/alternates").write_bytes(os.fsencode(f"{mirror.git_dir / 'objects'}\n"))
+        if history.shallow_commits(mirror):
+            shutil.copyfile(mirror.git_dir / "shallow", scratch.git_dir / "shallow")
+        yield scratch
 
 
 def discard_if_damaged(url: str) -> bool:
@@ -37,6 +42,21 @@ def discard_if_damaged(url: str) -> bool:
         console.warn(f"the cached mirror of {urls.public(url)} is damaged; making it again")
         publish.discard(mirror.git_dir)
         return True
+
+
+@contextmanager
+def _holding(remote: Remote, commit: str, depth: int | None) -> Iterator[Repository]:
+    """The mirror, locked, with `commit` in it."""
+    with _locked(remote.url) as mirror:
+        mirror.create()
+        if not history.has(mirror, commit, depth):
+            _clear_unfinished_fetch(mirror)
+            try:
+                with console.progress(f"fetching {commit[:12]} from {remote}"):
+                    remote.fetch(mirror, commit, _depth_flag(mirror, depth))
+            finally:
+                _clear_unfinished_fetch(mirror)
+        yield mirror
 
 
 @contextmanager

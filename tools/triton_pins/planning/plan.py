@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 from gpuforge.base import digests, receipts, text
 from gpuforge.errors import UsageError
-from triton_pins import layout, urls
-from triton_pins.pin import Pin
+from triton_pins.planning import layout, urls
+from triton_pins.planning.pin import Pin
+
+_MOST_SEARCHED = 10_000
 
 
 class Patch(NamedTuple):
@@ -20,8 +23,8 @@ class Plan(NamedTuple):
     folder: Path
     platform: str
     pin: Pin
-    # The option that leads to the same ref, as it would be typed in `folder`.
-    pin_argument: str
+    # The options that lead to the same ref, as they would be typed in `folder`.
+    pin_arguments: tuple[str, ...]
     depth: int | None
     submodules: bool
     hipify: bool
@@ -32,6 +35,15 @@ class Plan(NamedTuple):
     def build_env(self) -> str | None:
         return layout.build_env(nightly=self.pin.nightly) if self.hipify else None
 
+    @property
+    def commits_build_env(self) -> bool:
+        return self.hipify and self.commit_hipify
+
+    @property
+    def loose_build_env(self) -> str | None:
+        """The text of `build_env.json`, if it is written and not committed."""
+        return None if self.commit_hipify else self.build_env
+
     def patch_digests(self) -> dict[str, str]:
         return {patch.path.name: digests.of_bytes(patch.content) for patch in self.patches}
 
@@ -40,14 +52,18 @@ class Plan(NamedTuple):
         return digests.of_data([self.arguments(), self.pin.ref, self.patch_digests()])
 
     def arguments(self) -> list[str]:
-        words = [f"--platform={self.platform}", f"--gitrepo-origin={urls.public(self.pin.origin)}", self.pin_argument]
+        arguments = [
+            f"--platform={self.platform}",
+            f"--gitrepo-origin={urls.public(self.pin.origin)}",
+            *self.pin_arguments,
+        ]
         switches = {"submodules": self.submodules, "hipify": self.hipify, "commit-hipify": self.commit_hipify}
-        words += [f"--{name}" if on else f"--no-{name}" for name, on in switches.items()]
+        arguments += [f"--{name}" if on else f"--no-{name}" for name, on in switches.items()]
         if self.depth:
-            words.append(f"--depth={self.depth}")
+            arguments.append(f"--depth={self.depth}")
         if self.patches:
-            words.append(f"--patch-dir={receipts.relative(self.patches[0].path.parent, self.folder)}")
-        return words
+            arguments.append(f"--patch-dir={receipts.relative(self.patches[0].path.parent, self.folder)}")
+        return arguments
 
     def steps(self, commit: str | None) -> list[str]:
         """The plan in words. `commit` is None if the origin must be asked for it."""
@@ -66,7 +82,8 @@ def read_patches(folder: Path) -> tuple[Patch, ...]:
     if not folder.is_dir():
         raise UsageError(f"--patch-dir {folder} is not a folder", "name the folder that holds the *.patch files")
     paths = sorted(filter(_is_patch, folder.iterdir()), key=lambda path: path.name)
-    if not paths and (deeper := next(filter(_is_patch, folder.rglob("*")), None)):
+    # The search is short, because the folder that was named by mistake may be a whole disk.
+    if not paths and (deeper := next(filter(_is_patch, islice(folder.rglob("*"), _MOST_SEARCHED)), None)):
         raise UsageError(f"--patch-dir {folder} holds no patch itself", f"name a folder such as {deeper.parent}")
     return tuple(map(_read_patch, paths))
 
@@ -79,6 +96,8 @@ def _read_patch(path: Path) -> Patch:
     """Patches are bytes: a CR in a hunk is content, unless the lines that git itself wrote end in one too."""
     text.refuse_large(path)
     content = path.read_bytes().removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\n")
+    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise UsageError(f"{path} is UTF-16 text", "save it as UTF-8, or write it with `git diff --output=FILE`")
     if content.partition(b"\n")[0].endswith(b"\r"):
         content = content.replace(b"\r\n", b"\n").lstrip()
     return Patch(path, content if content.endswith(b"\n") else content + b"\n")

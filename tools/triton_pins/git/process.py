@@ -6,24 +6,45 @@ import functools
 import os
 import re
 import subprocess
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import locks, processes
+from gpuforge.base import processes
+from gpuforge.checkouts import objects, refs
 from gpuforge.errors import BuildError, MissingError
-from triton_pins import urls
+from triton_pins.planning import urls
 
 EMPTY_TREE = "4b825dc642cb6eb9a060e54bf8d69288fbee4904"
-GITLINK_MODE = "160000"
+GITLINK_MODE = objects.SUBMODULE
 
 # The first with GIT_CONFIG_GLOBAL and parallel checkout.
 _OLDEST = (2, 32)
 _MOST_LINES = 15
-_SETTINGS = {"core.hooksPath": os.devnull, "core.fsmonitor": "", "core.longpaths": "true"}
-_ISOLATED_SETTINGS = {"core.attributesFile": os.devnull, "i18n.commitEncoding": "UTF-8"}
-_ENVIRONMENT = {"LC_ALL": "C", "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_REPLACE_OBJECTS": "1", "GIT_LITERAL_PATHSPECS": "1"}
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "",
+    "core.longpaths": "true",
+    "advice.graftFileDeprecated": "false",
+}
+_ISOLATED_SETTINGS = {
+    "core.attributesFile": os.devnull,
+    "core.autocrlf": "false",
+    "core.eol": "lf",
+    "i18n.commitEncoding": "UTF-8",
+}
+_ENVIRONMENT = {
+    "LC_ALL": "C",
+    "GIT_OPTIONAL_LOCKS": "0",
+    "GIT_NO_REPLACE_OBJECTS": "1",
+    "GIT_LITERAL_PATHSPECS": "1",
+    "GIT_GRAFT_FILE": os.devnull,
+}
+# A checkout can name a promisor remote, from which git would fetch a missing object through any program it names.
+_OFFLINE = {"GIT_ALLOW_PROTOCOL": "none", "GIT_NO_LAZY_FETCH": "1"}
 _ISOLATED_ENVIRONMENT = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ATTR_NOSYSTEM": "1"}
 # Set when we run from a git hook; they would point git at the hook's repository.
 _REPOSITORY_VARIABLES = (
@@ -48,29 +69,29 @@ class GitError(BuildError):
 
 
 def attempt(
-    *words: str | Path,
+    *arguments: str | Path,
     cwd: Path | None = None,
     stdin: bytes = b"",
     env: Mapping[str, str] | None = None,
     as_user: bool = False,
+    online: bool = False,
 ) -> Finished:
     """Run git, and return how it went. Its output is decoded as file names are, so that no byte is lost."""
-    _require_git()
+    program = _program(os.environ.get("PATH"))
     if as_user:
         dropped = _REPOSITORY_VARIABLES.split()
     else:
         dropped = [name for name in os.environ if name.startswith("GIT_") and name != "GIT_EXEC_PATH"]
     environment = {name: value for name, value in os.environ.items() if name not in dropped} | _ENVIRONMENT
-    environment |= {**({} if as_user else _ISOLATED_ENVIRONMENT), **(env or {})}
+    environment |= {**({} if as_user else _ISOLATED_ENVIRONMENT), **({} if online else _OFFLINE), **(env or {})}
     settings = options(_SETTINGS if as_user else _SETTINGS | _ISOLATED_SETTINGS)
     streams: dict[str, Any] = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    if os.name == "posix":
-        # Git shares our locks, so that a rerun waits for one that has outlived `kill -9`.
-        streams["pass_fds"] = locks.descriptors()
-    # Not `processes.run`, whose text mode would change the line endings of patches and files.
-    with processes.started(["git", *settings, *words], cwd=cwd, env=environment, **streams) as child:
+    # The text mode of `processes.run` would change the line endings of patches and files. Git shares our locks, so that
+    # a rerun waits for one that has outlived `kill -9`.
+    argv = [program, *settings, *arguments]
+    with processes.started(argv, keep_locks=True, cwd=cwd, env=environment, **streams) as child:
         stdout, stderr = child.communicate(stdin)
-    return Finished(["git", *words], child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
+    return Finished(["git", *arguments], child.returncode, os.fsdecode(stdout), os.fsdecode(stderr))
 
 
 def output(done: Finished) -> str:
@@ -80,7 +101,7 @@ def output(done: Finished) -> str:
 
 
 def options(settings: Mapping[str, str]) -> list[str]:
-    return [word for name, value in settings.items() for word in ("-c", f"{name}={value}")]
+    return [argument for name, value in settings.items() for argument in ("-c", f"{name}={value}")]
 
 
 def nul_separated(paths: Sequence[str]) -> bytes:
@@ -107,23 +128,34 @@ class Repository:
 
     def attempt(
         self,
-        *words: str | Path,
+        *arguments: str | Path,
         stdin: bytes = b"",
         env: Mapping[str, str] | None = None,
         as_user: bool = False,
+        online: bool = False,
     ) -> Finished:
         # A submodule is filled with objects before its parent has made a folder for it.
         tree = self.folder if self.folder.is_dir() else self.git_dir
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(tree)}
-        return attempt(*words, cwd=tree, stdin=stdin, env={**where, **(env or {})}, as_user=as_user)
+        arguments = (*self._filters_off(where), *arguments)
+        return attempt(*arguments, cwd=tree, stdin=stdin, env={**where, **(env or {})}, as_user=as_user, online=online)
 
-    def run(self, *words: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
+    def _filters_off(self, where: dict[str, str]) -> list[str]:
+        """Options that undo each filter in the repository's own configuration, since a filter is a program to run."""
+        if not re.search("filter|include|worktreeconfig", refs.read(self.git_dir / "config"), re.IGNORECASE):
+            return []
+        keys = attempt("config", "-z", "--name-only", "--get-regexp", r"^filter\.", env=where).stdout.split("\0")[:-1]
+        where["TRITON_PINS_EMPTY"] = ""
+        # Unlike `-c`, this option takes a filter whose name holds an equals sign.
+        return [f"--config-env={key}=TRITON_PINS_EMPTY" for key in keys]
+
+    def run(self, *arguments: str | Path, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> str:
         """Git's output, without its last line break."""
-        return output(self.attempt(*words, stdin=stdin, env=env)).removesuffix("\n")
+        return output(self.attempt(*arguments, stdin=stdin, env=env)).removesuffix("\n")
 
-    def fields(self, *words: str, as_user: bool = False) -> list[str]:
+    def fields(self, *arguments: str, as_user: bool = False) -> list[str]:
         """The output of a command that was given `-z`."""
-        return output(self.attempt(*words, as_user=as_user)).split("\0")[:-1]
+        return output(self.attempt(*arguments, as_user=as_user)).split("\0")[:-1]
 
     def create(self) -> None:
         """Make the git directory, or finish making it: `objects` is the last thing that `git init` makes."""
@@ -132,23 +164,29 @@ class Repository:
             self.remove_stale_locks()
             bare = [] if self.git_dir == self.folder / ".git" else ["--bare"]
             place = self.git_dir if bare else self.folder
-            words = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
-            output(attempt(*words, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
+            arguments = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
+            output(attempt(*arguments, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
 
     def commit_of(self, ref: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}").stdout.strip() or None
 
     def head(self) -> str | None:
         """The commit whose files are in the folder; None if the folder is not attached to the repository yet."""
-        return self.commit_of("HEAD") if (self.folder / ".git").exists() else None
+        if not (self.folder / ".git").exists():
+            return None
+        if (self.git_dir / "reftable").is_dir():
+            return self.commit_of("HEAD")
+        return found if re.fullmatch(refs.COMMIT, found := refs.head(self.git_dir)) else None
 
     def origin(self) -> str:
         return self.attempt("config", "--local", "remote.origin.url").stdout.removesuffix("\n")
 
     def changes(self, old: str | None, new: str | None) -> list[Change]:
         """What differs between two commits. None stands for no files at all."""
-        words = ("diff-tree", "-r", "-z", "--ignore-submodules=none", old or EMPTY_TREE, new or EMPTY_TREE)
-        fields = self.fields(*words)
+        if old == new:
+            return []
+        arguments = ("diff-tree", "-r", "-z", "--ignore-submodules=none", old or EMPTY_TREE, new or EMPTY_TREE)
+        fields = self.fields(*arguments)
         rows = zip(map(str.split, fields[::2]), fields[1::2], strict=True)
         return [Change(path, kind, mode, blob) for (_, mode, _, blob, kind), path in rows]
 
@@ -166,8 +204,19 @@ def at(folder: Path) -> Repository:
     return Repository(folder, folder / ".git")
 
 
+@contextmanager
+def scratch_repository() -> Iterator[Repository]:
+    with tempfile.TemporaryDirectory(prefix="triton-pins-") as folder:
+        repository = Repository(Path(folder), Path(folder))
+        repository.create()
+        yield repository
+
+
 @functools.cache
-def _require_git() -> None:
-    version = processes.run(["git", "--version"], step="asking git for its version").stdout.strip()
+def _program(search_path: str | None) -> str:
+    """The git that `search_path`, the value of PATH, leads to, if it is new enough."""
+    program = objects.git_program()
+    version = processes.run([program, "--version"], step="asking git for its version").stdout.strip()
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST:
         raise MissingError(f"{version} is too old", f"install git {_OLDEST[0]}.{_OLDEST[1]} or newer")
+    return program

@@ -5,9 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from triton_pins import checkout, journal, layout, local_work, record, submodules, urls
-from triton_pins.git import Repository
-from triton_pins.plan import Plan
+from gpuforge.base import digests
+from gpuforge.checkouts import comparison
+from triton_pins.checkout import journal, local_work, making, record
+from triton_pins.git import process, submodules
+from triton_pins.git.process import Repository
+from triton_pins.planning import layout, urls
+from triton_pins.planning.pin import as_short_hash
+from triton_pins.planning.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -19,11 +24,20 @@ class Status:
 
 def of(plan: Plan, commit: str | None) -> Status:
     """`commit` is the one that the pin means; None for a branch or tag that the checkout has no record of."""
-    top = checkout.existing(plan.folder)
+    top = making.existing(plan.folder)
     made = record.read(plan.folder)
-    present = submodules.attached(top)
-    mismatches = [*_pin_mismatches(top, plan, commit, made), *_submodule_mismatches(present, made)]
-    return Status(top.head(), mismatches, local_work.find(present, made.heads() if made else ()))
+    try:
+        present = submodules.attached(top)
+        mismatches = [*_pin_mismatches(top, plan, commit, made), *_submodule_mismatches(present, made)]
+        work = local_work.find(present, made.heads() if made else ())
+    except process.GitError as error:
+        unknown = [f"unknown: git cannot read the checkout: {error.cause.splitlines()[-1]}"]
+        return Status(top.head(), unknown, unknown)
+    for name, digest in made.files.items() if made else ():
+        file = plan.folder / name
+        if not (file.is_file() and digests.of_content(file) == digest):
+            work = [*(line for line in work if line != f"untracked: {name}"), f"changed: {name}"]
+    return Status(top.head(), mismatches, work)
 
 
 def _pin_mismatches(top: Repository, plan: Plan, commit: str | None, made: record.Record | None) -> Iterator[str]:
@@ -32,11 +46,17 @@ def _pin_mismatches(top: Repository, plan: Plan, commit: str | None, made: recor
         yield "a checkout was interrupted here, or is still running"
     if urls.identity(top.origin()) != urls.identity(pin.origin):
         yield f"its origin is {urls.public(top.origin()) or 'not set'}, not {urls.public(pin.origin)}"
+    if commit is None and base and (short := as_short_hash(pin.ref)) and base.startswith(short):
+        commit = base
     if commit is None:
         yield f"it was not checked out for {pin.ref}, which {pin.source} asks for"
     elif base != commit:
         yield f"it is based on {base or 'no tagged commit'}, and {pin.source} asks for {commit}"
-    if made and head != made.head:
+    if made and commit == base != made.commit:
+        yield f"it was checked out at {made.commit}, and its tag has been moved since"
+    if not head:
+        yield "HEAD names no commit"
+    elif made and head != made.head:
         yield f"HEAD is {head}, and was {made.head} when it was checked out"
     elif not made and head and base and local_work.without_hipify(top, head) != base:
         yield f"HEAD is {head}, which is not {base} or its hipify commit"
@@ -55,3 +75,5 @@ def _submodule_mismatches(present: Sequence[Repository], made: record.Record | N
                 yield f"the submodule {name} is at {heads[folder]}, not {pinned}"
             elif folder not in heads and made and name in made.submodules:
                 yield f"the submodule {name} is not checked out"
+            elif folder not in heads and comparison.holds_files(folder):
+                yield f"the submodule {name} is not checked out, but its folder holds files"

@@ -13,3 +13,9 @@ JOURNAL = "gpuforge-move.json"
 def build_env(*, nightly: bool) -> str:
     """The text of `build_env.json`, byte for byte as upstream writes it."""
     return json.dumps({"TRITON_WHEEL_VERSION_SUFFIX": ""} if nightly else {}, indent=2)
+
+
+def config_value(value: str) -> str:
+    """`value` as git writes it in a configuration file."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
+    return f'"{escaped}"' if value != value.strip(" ") or ";" in value or "#" in value else escaped

@@ -6,13 +6,16 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from gpuforge.base import text
+from gpuforge.base import shapes, text
+from gpuforge.checkouts import refs
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
-from triton_pins import layout, moves
-from triton_pins.git import Repository
+from triton_pins.checkout import moves, record
+from triton_pins.git.process import Repository
+from triton_pins.planning import layout
 
 FORMAT = 1
+_SHAPE = {"folder": str, "git_dir": str, "old": (refs.COMMIT, None), "new": (refs.COMMIT, None), "ours": [refs.COMMIT]}
 
 
 def note(top: Repository, move: moves.Move, ours: Collection[str]) -> None:
@@ -33,13 +36,12 @@ def recover(top: Repository) -> set[str]:
     if not is_open(top):
         return set()
     entry = text.read_versioned(_file(top), FORMAT)
-    try:
-        repository = Repository(top.folder / entry["folder"], top.folder / entry["git_dir"])
-        move, ours = moves.Move(repository, entry["old"], entry["new"]), set(entry["ours"])
-    except (KeyError, TypeError) as error:
-        raise UsageError(f"{_file(top)} is damaged ({error!r})", "remove it and run again") from None
-    moves.undo(move)
-    return ours
+    shapes.check(entry, _SHAPE, _file(top), "remove it and run again")
+    if not (record.is_inside(entry["folder"]) and record.is_inside(entry["git_dir"])):
+        raise UsageError(f"{_file(top)} names a folder outside the checkout", "remove it and run again")
+    repository = Repository(top.folder / entry["folder"], top.folder / entry["git_dir"])
+    moves.undo(moves.Move(repository, entry["old"], entry["new"]))
+    return set(entry["ours"])
 
 
 def is_open(top: Repository) -> bool:

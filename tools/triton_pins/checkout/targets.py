@@ -6,11 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from gpuforge.errors import UsageError
-from triton_pins import commits, layout, mirror, submodules, urls
-from triton_pins.git import Repository
-from triton_pins.moves import Move
-from triton_pins.plan import Plan
-from triton_pins.remote import Remote
+from triton_pins.checkout.moves import Move
+from triton_pins.git import commits, mirror, submodules
+from triton_pins.git.process import Repository
+from triton_pins.git.remote import Remote
+from triton_pins.planning import layout, urls
+from triton_pins.planning.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,7 @@ class Gatherer:
             raise UsageError(f"{commit} from {remote.source} is not a commit", "give a commit's hash, or a tag's name")
         head, patches = commits.stack(repository, commit, plan)
         children = submodules.declared(repository, head, remote.url) if plan.submodules else []
-        return Target(repository, remote, commit, head, plan.hipify and plan.commit_hipify, children, patches)
+        return Target(repository, remote, commit, head, plan.commits_build_env, children, patches)
 
     def _submodule(self, parent: Target, child: submodules.Submodule) -> Target:
         repository = child.repository(parent.repository)

@@ -9,13 +9,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge.base import console, memos, text
-from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.base import console, digests, text
+from gpuforge.checkouts import objects
+from gpuforge.errors import MismatchError, UsageError
 from gpuforge.store import publish
-from triton_pins import git, journal, layout, local_work, mirror, moves, record, submodules, urls
-from triton_pins.plan import Plan
-from triton_pins.remote import Remote
-from triton_pins.targets import Gatherer, Target
+from triton_pins.checkout import edits, journal, local_work, moves, record
+from triton_pins.checkout.targets import Gatherer, Target
+from triton_pins.git import mirror, process, submodules
+from triton_pins.git.remote import Remote
+from triton_pins.planning import layout, urls
+from triton_pins.planning.plan import Plan
 
 
 def make(plan: Plan, commit: str | None, *, update: bool, jobs: int, retries: int) -> record.Record:
@@ -27,26 +30,31 @@ def make(plan: Plan, commit: str | None, *, update: bool, jobs: int, retries: in
         if before or (plan.folder.exists() and not _is_empty(plan.folder)):
             _refuse_stranger(existing(plan.folder), plan, before)
         recorded = before.commit_for(plan.pin) if before and not update else None
-        commit = commit or recorded or _resolve(remote, plan.pin.ref, or_last_seen=not update)
+        ref = before.ref if before and recorded else plan.pin.ref
+        if not (commit := commit or recorded):
+            ref, commit = remote.resolve(plan.pin.refs, or_last_seen=not update)
         gatherer = Gatherer(plan, jobs)
         checked: set[str] = set()
         while True:
             try:
-                return _build(plan, gatherer, remote, commit)
-            except git.GitError:
+                return _build(plan, gatherer, remote, ref, commit)
+            except objects.DamageError as error:
+                cause = f"git's object {error} in {plan.folder} is missing or damaged"
+                raise MismatchError(cause, "move the checkout away, and run again") from None
+            except process.GitError:
                 suspects = gatherer.origins_used - checked
                 checked |= suspects
                 if not [url for url in sorted(suspects) if mirror.discard_if_damaged(url)]:
                     raise
 
 
-def existing(folder: Path) -> git.Repository:
+def existing(folder: Path) -> process.Repository:
     """The checkout at `folder`. Git itself must find it there, which it does not if another user owns it."""
     said = ""
     if (folder / ".git").is_dir():
-        found = git.attempt("rev-parse", "--absolute-git-dir", cwd=folder, as_user=True)
+        found = process.attempt("rev-parse", "--absolute-git-dir", cwd=folder, as_user=True)
         if Path(found.stdout.removesuffix("\n")) == folder / ".git":
-            return git.at(folder)
+            return process.at(folder)
         said = found.stderr
     problem = "is not a git checkout with a .git folder of its own" if folder.exists() else "does not exist"
     raise UsageError(
@@ -61,7 +69,7 @@ def _is_empty(folder: Path) -> bool:
     return not (folder / ".git").is_file() and not (folder / ".git/objects").exists()
 
 
-def _refuse_stranger(top: git.Repository, plan: Plan, before: record.Record | None) -> None:
+def _refuse_stranger(top: process.Repository, plan: Plan, before: record.Record | None) -> None:
     """A slip in `--checkout-dir` must not turn some other project's checkout into Triton."""
     if before or journal.is_open(top) or urls.identity(top.origin()) == urls.identity(plan.pin.origin):
         return
@@ -73,39 +81,32 @@ def _refuse_stranger(top: git.Repository, plan: Plan, before: record.Record | No
         )
 
 
-def _resolve(remote: Remote, ref: str, *, or_last_seen: bool) -> str:
-    question = ["triton ref", urls.identity(remote.url), ref]
-    try:
-        commit = remote.resolve(ref)
-    except MissingError:
-        if not or_last_seen or not (last_seen := memos.recall(question, None)):
-            raise
-        console.warn(f"cannot reach {remote}; taking {ref} as it was last seen, at {last_seen}")
-        return last_seen
-    memos.remember(question, None, commit)
-    return commit
-
-
-def _build(plan: Plan, gatherer: Gatherer, remote: Remote, commit: str) -> record.Record:
+def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str) -> record.Record:
     if plan.folder.exists():
-        top = git.at(plan.folder)
+        top = process.at(plan.folder)
         ours = journal.recover(top)
-        return _settle(plan, gatherer.gather(top, remote, commit), ours)
+        return _apply(plan, ref, gatherer.gather(top, remote, commit), ours)
     with publish.folder(plan.folder) as draft:
-        return _settle(plan, gatherer.gather(git.at(draft), remote, commit), set())
+        made = _apply(plan, ref, gatherer.gather(process.at(draft), remote, commit), set())
+        edits.note_new(draft, plan, made)
+        return made
 
 
-def _settle(plan: Plan, targets: Sequence[Target], ours: set[str]) -> record.Record:
+def _apply(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> record.Record:
     top = targets[0].repository
     present = submodules.attached(top)
     steps = _steps(present, targets)
     if before := record.read(top.folder):
         ours = ours | before.heads()
     old_env = local_work.loose_build_env(top)
-    new_env = None if plan.commit_hipify else plan.build_env
-    if any(step.old != step.new for step in steps) or new_env != (old_env and text.read_text(old_env)):
-        _refuse_loss(plan, present, steps, ours)
-        ours = ours | {commit for step in steps for commit in (step.old, step.new) if commit}
+    if any(step.old != step.new for step in steps) or plan.loose_build_env != (old_env and text.read_text(old_env)):
+        _refuse_loss(plan, _in_danger(plan, present, steps, ours))
+    else:
+        _refuse_loss(plan, local_work.stray_commits(present, ours and ours | {target.head for target in targets}))
+    if not ours:
+        for repository in present:
+            moves.restore_line_endings(repository)
+    ours = ours | {commit for step in steps for commit in (step.old, step.new) if commit}
     if steps[0].old and (branch := top.attempt("symbolic-ref", "--quiet", "--short", "HEAD").stdout.strip()):
         console.note(f"leaving the branch {branch}, which keeps its commits")
 
@@ -115,15 +116,17 @@ def _settle(plan: Plan, targets: Sequence[Target], ours: set[str]) -> record.Rec
         for step in steps:
             journal.note(top, step, ours)
             moves.perform(step)
-    if new_env:
-        moves.place(top, layout.BUILD_ENV, new_env.encode())
-    made = _record(plan, targets)
+            if step.old and step.old != step.new:
+                moves.restore_line_endings(step.repository)
+    if plan.loose_build_env:
+        moves.place(top, layout.BUILD_ENV, plan.loose_build_env.encode())
+    made = _record(plan, ref, targets)
     record.write(top.folder, plan, made)
     journal.close(top)
     return made
 
 
-def _steps(present: Sequence[git.Repository], targets: Sequence[Target]) -> list[moves.Move]:
+def _steps(present: Sequence[process.Repository], targets: Sequence[Target]) -> list[moves.Move]:
     """Submodules that are no longer wanted go first, the deepest first, to make room for what replaces them."""
     heads = {repository: repository.head() for repository in present}
     wanted = {target.repository for target in targets}
@@ -131,13 +134,19 @@ def _steps(present: Sequence[git.Repository], targets: Sequence[Target]) -> list
     return dropped + [target.move_from(heads.get(target.repository)) for target in targets]
 
 
-def _refuse_loss(plan: Plan, present: Sequence[git.Repository], steps: Sequence[moves.Move], ours: set[str]) -> None:
+def _in_danger(
+    plan: Plan, present: Sequence[process.Repository], steps: Sequence[moves.Move], ours: set[str]
+) -> list[str]:
     if _holds_only_git(present[0].folder) and not present[0].head():
-        return
+        return []
     env_file = [present[0].folder / layout.BUILD_ENV] if plan.hipify else []
-    if work := local_work.find(present, ours) or local_work.in_the_way(present, steps, env_file):
+    return local_work.find(present, ours) or local_work.in_the_way(present, steps, env_file)
+
+
+def _refuse_loss(plan: Plan, work: Sequence[str]) -> None:
+    if work:
         raise MismatchError(
-            f"{plan.folder} has local work, so it was not moved:{local_work.listed(work)}",
+            f"{plan.folder} has local work, so it was not moved:{edits.listed(work)}",
             "keep it with `git stash --include-untracked` or on a branch, move it away, or name another --checkout-dir",
         )
 
@@ -146,7 +155,7 @@ def _holds_only_git(folder: Path) -> bool:
     return {entry.name for entry in folder.iterdir()} <= {".git"}
 
 
-def _record(plan: Plan, targets: Sequence[Target]) -> record.Record:
+def _record(plan: Plan, ref: str, targets: Sequence[Target]) -> record.Record:
     top, *rest = targets
     root = top.repository.folder
     children = {
@@ -157,4 +166,5 @@ def _record(plan: Plan, targets: Sequence[Target]) -> record.Record:
         }
         for target in rest
     }
-    return record.Record(plan.key(), str(top.remote), plan.pin.ref, top.commit, top.head, children, top.patches)
+    files = {layout.BUILD_ENV: digests.of_bytes(plan.loose_build_env.encode())} if plan.loose_build_env else {}
+    return record.Record(plan.key(), str(top.remote), ref, top.commit, top.head, children, top.patches, files)

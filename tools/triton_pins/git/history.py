@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpuforge.store import publish
-from triton_pins.git import Repository
+from triton_pins.git.process import Repository
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class _Cut:
 
 def has(repository: Repository, commit: str, depth: int | None) -> bool:
     """Whether every object of `commit` is there, to `depth` (None for all of its history)."""
+    if not any(repository.git_dir.glob("objects/*/*")):
+        return False
     if repository.attempt("rev-list", "--objects", "--quiet", commit, "--not", "--all").returncode:
         return False
     return not (shallow_commits(repository) and _cut(repository, commit, depth).too_short)

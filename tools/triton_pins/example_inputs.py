@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from gpuforge.base import text
 from gpuforge.store import publish
-from triton_pins import commits, git, pin
+from triton_pins.git import commits, process
+from triton_pins.planning import pin
 
 _AUTHORSHIP = {**commits.IDENTITY, "GIT_AUTHOR_DATE": "@1700000000 +0000", "GIT_COMMITTER_DATE": "@1700000000 +0000"}
 
@@ -26,21 +28,23 @@ def arguments(folder: Path) -> list[str]:
 
 
 def _make_inputs(folder: Path) -> None:
-    backend = _origin(folder / "backend.git", {"backend.py": 'TARGET = "gfx942"\n'}, {})
-    files = {
-        "setup.py": 'print("a stand-in for Triton")\n',
-        ".gitmodules": '[submodule "backend"]\n\tpath = backend\n\turl = ../backend.git\n',
-    }
-    triton = _origin(folder / "triton.git", files, {"backend": backend})
+    backend = _origin(folder / "backend.git", _files("backend"), {})
+    triton = _origin(folder / "triton.git", _files("triton"), {"backend": backend})
     pin_file = folder / "pytorch" / pin.COMMIT_FILE
     pin_file.parent.mkdir(parents=True)
     pin_file.write_bytes(f"{triton}\n".encode())
 
 
+def _files(name: str) -> dict[str, str]:
+    """The files of `example/NAME`. A real `.gitmodules` there would be taken for this repository's own."""
+    paths = filter(Path.is_file, (Path(__file__).parent / "example" / name).iterdir())
+    return {path.name.replace("gitmodules", ".gitmodules"): text.read_text(path) for path in paths}
+
+
 def _origin(folder: Path, files: dict[str, str], gitlinks: dict[str, str]) -> str:
-    repository = git.Repository(folder, folder)
+    repository = process.Repository(folder, folder)
     repository.create()
-    entries = [f"{git.GITLINK_MODE} commit {commit}\t{name}\n" for name, commit in gitlinks.items()]
+    entries = [f"{process.GITLINK_MODE} commit {commit}\t{name}\n" for name, commit in gitlinks.items()]
     for name, content in files.items():
         entries.append(
             f"100644 blob {repository.run('hash-object', '-w', '--stdin', stdin=content.encode())}\t{name}\n"

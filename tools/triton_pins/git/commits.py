@@ -11,10 +11,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from gpuforge.base import console
-from gpuforge.errors import BuildError, ForgeError, UsageError
-from triton_pins import git, layout
-from triton_pins.plan import Patch, Plan
+from gpuforge.base import console, processes
+from gpuforge.errors import BuildError, UsageError
+from triton_pins.git import hunks, process
+from triton_pins.planning import layout
+from triton_pins.planning.plan import Patch, Plan
 
 IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -24,8 +25,10 @@ IDENTITY = {
 _AUTHOR_HEADERS = {"Author": "GIT_AUTHOR_NAME", "Email": "GIT_AUTHOR_EMAIL", "Date": "GIT_AUTHOR_DATE"}
 
 
-def stack(repository: git.Repository, base: str, plan: Plan) -> tuple[str, dict[str, str]]:
+def stack(repository: process.Repository, base: str, plan: Plan) -> tuple[str, dict[str, str]]:
     """The commit that HEAD should be, and what became of each patch."""
+    if not plan.patches and not plan.commits_build_env:
+        return base, {}
     with tempfile.TemporaryDirectory(prefix="triton-pins-") as scratch:
         builder = _Stack(repository, base, Path(scratch))
         outcomes = builder.add_patches(plan.patches)
@@ -35,7 +38,7 @@ def stack(repository: git.Repository, base: str, plan: Plan) -> tuple[str, dict[
 
 
 class _Stack:
-    def __init__(self, repository: git.Repository, base: str, scratch: Path) -> None:
+    def __init__(self, repository: process.Repository, base: str, scratch: Path) -> None:
         self.head = self._base = base
         self._repository = repository
         self._scratch = scratch
@@ -58,7 +61,8 @@ class _Stack:
                     console.note(f"skipping {patch.path}: {self._base[:12]} has its changes already")
                     outcomes[patch.path.name] = "skipped"
             else:
-                raise self._refusal(patch, done)
+                self._add_drifted(patch, done)
+                outcomes[patch.path.name] = "applied"
         return outcomes
 
     def add_build_env(self, content: str) -> None:
@@ -75,14 +79,36 @@ class _Stack:
                 return patches[:count]
         return ()
 
-    def _refusal(self, patch: Patch, done: git.Finished) -> ForgeError:
-        said = done.stderr.strip()
-        if done.returncode != 1:
-            return UsageError(f"{patch.path} is not a patch that git can read\n{said}", "make it with git format-patch")
-        return BuildError(
-            f"{patch.path} does not apply to {self._base}\n{said}",
-            "rebase the patch on that commit, or delete it if it was merged in another form",
-        )
+    def _add_drifted(self, patch: Patch, exact: process.Finished) -> None:
+        """Commit a patch whose outer context has changed, if each hunk has one place to go. Otherwise say why not."""
+        said = exact.stderr.strip()
+        if exact.returncode != 1:
+            raise UsageError(f"{patch.path} is not a patch that git can read\n{said}", "make it with git format-patch")
+        self._reset()
+        parsed = hunks.parse(patch.content)
+        files = {path: self._lines(path) for path in {hunk.path for hunk in parsed}}
+        merged = hunks.look_merged(parsed, files)
+        fits = not self._apply(patch, "-C1").returncode
+        cause = f"{patch.path} does not apply to {self._base}"
+        # A hunk with context on one side only still fits after it was merged, and would add its lines a second time.
+        if merged and not (fits and all(hunk.is_enclosed for hunk in parsed)):
+            raise BuildError(
+                f"{cause}, and looks merged: that commit has most of its changes already\n{said}",
+                f"if it was merged, drop it: {processes.quoted(['rm', patch.path])}; otherwise rebase it",
+            )
+        if not fits:
+            raise BuildError(f"{cause}\n{said}", "rebase the patch on that commit, or delete it if it is not needed")
+        for hunk in parsed:
+            if len(places := hunks.places(hunk, files[hunk.path])) != 1:
+                where = f"at lines {', '.join(map(str, places))}" if places else "only if more context is ignored"
+                cause += f": its context has changed, and its hunk for {hunk.path}:{hunk.line} fits {where}"
+                raise BuildError(cause, "rebase the patch on that commit")
+        console.note(f"note: applied {patch.path} with less context, since lines near its changes have drifted")
+        self._commit(*self._description(patch))
+
+    def _lines(self, path: str) -> list[bytes]:
+        """A file as the patches so far leave it. One that does not exist has no lines."""
+        return os.fsencode(self._repository.attempt("cat-file", "blob", f"{self.head}:{path}").stdout).split(b"\n")
 
     def _description(self, patch: Patch) -> tuple[str, dict[str, str]]:
         """The message and author of a mailed patch. A bare diff has neither, and goes by its file name."""
@@ -93,17 +119,17 @@ class _Stack:
         return message, {variable: headers[name] for name, variable in _AUTHOR_HEADERS.items() if name in headers}
 
     def _commit(self, message: str, author: Mapping[str, str]) -> None:
-        words = ("commit-tree", "--no-gpg-sign", "-p", self.head, self._run("write-tree"))
+        arguments = ("commit-tree", "--no-gpg-sign", "-p", self.head, self._run("write-tree"))
         # A patch's date that names no zone must not be read in the machine's.
         env = {**self._env, **author, "TZ": "UTC"}
-        self.head = self._repository.run(*words, stdin=os.fsencode(f"{message.strip()}\n"), env=env)
+        self.head = self._repository.run(*arguments, stdin=os.fsencode(f"{message.strip()}\n"), env=env)
 
-    def _apply(self, patch: Patch, *flags: str) -> git.Finished:
-        words = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace", *flags)
-        return self._repository.attempt(*words, stdin=patch.content, env=self._env)
+    def _apply(self, patch: Patch, *flags: str) -> process.Finished:
+        arguments = ("apply", "--cached", "--whitespace=nowarn", "--no-ignore-whitespace", *flags)
+        return self._repository.attempt(*arguments, stdin=patch.content, env=self._env)
 
     def _reset(self) -> None:
         self._run("read-tree", self.head)
 
-    def _run(self, *words: str | Path, stdin: bytes = b"") -> str:
-        return self._repository.run(*words, stdin=stdin, env=self._env)
+    def _run(self, *arguments: str | Path, stdin: bytes = b"") -> str:
+        return self._repository.run(*arguments, stdin=stdin, env=self._env)

@@ -1,0 +1,98 @@
+"""Which of a checkout's files are no longer as they were checked out.
+
+The cache remembers the size and times of every file as of when all were last known to be right. While those stand, a
+rerun needs neither git nor the files' bytes. Unlike git's index, they include the ctime, which no program can set.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from gpuforge.base import digests, memos
+from triton_pins.checkout.record import Record
+from triton_pins.planning import layout
+from triton_pins.planning.plan import Plan
+
+_MOST_SHOWN = 20
+_CLOCK_TICK_SECONDS = 0.02
+
+
+def known_clean(plan: Plan, record: Record) -> bool:
+    stamp, *paths = (memos.recall(_question(plan), [record.key, record.head]) or "").split("\0")
+    return bool(stamp) and stamp == _stamp(plan.folder, paths)[0]
+
+
+def find(plan: Plan, record: Record) -> list[str]:
+    if known_clean(plan, record):
+        return []
+
+    from gpuforge.checkouts import comparison
+
+    # The times are taken first, so that a file that is saved during the comparison is compared again next time.
+    paths = _paths(plan.folder, plan, record)
+    stamp, newest = _stamp(plan.folder, paths)
+    is_settled = digests.is_settled(newest)
+    changed = comparison.changed_since(plan.folder, record.head, record.submodules)
+    file = plan.folder / layout.BUILD_ENV
+    if (content := plan.loose_build_env) and not (
+        file.is_file() and digests.of_content(file) == digests.of_bytes(content.encode())
+    ):
+        changed = sorted({*changed, layout.BUILD_ENV})
+    if is_settled and not changed:
+        _remember(plan, record, stamp, paths)
+    return changed
+
+
+def note_new(draft: Path, plan: Plan, record: Record) -> None:
+    """Remember a new checkout as clean. It is still a draft, so nobody can have edited it."""
+    paths = _paths(draft, plan, record)
+    stamp, newest = _stamp(draft, paths)
+    if not digests.is_settled(newest):
+        time.sleep(_CLOCK_TICK_SECONDS)
+    if digests.is_settled(newest):
+        _remember(plan, record, stamp, paths)
+
+
+def listed(lines: Sequence[str]) -> str:
+    more = [f"and {len(lines) - _MOST_SHOWN} more"] if len(lines) > _MOST_SHOWN else []
+    return "".join(f"\n  {line}" for line in [*lines[:_MOST_SHOWN], *more])
+
+
+def _paths(folder: Path, plan: Plan, record: Record) -> list[str]:
+    from triton_pins.git import process
+
+    paths = [layout.BUILD_ENV] if plan.loose_build_env else []
+    commits = {"": (".git", record.head)}
+    commits |= {f"{path}/": (each["git_dir"], each["commit"]) for path, each in record.submodules.items()}
+    for prefix, (git_dir, commit) in commits.items():
+        listing = process.Repository(folder / prefix, folder / git_dir).attempt(
+            "ls-tree", "-r", "-t", "-z", "--name-only", commit
+        )
+        paths += [prefix + name for name in listing.stdout.split("\0")[:-1]]
+    return paths
+
+
+def _stamp(folder: Path, paths: Sequence[str]) -> tuple[str, int]:
+    """One value that changes with any of the files, or none if one is missing; and the newest ctime among them."""
+    prefix = os.path.join(folder, "")
+    try:
+        statuses = [os.lstat(prefix + path) for path in paths]
+    except OSError:
+        return "", 0
+    # A folder's times change with every build in it, so it only has to stay a folder.
+    files = [each for each in statuses if not stat.S_ISDIR(each.st_mode)]
+    # Python's hash of whole numbers is the same in every process, and costs far less than a digest of their text.
+    stamp = hash(tuple([(each.st_ctime_ns, each.st_mtime_ns, each.st_size, each.st_ino) for each in files]))
+    return str(stamp), max([each.st_ctime_ns for each in files], default=0)
+
+
+def _remember(plan: Plan, record: Record, stamp: str, paths: Sequence[str]) -> None:
+    memos.remember(_question(plan), [record.key, record.head], "\0".join([stamp, *paths]))
+
+
+def _question(plan: Plan) -> list[str]:
+    return ["triton files", str(plan.folder)]

@@ -1,0 +1,179 @@
+"""Taking one repository's files, tags and settings from one commit to another. Nothing here is forced."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gpuforge.base import console, files, text
+from gpuforge.checkouts import comparison, objects, refs
+from triton_pins.git import process, submodules
+from triton_pins.planning import layout, urls
+
+# Our files have the bytes that were committed, and the user's later git commands must agree.
+_LINE_ENDINGS = {"core.autocrlf": "false", "core.eol": "lf"}
+
+
+@dataclass(frozen=True)
+class Move:
+    repository: process.Repository
+    # None before a repository is first checked out, and after a submodule is dropped.
+    old: str | None
+    new: str | None
+    # By ref; None deletes the tag.
+    tags: Mapping[str, str | None] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    submodule_paths: Sequence[str] = ()
+
+
+def perform(move: Move) -> None:
+    """Make the move.
+
+    `repository.head()` changes only once the files have, so it tells whether a killed move must be undone.
+    """
+    repository = move.repository
+    _configure(repository, _layout_settings(move))
+    if move.old != move.new:
+        _change_files(move)
+    if move.new is None:
+        # The git directory stays, with any branches in it, as it does after `git submodule deinit`.
+        (repository.folder / ".git").unlink()
+        return
+    if move.submodule_paths:
+        repository.run(
+            "update-index", "--skip-worktree", "-z", "--stdin", stdin=process.nul_separated(move.submodule_paths)
+        )
+    updates = [
+        f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in {**move.tags, "HEAD": move.new}.items()
+    ]
+    repository.run("update-ref", "--no-deref", "-m", "triton-pins", "--stdin", stdin="".join(updates).encode())
+    if not (repository.folder / ".git").exists():
+        place(repository, ".git", submodules.gitfile(repository))
+
+
+def undo(move: Move) -> None:
+    """Take back a move that was killed, deleting only files that it wrote. What the user has edited since stays."""
+    repository = move.repository
+    repository.remove_stale_locks()
+    if move.old == move.new or repository.head() != move.old or not repository.folder.is_dir():
+        return
+    changes = repository.changes(move.old, move.new)
+    for change in changes:
+        if change.kind != "D" and _was_written(repository, change):
+            (repository.folder / change.path).unlink()
+        _remove_empty(repository.folder / change.path, repository.folder)
+    paths = process.nul_separated([change.path for change in changes])
+    if paths:
+        arguments = (
+            "reset",
+            "--quiet",
+            "--pathspec-from-file=-",
+            "--pathspec-file-nul",
+            move.old or process.EMPTY_TREE,
+        )
+        repository.run(*arguments, stdin=paths)
+    old_files = {change.path for change in changes if change.kind != "A"} - repository.gitlinks(move.old).keys()
+    gone = [name for name in sorted(old_files) if not os.path.lexists(repository.folder / name)]
+    repository.run("checkout-index", "--index", "-z", "--stdin", stdin=process.nul_separated(gone))
+
+
+def restore_line_endings(repository: process.Repository) -> None:
+    """Give each file that differs only in its line endings the bytes that a new checkout would have.
+
+    Git leaves such files behind when `.gitattributes` changes, and writes them wherever `core.autocrlf` is on.
+    """
+    if not (head := repository.head()):
+        return
+    found = comparison.compare(repository.folder, repository.git_dir, head)
+    if not found.line_endings:
+        return
+    with objects.opened(repository.git_dir) as store:
+        converted = store.converted(head, found.entries)
+        for name in found.line_endings:
+            content = (
+                converted[name].read_bytes() if name in converted else store.read("blob", found.entries[name].hash)
+            )
+            place(repository, name, content, executable=found.entries[name].mode == objects.EXECUTABLE)
+    repository.run("update-index", "-z", "--stdin", stdin=process.nul_separated(found.line_endings))
+    _configure(repository, _LINE_ENDINGS)
+
+
+def place(repository: process.Repository, name: str, content: bytes, *, executable: bool = False) -> None:
+    """Write one file whole. Its draft is in the git directory, where a kill cannot make it look like local work."""
+    draft = repository.git_dir / "gpuforge-draft"
+    files.write(draft, content, durable=False, mode=0o777 if executable else 0o666)
+    draft.replace(repository.folder / name)
+
+
+def _configure(repository: process.Repository, settings: Mapping[str, str]) -> None:
+    file = repository.git_dir / "config"
+    # Git takes a process for each setting. A repository that `git init` has just made needs none replaced but `bare`.
+    if re.findall(r"^\s*\[(.*)\]", content := refs.read(file), re.MULTILINE) == ["core"]:
+        sections: dict[str, list[str]] = {"core": [line for line in content.split("\n")[1:] if line]}
+        for key, value in settings.items():
+            section, _, name = key.rpartition(".")
+            lines = sections.setdefault(section, [])
+            lines[:] = [line for line in lines if not line.startswith(f"\t{name} =")]
+            lines.append(f"\t{name} = {layout.config_value(value)}")
+        rows = [row for section, lines in sections.items() for row in (_section_header(section), *lines)]
+        files.write(file, text.encoded("\n".join(rows) + "\n"), durable=False)
+        return
+    known = dict(entry.partition("\n")[::2] for entry in repository.fields("config", "--local", "-z", "--list"))
+    for key, value in settings.items():
+        if key.endswith(".url") and urls.identity(known.get(key, value)) != urls.identity(value):
+            console.warn(f"{key} of {repository.folder} was {urls.public(known[key])}, and is now {urls.public(value)}")
+        if key.endswith(".url") or known.get(key) != value:
+            repository.run("config", "--local", "--replace-all", key, value)
+
+
+def _section_header(section: str) -> str:
+    name, dot, subsection = section.partition(".")
+    escaped = subsection.replace("\\", "\\\\").replace('"', '\\"')
+    return f'[{name} "{escaped}"]' if dot else f"[{name}]"
+
+
+def _layout_settings(move: Move) -> dict[str, str]:
+    repository, settings = move.repository, dict(move.settings)
+    if move.old is None:
+        settings |= _LINE_ENDINGS
+        if repository.git_dir != repository.folder / ".git":
+            worktree = Path(os.path.relpath(repository.folder, repository.git_dir)).as_posix()
+            settings |= {"core.bare": "false", "core.worktree": worktree}
+    return settings
+
+
+def _change_files(move: Move) -> None:
+    repository = move.repository
+    if move.old is None:
+        repository.folder.mkdir(parents=True, exist_ok=True)
+        # A submodule whose folder was deleted by hand leaves an index that says its files are there.
+        (repository.git_dir / "index").unlink(missing_ok=True)
+    else:
+        repository.attempt("update-index", "-q", "--really-refresh")
+    settings = process.options({"checkout.workers": "0", "core.sparseCheckout": "false", "submodule.recurse": "false"})
+    repository.run(*settings, "read-tree", "-m", "-u", move.old or process.EMPTY_TREE, move.new or process.EMPTY_TREE)
+
+
+def _was_written(repository: process.Repository, change: process.Change) -> bool:
+    """Whether the file is the new one, or the start of it."""
+    path = repository.folder / change.path
+    if change.mode == process.GITLINK_MODE or path.parent.resolve() != path.parent:
+        return False
+    if not (path.is_symlink() or path.is_file()):
+        return False
+    found = os.fsencode(os.readlink(path)) if path.is_symlink() else path.read_bytes()
+    arguments = ("cat-file", "--filters", f"--path={change.path}", change.blob)
+    return os.fsencode(process.output(repository.attempt(*arguments))).startswith(found)
+
+
+def _remove_empty(path: Path, top: Path) -> None:
+    with suppress(OSError):
+        for folder in (path, *path.parents):
+            if folder == top:
+                break
+            if folder.exists():
+                folder.rmdir()

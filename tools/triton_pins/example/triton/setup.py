@@ -1,0 +1,1 @@
+print("a stand-in for Triton")

@@ -1,0 +1,140 @@
+"""The wheel's version, and what to change if it is invalid or is not the one that PyTorch requires."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Iterator, Mapping
+
+from triton_pins.versions import report, setup_py
+from triton_pins.versions.report import SUFFIX_VARIABLE, Build, Report
+
+# The version that a build gives.
+Rule = Callable[[Build], str]
+
+# It stands for the suffix that TheRock's build will add, where that has not been given.
+_SOME_SUFFIX = "+rocm"
+_SWITCH = "run `git switch --create release` in the checkout before the build"
+# Most versions have this form, which is valid as it stands, and spares the import of `packaging`.
+_PLAIN = r"(0|[1-9][0-9]*)(\.(0|[1-9][0-9]*))*(\+git[0-9a-f]+)?"
+
+
+def predict(build: Build, files: Mapping[str, bytes]) -> Report:
+    try:
+        if not (found := _rule(files)):
+            return Report()
+        source, rule = found
+        version = rule(build)
+        return Report(normalized(version) or version, source, tuple(_warnings(build, source, rule)))
+    except setup_py.UnknownError as error:
+        return Report(version_warnings=(f"the wheel's version is unknown: in Triton's setup.py, {error}",))
+
+
+def normalized(version: str) -> str | None:
+    """`version` as a wheel spells it, or None if it is invalid."""
+    if re.fullmatch(_PLAIN, version):
+        return version
+
+    from packaging.version import InvalidVersion, Version
+
+    try:
+        return str(Version(version))
+    except (InvalidVersion, ValueError):
+        return None
+
+
+def public(version: str) -> str:
+    """The part before any `+`, in a form in which 3.4 equals 3.4.0."""
+    part = version.partition("+")[0]
+    return re.sub(r"(\.0)+$", "", normalized(part) or part)
+
+
+def _rule(files: Mapping[str, bytes]) -> tuple[str, Rule] | None:
+    if name := next((name for name in report.SETUP_FILES if name in files), None):
+        module = setup_py.parse(files[name])
+        if argument := setup_py.version_argument(module):
+            return name, lambda build: _from_setup(module, argument, build)
+    if found := re.search(rb"""^__version__ *= *["']([\w.+!-]+)["']""", files.get(report.INIT_FILE, b""), re.MULTILINE):
+        return report.INIT_FILE, lambda build: _usual(found[1].decode(), build)
+    return None
+
+
+def _from_setup(module: ast.Module, argument: ast.expr, build: Build) -> str:
+    env = {SUFFIX_VARIABLE: build.suffix} if build.suffix else {}
+    return setup_py.evaluate(module, argument, build.head, build.branch, env)
+
+
+def _usual(version: str, build: Build) -> str:
+    """Where `setup.py` states no version, the suffixes are taken to be those of Triton 3.6."""
+    if (build.branch or "").startswith("release"):
+        return version + build.suffix
+    return f"{version}+git{build.head[:8]}{build.suffix.replace('+', '-')}"
+
+
+def _warnings(build: Build, source: str, rule: Rule) -> Iterator[str]:
+    version = rule(build)
+    if not normalized(version):
+        yield f"the Triton wheel's version would be {version}, which is invalid\nfix: {_make_valid(build, rule)}"
+    elif build.by_therock and not build.suffix and not normalized(rule(trial := build._replace(suffix=_SOME_SUFFIX))):
+        yield (
+            f"with the suffix that TheRock's build adds, the Triton wheel's version would be {rule(trial)}..., "
+            f"which is invalid\nfix: {_make_valid(trial, rule)}"
+        )
+    if not build.required:
+        return
+    required = build.required.version
+    difference = f"the Triton wheel will be {normalized(version) or version}, but this PyTorch requires {required}"
+    if public(version) != public(required):
+        own, wanted = version.partition("+")[0], required.partition("+")[0]
+        yield (
+            f"{difference}: {build.required.source} says {wanted}, and Triton's {source} says {own}\n"
+            f"fix: write {own} in {build.required.source}, or pin a commit of Triton {wanted}"
+        )
+    # TheRock has torch require the wheel that it built, so its own suffix is no difference.
+    compared = build._replace(suffix="") if build.by_therock else build
+    if normalized(version) and _local(rule(compared)) != _local(required):
+        accepted = "" if "+" in required else " (pip accepts that, but it is not the release's own version)"
+        yield f"{difference}{accepted}\nfix: {_make_equal(compared, rule, _local(required))}"
+
+
+def _make_valid(build: Build, rule: Rule) -> str:
+    bare = build.suffix.lstrip("+.-").replace("+", ".")
+    # TheRock gives torch the same suffix, so there it must keep its `+`.
+    suffixes = [] if build.by_therock else [f".{bare}", f"+{bare}"]
+    if not build.suffix.startswith("+"):
+        suffixes.append(f"+{bare}")
+    for suffix in suffixes:
+        if normalized(rule(build._replace(suffix=suffix))):
+            return _set_suffix(build, suffix)
+    if normalized(rule(build._replace(branch="release"))):
+        return f"{_SWITCH}, which leaves out Triton's own `+git`"
+    if normalized(rule(build._replace(suffix=f".{bare}"))):
+        return f"build Triton with {SUFFIX_VARIABLE}=.{bare}, since its setup.py adds a `+` of its own"
+    return "use a suffix of letters, digits and dots, with one `+` in the whole version"
+
+
+def _make_equal(build: Build, rule: Rule, local: str) -> str:
+    """The fewest changes that give the local version `local`."""
+    suffix = f"+{local}" if local else ""
+    changes: list[tuple[Build, list[str]]] = [(build, [])]
+    if not build.is_patched:
+        changes.append((build._replace(head=build.commit), ["check out with --no-commit-hipify"]))
+    if not local or not build.by_therock:
+        changes.append((build._replace(branch="release"), [_SWITCH]))
+    for changed, steps in changes:
+        for trial in dict.fromkeys((build.suffix, "", suffix)):
+            if _local(version := rule(changed._replace(suffix=trial))) == local and normalized(version):
+                return ", and ".join(steps if trial == build.suffix else [*steps, _set_suffix(build, trial)])
+    if build.is_patched:
+        return "commit the patches to a fork and pin that commit, or have torch require the wheel that is built"
+    return "have torch require the wheel that is built, through PYTORCH_EXTRA_INSTALL_REQUIREMENTS"
+
+
+def _set_suffix(build: Build, suffix: str) -> str:
+    if build.by_therock:
+        return f"give TheRock's build a --version-suffix that starts with {suffix}"
+    return f"build with {SUFFIX_VARIABLE}={suffix}" if suffix else f"build without {SUFFIX_VARIABLE}"
+
+
+def _local(version: str) -> str:
+    return (normalized(version) or version).partition("+")[2]

@@ -1,0 +1,66 @@
+"""What decides the wheel's version, and the answer. The cache remembers it, so a rerun parses no Python."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gpuforge import __version__
+from gpuforge.base import memos
+from gpuforge.base.digests import of_bytes
+from gpuforge.base.roots import StrPath
+from triton_pins.planning.pin import Requirement
+
+SUFFIX_VARIABLE = "TRITON_WHEEL_VERSION_SUFFIX"
+# TheRock builds with the first of these that exists.
+SETUP_FILES = ("python/setup.py", "setup.py")
+INIT_FILE = "python/triton/__init__.py"
+FILES = (*SETUP_FILES, INIT_FILE)
+MAX_FILE_BYTES = 1 << 20
+
+
+class Build(NamedTuple):
+    """All that the version depends on, but for Triton's files."""
+
+    head: str
+    # The pinned commit, and whether patches stand between it and HEAD.
+    commit: str
+    is_patched: bool
+    branch: str | None
+    suffix: str
+    # Whether TheRock will build it. That always adds a suffix, and has torch require the wheel that results.
+    by_therock: bool
+    required: Requirement | None
+
+
+class Report(NamedTuple):
+    wheel_version: str | None = None
+    # The file that the wheel's version was read from.
+    version_source: str | None = None
+    version_warnings: tuple[str, ...] = ()
+
+
+def of(build: Build, files: Mapping[str, bytes]) -> Report:
+    question = ["triton version", __version__, build, {name: of_bytes(content) for name, content in files.items()}]
+    if known := memos.recall(question, None):
+        version, source, warnings = json.loads(known)
+        return Report(version, source, tuple(warnings))
+    if not files:
+        return Report()
+
+    from triton_pins.versions import prediction
+
+    report = prediction.predict(build, files)
+    memos.remember(question, None, json.dumps(report))
+    return report
+
+
+def files_in(folder: StrPath) -> dict[str, bytes]:
+    files = {}
+    for name in FILES:
+        if os.path.isfile(path := os.path.join(folder, name)) and os.path.getsize(path) <= MAX_FILE_BYTES:
+            with open(path, "rb") as file:
+                files[name] = file.read()
+    return files
