@@ -20,6 +20,7 @@ def declare(parser: argparse.ArgumentParser) -> None:
     add("--grid", type=_shape, default=[1], metavar="X[,Y,Z]", help="blocks (default: 1)")
     add("--block", type=_shape, default=[1], metavar="X[,Y,Z]", help="threads in a block (default: 1)")
     add("--shared", type=number, default=0, metavar="BYTES", help="dynamic shared memory (default: 0)")
+    add("--cooperative", action="store_true", help="run all blocks at once (default: if the kernel uses grid.sync)")
     add("--limit", type=number, default=2**64 - 1, metavar="FUEL", help="the limit (default: none)")
     add("--seed", type=number, default=0, help="the signature's first value (default: 0)")
     arguments.add_skip(parser)
@@ -30,7 +31,9 @@ def main(options: argparse.Namespace) -> int:
     from ptx_fuel.runtime import launching
 
     settings = Settings(options.profile, options.arch, options.skip, options.stack)
-    launch = launching.Launch(options.kernel, options.arguments, options.grid, options.block, options.shared)
+    launch = launching.Launch(
+        options.kernel, options.arguments, options.grid, options.block, options.shared, options.cooperative
+    )
     compilers = toolchain.choose(options.nvcc, options.ptxas, prefer_installed=True)
     sources = arguments.input_of(options)
     totals = launching.run(sources, settings, compilers, launch, limit=options.limit, seed=options.seed)

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from gpuforge.errors import BuildError, MissingError
+from gpuforge.errors import BuildError, MissingError, UsageError
 
 Shape = Sequence[int]
 # A ctypes value, or a buffer.
@@ -47,6 +47,12 @@ class Device:
     def name(self) -> str:
         name: bytes = self.call("cuDeviceGetName", 256, self._device)
         return name.partition(b"\0")[0].decode()
+
+    @property
+    def most_shared_memory(self) -> int:
+        """In bytes, for one block."""
+        name = self.api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        return int(self.call("cuDeviceGetAttribute", name, self._device))
 
     def set_stack(self, size: int) -> None:
         self.call("cuCtxSetLimit", self.api.CUlimit.CU_LIMIT_STACK_SIZE, size)
@@ -97,15 +103,36 @@ class Program:
         self._module = device.call("cuModuleLoadData", ptx.encode() + b"\0")
 
     def launcher(
-        self, kernel: str, grid: Shape, block: Shape, arguments: Sequence[Argument], shared: int = 0
+        self,
+        kernel: str,
+        grid: Shape,
+        block: Shape,
+        arguments: Sequence[Argument],
+        shared: int = 0,
+        *,
+        cooperative: bool = False,
     ) -> Callable[[], None]:
-        """A function that enqueues this launch."""
+        """A function that enqueues this launch. In a `cooperative` one, all blocks run at once and may synchronize."""
         function = self.device.call("cuModuleGetFunction", self._module, kernel.encode())
+        if shared:
+            self._allow_shared_memory(function, kernel, shared)
         shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
 
         def launch() -> None:
             values = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in arguments]
             table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-            self.device.call("cuLaunchKernel", function, *shape, shared, 0, ctypes.addressof(table), 0)
+            if cooperative:
+                self.device.call("cuLaunchCooperativeKernel", function, *shape, shared, 0, ctypes.addressof(table))
+            else:
+                self.device.call("cuLaunchKernel", function, *shape, shared, 0, ctypes.addressof(table), 0)
 
         return launch
+
+    def _allow_shared_memory(self, function: Any, kernel: str, size: int) -> None:
+        """A kernel gets more than 48 KB, its static share included, only if the host asks for that first."""
+        names = self.device.api.CUfunction_attribute
+        static = self.device.call("cuFuncGetAttribute", names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
+        if size > (most := self.device.most_shared_memory - static):
+            problem = f"{size:,} bytes of dynamic shared memory are more than {kernel} can have on this GPU"
+            raise UsageError(problem, f"give at most {most:,}")
+        self.device.call("cuFuncSetAttribute", function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)

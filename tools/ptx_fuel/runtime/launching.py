@@ -27,10 +27,11 @@ _STACK_MARGIN = 4096
 
 class Launch(NamedTuple):
     kernel: str
-    words: Sequence[str]
+    arguments: Sequence[str]
     grid: Shape
     block: Shape
     shared: int
+    cooperative: bool = False
 
 
 def run(sources: Sources, settings: Settings, toolchain: Toolchain, launch: Launch, *, limit: int, seed: int) -> Totals:
@@ -39,20 +40,28 @@ def run(sources: Sources, settings: Settings, toolchain: Toolchain, launch: Laun
     with pipeline.located(sources):
         kernel = _kernel(ptx, launch.kernel)
     parameters = kernel.parameters()
-    if len(parameters) != len(launch.words):
+    if len(parameters) != len(launch.arguments):
         wanted = f"{len(parameters)} arguments ({', '.join(each.type for each in parameters)})"
-        raise UsageError(f"{launch.kernel} takes {wanted}, and has {len(launch.words)}", "give one for each")
-    arguments = [_argument(device, *pair) for pair in zip(launch.words, parameters, strict=True)]
+        raise UsageError(f"{launch.kernel} takes {wanted}, and has {len(launch.arguments)}", "give one for each")
+    arguments = [_argument(device, *pair) for pair in zip(launch.arguments, parameters, strict=True)]
     device.set_stack((settings.stack or 0) + _STACK_MARGIN)
     host = Host(device.load(with_limit(ptx, limit)))
     host.initialize(seed)
-    host.program.launcher(kernel.name, launch.grid, launch.block, arguments, launch.shared)()
+    # A grid's barrier is found through %envreg, which only a cooperative launch sets.
+    cooperative = launch.cooperative or any("%envreg" in statement.text for statement in kernel.instructions())
+    try:
+        host.program.launcher(
+            kernel.name, launch.grid, launch.block, arguments, launch.shared, cooperative=cooperative
+        )()
+    except DriverError as error:
+        if error.name != "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
+            raise
+        problem = f"{launch.kernel} is cooperative, and its blocks do not all fit on this GPU at once"
+        raise UsageError(problem, "give a smaller --grid, --block or --shared") from None
     try:
         return host.totals()
     except DriverError as error:
-        fix = (
-            "check its arguments; a trap is also how the limit stops a kernel that waits for a fixed number of threads"
-        )
+        fix = "check its arguments, and whether it needs --cooperative; the limit also stops some kernels with a trap"
         raise BuildError(f"{launch.kernel} failed on the GPU: {error.name}", fix) from None
 
 
@@ -77,19 +86,19 @@ def _kernel(ptx: str, name: str) -> Function:
     return found[0]
 
 
-def _argument(device: Device, word: str, parameter: Parameter) -> Argument:
-    kind, _, value = word.partition(":")
+def _argument(device: Device, given: str, parameter: Parameter) -> Argument:
+    kind, _, value = given.partition(":")
     fix = "give a number, or zeros:BYTES or file:PATH for a pointer; a structure needs the Python API"
     try:
         if kind in ("zeros", "file") and parameter.type in ("u64", "b64", "s64"):
             return Buffer(device, Path(value).read_bytes() if kind == "file" else int(value, 0))
         if parameter.type in _FLOATS:
-            content = struct.pack(_FLOATS[parameter.type], float(word))
+            content = struct.pack(_FLOATS[parameter.type], float(given))
         elif parameter.type != "b8":
-            number = int(word, 0)
+            number = int(given, 0)
             content = number.to_bytes(int(parameter.type[1:]) // 8, "little", signed=number < 0)
         else:
             raise ValueError
     except (ValueError, OverflowError):
-        raise UsageError(f"{word!r} does not fit the {parameter.type} parameter {parameter.name}", fix) from None
+        raise UsageError(f"{given!r} does not fit the {parameter.type} parameter {parameter.name}", fix) from None
     return ctypes.create_string_buffer(content)
