@@ -6,10 +6,11 @@ Importing this costs nothing: the console script's up-to-date path goes through 
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 
-from ptx_fuel.totals import Totals, read_totals, with_limit
+from ptx_fuel.totals import OutOfFuel, Totals, Usage, read_totals, with_limit
 
-__all__ = ["Totals", "meter", "read_totals", "with_limit"]
+__all__ = ["OutOfFuel", "Totals", "Usage", "budget", "meter", "read_totals", "with_limit"]
 
 
 def meter(text: str, *, profile: str = "weighted", skip: Iterable[str] = (), stack: int | None = None) -> str:
@@ -27,3 +28,14 @@ def meter(text: str, *, profile: str = "weighted", skip: Iterable[str] = (), sta
     for message in metered.warnings:
         warnings.warn(message, stacklevel=2)
     return metered.text
+
+
+def budget(limit: float) -> AbstractContextManager[Usage]:
+    """`with budget(N) as used:` counts the fuel of the Triton and CuPy kernels that the block launches.
+
+    A kernel that passes the limit is stopped. The end of the block waits for the GPU, fills in `used`, and raises
+    `OutOfFuel` if more than `limit` was spent. Without a GPU, entering it raises `gpuforge.errors.MissingError`.
+    """
+    from ptx_fuel.runtime import budgets
+
+    return budgets.budget(limit)

@@ -18,6 +18,7 @@ _COMMANDS = {
     "report": "show what each function, loop and source line costs, or what a run cost",
     "diff": "name the kernels and lines whose fuel differs between two runs",
     "run": "launch a kernel under a limit, on a GPU",
+    "exec": "run a program and count the fuel of its kernels, on a GPU",
     "bench": "time the bundled kernels with and without the meter, on a GPU",
     "example": "build a bundled tree like TIG's, into build/ptx_fuel",
 }

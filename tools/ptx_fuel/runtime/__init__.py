@@ -1,1 +1,1 @@
-"""What needs a GPU: loading metered modules, launching their kernels and reading their totals."""
+"""What needs a GPU: launching one metered kernel, and counting the launches of a whole program."""

@@ -94,7 +94,7 @@ class Run:
 
 
 def write(path: Path, run: Run) -> None:
-    publish.write(path, text.to_json(run.to_data()))
+    publish.file(path, text.to_json(run.to_data()))
 
 
 def read(path: Path) -> Run:

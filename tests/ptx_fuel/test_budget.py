@@ -1,0 +1,102 @@
+"""`budget`, with the real collector and the real meter, on a stand-in driver and a stand-in CuPy."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import ptx_fuel
+from gpuforge.errors import UsageError
+from ptx_fuel_support.standin import machine
+
+PRELUDE = """\
+import pickle, cupy, ptx_fuel
+from gpuforge.errors import ForgeError
+from ptx_fuel_support.standin import gpu, modules
+count, once = (cupy.RawKernel(modules.plain(), name) for name in ("count", "once"))
+def failure(limit, *actions):
+    try:
+        with ptx_fuel.budget(limit):
+            for action in actions:
+                action()
+    except Exception as error:
+        return error
+"""
+SEQUENCE = """
+    count(5)
+    with ptx_fuel.budget(1e6) as used:
+        count(5)
+        with ptx_fuel.budget(1e5) as inner:
+            once(0)
+        gpu.launch(gpu.Module(modules.plain()).function("once"))
+    assert (used.launches, used.unmetered) == ({"count": 1, "once": 1}, {"once": 1}), used
+    assert used.fuel == used.kernels["count"] + inner.fuel > inner.fuel > 0
+    exact = used.kernels["count"]
+    assert failure(exact, lambda: count(5)) is None
+    assert failure(exact - 1, lambda: count(5)).kernel == "count"
+
+    error = failure(1000, lambda: once(0), lambda: count(2000), lambda: 1 / 0)
+    assert isinstance(error, ptx_fuel.OutOfFuel) and "count was stopped" in str(error), error
+    assert isinstance(error.__cause__, ZeroDivisionError)
+    assert str(pickle.loads(pickle.dumps(error))) == str(error)
+    assert isinstance(failure(1000, lambda: 1 / 0), ZeroDivisionError)
+
+    count(200)
+    assert count.kernel.module._loaded.output == 199, "the limit outlasted its block"
+    assert failure(exact, lambda: count(5)) is None
+"""
+
+
+def run(folder, code, *, under_exec=False, **variables):
+    (folder / "program.py").write_text(PRELUDE + textwrap.dedent(code))
+    variables |= {
+        "PYTHONPATH": f"{machine.environment()['PYTHONPATH']}:{machine.HERE / 'site'}",
+        "CUPY_CACHE_DIR": "mine",
+    }
+    argv = machine.exec_argv(folder, sys.executable, "program.py") if under_exec else [sys.executable, "program.py"]
+    done = subprocess.run(
+        argv, cwd=folder, env=machine.environment(**variables), capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done
+
+
+def test_a_budget_counts_stops_and_leaves_nothing_behind(tmp_path):
+    run(tmp_path, SEQUENCE + "    assert not gpu.driver.standin_has_subscriber()")
+    assert {b"__fuel" in path.read_bytes() for path in (tmp_path / "mine").iterdir()} == {False}
+
+
+@pytest.mark.slow
+def test_a_budget_under_exec(tmp_path):
+    assert "in 9 metered launches; 1 launches were not metered" in run(tmp_path, SEQUENCE, under_exec=True).stderr
+
+
+@pytest.mark.slow
+def test_a_graph_from_outside_the_block_is_refused_each_time(tmp_path):
+    code = """
+        function = count.kernel.ptr
+        graph = gpu.captured(lambda stream: gpu.launch(function, stream=stream))
+        gpu.driver.standin_instantiate(graph)
+        for _ in range(2):
+            print(failure(1000, lambda: gpu.driver.cuGraphLaunch(graph, None)).cause)
+    """
+    assert run(tmp_path, code).stdout.count("the fuel is unknown: a CUDA graph was instantiated before") == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("variable", "message"), [("STANDIN_NO_DEVICE", "no usable NVIDIA GPU"), ("STANDIN_PROFILER", "profiler")]
+)
+def test_a_block_that_cannot_be_guarded_does_not_run(tmp_path, variable, message):
+    printed = run(
+        tmp_path, "error = failure(10, lambda: 1 / 0); print(error.exit_code, error)", **{variable: "1"}
+    ).stdout
+    assert printed.startswith("4 ")
+    assert message in printed
+
+
+@pytest.mark.parametrize("limit", [-1, 2**64, float("nan")])
+def test_a_limit_out_of_range_is_refused(limit):
+    with pytest.raises(UsageError, match="out of range"), ptx_fuel.budget(limit):
+        pass

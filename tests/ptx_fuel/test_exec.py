@@ -1,0 +1,322 @@
+"""`exec`, with the real collector and the real meter, on a stand-in driver."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from ptx_fuel.runtime import instrument, runfile
+from ptx_fuel_support.standin import machine, modules
+from ptx_fuel_support.standin.modules import fuel
+
+slow = pytest.mark.slow
+PRELUDE = """\
+import os, signal, sys, time
+from ptx_fuel_support.standin import gpu
+from ptx_fuel_support.standin.gpu import driver, launch
+def load(*names):
+    return gpu.Module(*(open(f"{name}.ptx").read() for name in names or ["metered"]))
+"""
+
+
+@pytest.fixture
+def program(tmp_path):
+    """Writes a program beside the modules that it may load, and gives its command."""
+    (tmp_path / "k.cu").write_text(modules.SOURCE)
+    plain = modules.plain(tmp_path / "k.cu")
+    (tmp_path / "plain.ptx").write_text(plain)
+    (tmp_path / "metered.ptx").write_text(instrument.instrument(plain, profile="count"))
+
+    def write(code):
+        (tmp_path / "program.py").write_text(PRELUDE + textwrap.dedent(code))
+        return [sys.executable, "program.py"]
+
+    return write
+
+
+@pytest.fixture
+def run(tmp_path, program):
+    def run(code, *options, exit_code=0, **more):
+        done, record = machine.run_exec(tmp_path, *program(code), options=options, **more)
+        assert done.returncode == exit_code, done.stderr
+        assert "Traceback" not in done.stderr
+        return done, record
+
+    return run
+
+
+def counts(record):
+    return {kernel.name: (kernel.launches, kernel.fuel) for kernel in record.kernels}
+
+
+def test_launches_and_fuel_of_each_kernel_and_the_command_passes_through(run, tmp_path):
+    (tmp_path / "refused.ptx").write_text(instrument.instrument_or_explain(modules.plain().replace("7.0", "6.0")))
+    code = """
+        module, library, refused = load(), load("plain"), load("refused")
+        launch(module.function("count"), 5, grid=2, block=3)
+        launch(module.kernel("count"), 9, stream=gpu.new_stream(), call="standin_launch_ex")
+        launch(module.function("once"), call="standin_launch_cooperative")
+        assert launch(module.function("once"), block=2000) != 0
+        launch(library.function("count"))
+        launch(library.kernel("count"))
+        launch(refused.function("once"))
+        print(input().upper())
+        print("to stderr", file=sys.stderr)
+        sys.exit(7)
+    """
+    done, record = run(code, exit_code=7, stdin="héllo\n")
+    assert done.stdout == "HÉLLO\n"
+    assert done.stderr.startswith("to stderr\nptx-fuel: 294 fuel in 3 metered launches; 3 launches were not metered")
+    assert counts(record) == {"count": (2, fuel(5, 6) + fuel(9)), "once": (1, 4)}
+    assert [(each.name, each.launches) for each in record.unmetered] == [("count", 2), ("once", 1)]
+    assert "needs PTX 6.2" in record.unmetered[1].reason
+    assert (record.exit_code, record.complete, record.files) == (7, True, [])
+
+
+def test_the_limit_stops_an_endless_kernel_and_the_next_one_works(run):
+    code = "module = load(); launch(module.function('count'), 2000); launch(module.function('once')); print('on')"
+    done, record = run(code, "--limit=1000", "--json", exit_code=1)
+    assert "stopped count" in done.stderr
+    assert done.stderr.startswith("on\n")
+    assert json.loads(done.stdout) == record.to_data()
+    assert [(kernel.name, kernel.stopped) for kernel in record.kernels] == [("count", True), ("once", False)]
+    assert counts(record)["once"] == (1, 4)
+
+
+@slow
+@pytest.mark.parametrize(("limit", "exit_code"), [(fuel(100, 2), 0), (fuel(100, 2) - 1, 1)])
+def test_the_limit_is_exact_and_holds_for_the_whole_run(run, limit, exit_code):
+    code = "count = load().function('count'); launch(count, 100); launch(count, 100)"
+    assert run(code, f"--limit={limit}", exit_code=exit_code)[1].out_of_fuel == bool(exit_code)
+
+
+def test_lines(run, tmp_path):
+    lined = instrument.instrument(modules.plain(tmp_path / "k.cu"), profile="count", lines=True)
+    (tmp_path / "lined.ptx").write_text(lined)
+    code = "launch(load('lined').function('count'), 5, block=3); launch(load().function('once'))"
+    done, record = run(code, "--lines")
+    (file,) = record.files
+    assert (file.path, file.text) == (str(tmp_path / "k.cu"), modules.SOURCE)
+    found = {line.number: (line.hits, line.instructions) for line in file.lines}
+    assert found == {1: (3, 6), 2: (18, 84), 3: (15, 15), 4: (3, 6), 5: (0, 0), 6: (3, 3), 7: (0, 0)}
+    assert "there are no line counts for once" in done.stderr
+
+
+@slow
+def test_counts_are_not_shown_beside_a_source_that_has_changed(run, tmp_path):
+    (tmp_path / "lined.ptx").write_text(instrument.instrument(modules.plain(tmp_path / "k.cu"), lines=True))
+    (tmp_path / "k.cu").write_text("// a new first line\n" + modules.SOURCE)
+    done, record = run("launch(load('lined').function('once'))", "--lines")
+    assert [file.text for file in record.files] == [None]
+    assert "k.cu has changed since the program was built" in done.stderr
+
+
+def test_a_graph_counts_at_each_replay_and_not_at_its_capture(run):
+    code = """
+        module = load()
+        count, once = module.kernel("count"), module.function("once")
+        child = gpu.captured(lambda stream: launch(once, stream=stream))
+        def record(stream):
+            launch(count, 3, stream=stream)
+            launch(once)  # Another stream goes on meanwhile.
+            launch(count, 4, stream=stream)
+        graph = gpu.captured(record)
+        driver.standin_add_child(graph, child, False)
+        driver.standin_instantiate(graph)
+        driver.cuGraphLaunch(graph, None)
+        driver.cuGraphLaunch(graph, None)
+        driver.standin_disable_node(graph, 0)
+        driver.standin_set_node(graph, 1, once)
+        driver.cuGraphLaunch(graph, None)
+    """
+    _, record = run(code)
+    assert counts(record) == {"count": (4, 2 * (fuel(3) + fuel(4))), "once": (5, 20)}
+    assert record.complete
+
+
+@slow
+def test_the_limit_holds_in_a_graph_and_a_conditional_node_is_refused_by_name(run):
+    code = """
+        count = load().function("count")
+        graph = gpu.captured(lambda stream: launch(count, 2000, stream=stream))
+        driver.standin_add_child(graph, gpu.captured(lambda stream: None), True)
+        driver.standin_instantiate(graph)
+        driver.cuGraphLaunch(graph, None)
+    """
+    done, record = run(code, "--limit=1000", exit_code=1)
+    assert record.kernels[0].stopped
+    assert not record.complete
+    assert "a CUDA graph has a conditional node" in done.stderr
+
+
+@slow
+def test_modules_are_read_before_they_go_and_reused_handles_are_not_confused(run):
+    code = """
+        for unload in (driver.cuModuleUnload, driver.cuLibraryUnload, lambda _: driver.cuDevicePrimaryCtxReset_v2(0)):
+            for name in ("metered", "plain", "metered"):
+                module = load(name)
+                launch(module.function("count"), 2)
+                unload(module.handle)
+        kept = load().function("once")
+        launch(kept)
+        driver.cuLibraryUnload(load("plain").handle)
+        launch(kept)
+    """
+    _, record = run(code, "--limit=1e6")
+    assert counts(record) == {"count": (6, 6 * fuel(2)), "once": (2, 8)}
+    assert ([each.launches for each in record.unmetered], record.complete) == ([3], True)
+
+
+@slow
+def test_a_function_in_another_module_of_a_device_link_is_counted(run, tmp_path):
+    for name, text in (("caller", modules.CALLER), ("callee", modules.CALLEE)):
+        (tmp_path / f"{name}.ptx").write_text(instrument.instrument(text, profile="count", relocatable=True))
+    _, record = run("launch(load('caller', 'callee').function('caller'), block=2)")
+    assert counts(record) == {"caller": (1, 4), "helper": (0, 6)}
+
+
+def test_child_processes_count_once_each(run):
+    code = """
+        import multiprocessing, subprocess
+        def work(n):
+            launch(load().function("count"), n)
+        if sys.argv[1:]:
+            sys.exit(work(1))
+        subprocess.run(f"{sys.executable} program.py child", shell=True, check=True)
+        worker = multiprocessing.get_context("fork").Process(target=work, args=[2])  # It ends with os._exit.
+        worker.start()
+        worker.join()
+        with multiprocessing.get_context("fork").Pool(1) as pool:  # Its worker is ended with SIGTERM.
+            pool.map(work, [3])
+        work(4)
+        if not os.fork():  # This copy holds the parent's counts, and must not report them again.
+            sys.exit()
+        os.wait()
+    """
+    _, record = run(code)
+    assert counts(record) == {"count": (4, sum(map(fuel, [1, 2, 3, 4])))}
+    assert (len(record.processes), record.complete) == (4, True)
+
+
+@pytest.mark.parametrize("name", ["SIGKILL", pytest.param("SIGSEGV", marks=slow)])
+def test_a_crash_leaves_a_whole_file_that_says_so(run, name):
+    code = f"""
+        first, second = load(), load()
+        launch(first.function("count"), 1)
+        driver.cuModuleUnload(first.handle)
+        launch(second.function("count"), 2)
+        os.kill(os.getpid(), signal.{name})
+    """
+    done, record = run(code, exit_code=128 + signal.Signals[name])
+    assert (record.signal, record.complete, record.kernels[0].complete) == (name, False, False)
+    assert counts(record) == {"count": (2, fuel(1))}
+    assert "at least 14 fuel" in done.stderr
+    assert "some fuel of count was never read" in record.problems[1]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("code", "variables", "problem"),
+    [
+        ("launch(load().function('once')); driver.standin_fail()", {}, "CUDA_ERROR_LAUNCH_FAILED"),
+        ("launch(load().function('once'))", {"STANDIN_PROFILER": "1"}, "a profiler is using CUPTI"),
+        ("os.fork() and os.wait() and sys.exit(); launch(load().function('once')); os.abort()", {}, "never read"),
+    ],
+)
+def test_what_could_not_be_read_is_not_called_complete(run, code, variables, problem):
+    done, record = run(code, **variables)
+    assert not record.complete
+    assert problem in record.problems[0]
+    assert problem in done.stderr
+
+
+@slow
+def test_a_child_that_outlives_the_command_is_named(run):
+    code = """
+        launched, tell = os.pipe()
+        if os.fork():
+            sys.exit(os.read(launched, 1) and None)
+        launch(load().function("once"))
+        os.closerange(0, 3)
+        os.write(tell, b"1")
+        time.sleep(120)
+    """
+    _, record = run(code)
+    os.kill(record.processes[0].pid, signal.SIGKILL)
+    assert "still running" in record.problems[0]
+
+
+@slow
+@pytest.mark.parametrize(
+    ("number", "hangs"), [(signal.SIGTERM, False), (signal.SIGTERM, True), (signal.SIGKILL, False)]
+)
+def test_a_signal_to_exec_itself(tmp_path, program, number, hangs):
+    runfile.write(tmp_path / "run.json", runfile.Run(["an earlier run"]))
+    code = f"launch(load().function('once')); {hangs} and driver.standin_hang(); print(flush=True); sys.stdin.read()"
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "env": machine.environment(TMPDIR=str(tmp_path))}
+    with subprocess.Popen(machine.exec_argv(tmp_path, *program(code)), cwd=tmp_path, **options) as process:
+        assert process.stdout.readline() == b"\n"
+        process.send_signal(number)
+        assert process.wait(120) == (-number if number == signal.SIGKILL else 128 + number)
+    record = runfile.read(tmp_path / "run.json")
+    assert not record.complete
+    if number == signal.SIGKILL:
+        assert record.problems == ["ptx-fuel exec did not finish"]
+    else:
+        assert (record.signal, counts(record)) == ("SIGTERM", {"once": (1, 0 if hangs else 4)})
+
+
+@slow
+def test_a_million_launches_take_no_more_memory_than_a_thousand(run):
+    code = """
+        def memory():
+            kilobytes = int(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
+            folders = os.walk(os.environ["PTX_FUEL_RECORDS"])
+            return kilobytes, sum(os.path.getsize(f"{folder}/{name}") for folder, _, names in folders for name in names)
+        once = load().function("once")
+        launch(once)
+        memory()
+        driver.standin_launch_many(once, 999)
+        before = memory()
+        driver.standin_launch_many(once, 999_000)
+        after = memory()
+        assert after[0] - before[0] < 200 and after[1] == before[1], (before, after)
+    """
+    assert counts(run(code)[1]) == {"once": (1_000_000, 4)}
+
+
+def test_cupy_is_metered_and_its_cache_is_left_alone(run, tmp_path):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("print('the user has one too')")
+    (tmp_path / "cupy.ptx").write_text(modules.plain(f"/tmp/x/{'a' * 40}.cubin.cu"))
+    code = """
+        os.environ["CUPY_CACHE_DIR"] = "mine"
+        import cupy
+        cupy.RawKernel(open("cupy.ptx").read(), "count")(3)
+    """
+    path = f"{machine.environment()['PYTHONPATH']}:{machine.HERE / 'site'}:{tmp_path / 'site'}"
+    done, record = run(code, "--profile=count", "--lines", PYTHONPATH=path)
+    assert done.stdout == "the user has one too\n" * 2  # Once in exec, and once in the command.
+    assert counts(record) == {"count": (1, fuel(3))}
+    assert [(file.path, bool(file.text)) for file in record.files] == [("cupy/count.cu", True)]
+    assert [b"__fuel" in path.read_bytes() for path in (tmp_path / "mine").iterdir()] == [False]
+
+
+@pytest.mark.parametrize(
+    ("command", "variables", "exit_code", "message"),
+    [
+        (["touch", "ran"], {"STANDIN_NO_DEVICE": "1"}, 4, "there is no usable NVIDIA GPU"),
+        pytest.param([], {}, 2, "there is no command to run", marks=slow),
+        pytest.param(["no such program"], {}, 4, "cannot run no such program", marks=slow),
+        pytest.param(["touch", "ran"], {"CUDA_INJECTION64_PATH": "x.so"}, 2, "outside any profiler", marks=slow),
+        pytest.param(["touch", "ran"], {"PTX_FUEL_CUPTI": "missing.so"}, 4, "which is not a file", marks=slow),
+    ],
+)
+def test_refusals_come_before_the_command_runs(tmp_path, command, variables, exit_code, message):
+    done, _ = machine.run_exec(tmp_path, *command, **variables)
+    assert (done.returncode, list(tmp_path.iterdir())) == (exit_code, [])
+    assert message in done.stderr

@@ -1,0 +1,3 @@
+cmake_minimum_required(VERSION 3.24)
+project(sums CUDA)
+add_executable(sums main.cu halve.cu)

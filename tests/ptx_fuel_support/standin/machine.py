@@ -1,0 +1,44 @@
+"""Building the stand-in driver, and running programs on it."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from gpuforge.base import digests, locations
+from gpuforge.provision import toolchains
+from gpuforge.store import cache
+from ptx_fuel.runtime import runfile
+
+HERE = Path(__file__).parent
+
+
+def library():
+    def build(folder):
+        includes = [f"-I{toolchains.ensure(name)}/nvidia/cu13/include" for name in ("nvcc", "cupti")]
+        compiler = ["cc"] if shutil.which("cc") else [toolchains.ensure("gxx") / "bin/g++", "-xc"]
+        argv = [*compiler, "-shared", "-fPIC", *includes, HERE / "driver.c", "-ldl", "-o", folder / "libcuda.so.1"]
+        subprocess.run(argv, check=True)
+
+    key = [digests.of_file(HERE / "driver.c"), toolchains.identity("nvcc"), toolchains.identity("cupti")]
+    return cache.entry("test-drivers", key, build) / "libcuda.so.1"
+
+
+def environment(**variables):
+    path = library()
+    settings = {"LD_LIBRARY_PATH": str(path.parent), "PTX_FUEL_CUPTI": str(path)}
+    return os.environ | settings | {"PYTHONPATH": f"{locations.PACKAGES}:{HERE.parents[1]}"} | variables
+
+
+def exec_argv(folder, *command, options=()):
+    return [sys.executable, "-m", "ptx_fuel", "exec", "-o", folder / "run.json", *options, "--", *command]
+
+
+def run_exec(folder, *command, options=(), stdin="", **variables):
+    """The finished process, and its RUN.json if it left one."""
+    argv = exec_argv(folder, *command, options=options)
+    done = subprocess.run(
+        argv, env=environment(**variables), cwd=folder, input=stdin, capture_output=True, text=True, timeout=300
+    )
+    return done, runfile.read(folder / "run.json") if (folder / "run.json").exists() else None

@@ -1,0 +1,80 @@
+"""CuPy: NVRTC is asked for PTX, which is metered as it is loaded. So CuPy's caches only ever see plain code."""
+
+from __future__ import annotations
+
+import re
+import threading
+from collections.abc import Callable
+from typing import Any
+
+_ENTRY = re.compile(r"\.entry\s+([\w$]+)")
+# CuPy compiles a temporary file that it names by a hash, or a program with no name.
+_MAIN_FILE = re.compile(r'(\.file\s+\d+\s+)"(?:[^"]*[0-9a-f]{32,}\.cubin\.cu|[^"]*default_program)"')
+_MAX_THREADS_PER_BLOCK = 0  # the number of that attribute of a function
+_LARGEST_BLOCK = 1024
+_REGISTER_FILE, _WARP_SCHEDULERS, _REGISTER_STEP = 1 << 16, 4, 8
+
+
+def meter_modules(compiler: Any, meter: Callable[..., str]) -> None:
+    """Change `cupy.cuda.compiler`."""
+    compile_module, choose_target = compiler._compile_module_with_cache, compiler._get_arch_for_options_for_nvrtc
+    function, current = compiler.function, threading.local()
+
+    def compile_metered(source: str, options: tuple[str, ...] = (), **keywords: Any) -> Any:
+        links = keywords.get("to_ltoir") or compiler._is_cudadevrt_needed(options)
+        if links or keywords.get("backend", "nvrtc") != "nvrtc":
+            return compile_module(source, options, **keywords)
+        current.source = source
+        try:
+            # Line information is asked for always, so that the fuel is the same with and without --lines.
+            has_lines = not {"-lineinfo", "--generate-line-info"}.isdisjoint(options)
+            return compile_module(source, options if has_lines else (*options, "-lineinfo"), **keywords)
+        except compiler.driver.CUDADriverError:
+            current.source = None  # A driver that is older than NVRTC loads its binaries, but not its PTX.
+            return compile_module(source, options, **keywords)
+        finally:
+            current.source = None
+
+    def choose_ptx(arch: str | None = None) -> Any:
+        if getattr(current, "source", None) is None:
+            return choose_target(arch)
+        return f"-arch=compute_{arch or compiler._get_arch()}", "ptx"
+
+    class Module(function.Module):  # type: ignore[misc,name-defined]
+        def load(self, image: bytes) -> None:
+            if getattr(current, "source", None) is None:
+                function.Module.load(self, image)
+            else:
+                self.plain_ptx = image.decode().rstrip("\0")
+                _load_metered(self, current.source, compiler.driver, function.Module, meter)
+
+    # The extension module itself stays as it is, since compiled code has taken its types.
+    compiler.function = type("function", (), {**vars(function), "Module": Module})
+    compiler._compile_module_with_cache, compiler._get_arch_for_options_for_nvrtc = compile_metered, choose_ptx
+
+
+def _load_metered(module: Any, source: str, driver: Any, plain_type: Any, meter: Callable[..., str]) -> None:
+    """The meter's registers must not make a kernel's largest block smaller, or a launch that worked would fail."""
+    kernels = _ENTRY.findall(module.plain_ptx)
+    name = f"cupy/{kernels[0] if kernels else 'module'}.cu"
+    text = _MAIN_FILE.sub(lambda found: f'{found[1]}"{name}"', module.plain_ptx)
+
+    def load(into: Any, ptx: str) -> dict[str, int]:
+        """Returns the largest block of each kernel."""
+        plain_type.load(into, ptx.encode())
+        return {each: driver.funcGetAttribute(_MAX_THREADS_PER_BLOCK, into.get_function(each).ptr) for each in kernels}
+
+    try:
+        largest = load(module, meter(text, generated={name: source}))
+        if any(threads < _LARGEST_BLOCK for threads in largest.values()):
+            before = load(plain_type(), text)
+            if caps := {each: _most_registers(before[each]) for each in kernels if before[each] > largest[each]}:
+                load(module, meter(text, generated={name: source}, registers=caps))
+    except driver.CUDADriverError:
+        load(module, meter(text, refusal="the driver rejected its metered PTX"))
+
+
+def _most_registers(threads: int) -> int:
+    """Each warp scheduler has a quarter of the register file, and gives it out in steps of 8 for each thread."""
+    rounded = -(-threads // (32 * _WARP_SCHEDULERS)) * 32 * _WARP_SCHEDULERS
+    return min(_REGISTER_FILE // rounded // _REGISTER_STEP * _REGISTER_STEP, 255)

@@ -1,0 +1,116 @@
+"""Metering a module so that it describes itself to the collector, whichever cache or program it ends up in.
+
+Beside the meter's limit and counters, the module gets these globals. TAG is a hash of what was metered.
+
+    __fuel_tag_KERNEL   for each kernel, TAG: a launch gives the collector only the kernel's name
+    __fuel_map_TAG      compressed JSON, which says how to read the counters, or why there are none
+    __fuel_serial_TAG   a word in which the collector numbers each loaded copy
+    __fuel_calls_TAG    the functions that it calls in other modules of a device link, each ended by a zero byte
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import sys
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from gpuforge.base import digests
+from gpuforge.errors import UsageError
+from ptx_fuel import program
+
+MAP_FORMAT = 1
+_ENTRY = re.compile(r"^[ \t]*(?:\.\w+[ \t]+)?\.entry\s+([\w$]+)", re.MULTILINE)
+_EXTERNAL = re.compile(r"^[ \t]*\.extern\s+\.func\s*(?:\([^)]*\)\s*)?([\w$]+)", re.MULTILINE)
+
+
+@cache
+def version() -> str:
+    """A hash that changes whenever the metering might."""
+    return digests.of_package(program.__file__)
+
+
+def instrument(
+    text: str,
+    *,
+    profile: str = "weighted",
+    lines: bool = False,
+    relocatable: bool = False,
+    registers: Mapping[str, int] = {},
+    generated: Mapping[str, str] | None = None,
+) -> str:
+    """The PTX `text`, metered for `exec`. It runs without a limit until one is set. A refusal is a `UsageError`.
+
+    `generated` holds the text of source files that will not be on disk later, by their names in `text`. Without it,
+    the hash of each source file is kept, so that counts are never shown beside a later version of the file.
+    """
+    tag = _tag([text, profile, lines, relocatable, dict(registers), generated and dict(generated)])
+    metered, layout = program.meter_program(
+        text, tag=tag, profile=profile, lines=lines, relocatable=relocatable, registers=registers
+    )
+    described: dict[str, Any] = {"profile": profile, "lines": lines, "layout": layout}
+    if lines:
+        described |= {"hashes": _source_hashes(text)} if generated is None else {"generated": dict(generated)}
+    calls = "".join(f"{name}\0" for name in _EXTERNAL.findall(text)) if relocatable else ""
+    return metered + _globals(tag, layout["kernels"], described, calls)
+
+
+def refused(text: str, reason: str) -> str:
+    """The PTX `text` unmetered, with the reason that `exec` is to give for its launches."""
+    return text + _globals(_tag([text, reason]), _ENTRY.findall(text), {"refused": reason})
+
+
+def instrument_or_explain(text: str, *, refusal: str | None = None, **options: Any) -> str:
+    """A program must run whether or not its kernels can be metered. `refusal` is a reason not to try."""
+    try:
+        return refused(text, refusal) if refusal else instrument(text, **options)
+    except UsageError as error:
+        return refused(text, f"the meter refused it: {error.cause}")
+
+
+def read_map(data: bytes) -> dict[str, Any]:
+    """What `__fuel_map_TAG` holds. A program that was built earlier, or later, may have another format."""
+    described: dict[str, Any] = json.loads(zlib.decompressobj().decompress(data))
+    if described["format"] != MAP_FORMAT or (
+        "layout" in described and described["layout"]["format"] != program.LAYOUT_FORMAT
+    ):
+        return {"refused": "another release of ptx-fuel metered it: build it again"}
+    return described
+
+
+def serve() -> None:
+    """Answer one request from the hooks, which may run in a Python that cannot import ptx_fuel."""
+    sys.stdout.buffer.write(instrument_or_explain(**json.load(sys.stdin.buffer)).encode())
+
+
+def _tag(content: object) -> str:
+    return digests.of_data([version(), content])[:16]
+
+
+def _source_hashes(text: str) -> dict[str, str]:
+    hashes = {}
+    for path in map(os.fsdecode, re.findall(rb'^\s*\.file\s+\d+\s+"([^"]*)"', text.encode(), re.MULTILINE)):
+        with suppress(OSError):
+            hashes[path] = digests.of_content(path)
+    return hashes
+
+
+def _globals(tag: str, kernels: Iterable[str], described: dict[str, Any], calls: str = "") -> str:
+    """They are weak, because the modules of one device link may each hold the same template kernel."""
+    declarations = [
+        *(f"__fuel_tag_{kernel} = {int(tag, 16)}" for kernel in dict.fromkeys(kernels)),
+        f"__fuel_serial_{tag}",
+        _array(f"__fuel_map_{tag}", zlib.compress(json.dumps({"format": MAP_FORMAT, **described}).encode())),
+        *([_array(f"__fuel_calls_{tag}", calls.encode())] if calls else []),
+    ]
+    return "".join(["\n", *(f".weak .global .align 8 .u64 {each};\n" for each in declarations)])
+
+
+def _array(name: str, data: bytes) -> str:
+    values = [str(int.from_bytes(data[at : at + 8], "little")) for at in range(0, len(data), 8)]
+    return f"{name}[{len(values)}] = {{{', '.join(values)}}}"

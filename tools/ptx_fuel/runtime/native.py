@@ -1,0 +1,84 @@
+"""What the collector needs of this machine: a GPU, a CUPTI library that suits its driver, and a C compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpuforge.base import digests, processes
+from gpuforge.errors import MissingError
+from gpuforge.provision import toolchains
+from gpuforge.store import cache
+
+_SOURCES = Path(__file__).parent / "collector"
+_OLDEST_DRIVER = 12040  # for cuFuncGetName
+_PINNED_CUPTI_MAJOR = 13
+
+
+def driver_version() -> int:
+    """The CUDA version of the driver, such as 13000. This is also the check that there is a GPU."""
+    fix = "run this on a machine with one"
+    if sys.platform != "linux":
+        raise MissingError("counting a program's launches needs Linux and an NVIDIA GPU", fix)
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        raise MissingError("there is no usable NVIDIA GPU (the driver's libcuda.so.1 cannot be loaded)", fix) from None
+    if error := driver.cuInit(0):
+        raise MissingError(f"there is no usable NVIDIA GPU (cuInit fails with error {error})", fix)
+    version = ctypes.c_int()
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    if version.value < _OLDEST_DRIVER:
+        found = f"{version.value // 1000}.{version.value % 1000 // 10}"
+        raise MissingError(f"the NVIDIA driver is for CUDA {found}", "install one for CUDA 12.4 or later")
+    return version.value
+
+
+def cupti(driver: int) -> str:
+    """The library to load where the program has loaded none. A CUPTI of a later CUDA than the driver's cannot work."""
+    if chosen := os.environ.get("PTX_FUEL_CUPTI"):
+        if not os.path.isfile(chosen):
+            raise MissingError(f"PTX_FUEL_CUPTI names {chosen}, which is not a file", "correct it, or unset it")
+        return os.path.abspath(chosen)
+    for major in range(driver // 1000, 11, -1):
+        for folder in _cupti_folders():
+            if os.path.isfile(library := folder / f"libcupti.so.{major}"):
+                return os.path.abspath(library)
+    fix = "install CUDA's CUPTI, or set PTX_FUEL_CUPTI to the path of its libcupti.so"
+    if driver // 1000 < _PINNED_CUPTI_MAJOR:
+        raise MissingError("there is no CUPTI library for this CUDA 12 driver", fix)
+    try:
+        return str(toolchains.ensure("cupti") / f"nvidia/cu13/lib/libcupti.so.{_PINNED_CUPTI_MAJOR}")
+    except MissingError as error:
+        raise MissingError(f"there is no CUPTI library, and fetching one failed: {error.cause}", fix) from None
+
+
+def collector() -> Path:
+    """The collector's shared library, compiled once for this machine's C library."""
+    sources = {path.name: digests.of_file(path) for path in sorted(_SOURCES.glob("*.[ch]"))}
+
+    def build(folder: Path) -> None:
+        own = shutil.which("cc") or shutil.which("gcc")
+        compiler = [own] if own else [str(toolchains.ensure("gxx") / "bin/g++"), "-xc"]
+        options = ["-shared", "-fPIC", "-O2", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete"]
+        files = [_SOURCES / name for name in sources if name.endswith(".c")]
+        argv: list[str | Path] = [*compiler, *options, *files, "-ldl", "-o", folder / "libptx-fuel.so"]
+        processes.run(argv, step="compiling the collector", fix="install a working C compiler, such as gcc")
+
+    return cache.entry("collectors", [sources, platform.machine(), platform.libc_ver()], build) / "libptx-fuel.so"
+
+
+def _cupti_folders() -> Iterator[Path]:
+    for packages in sys.path:
+        yield from (Path(packages, "nvidia", name, "lib") for name in ("cu13", "cuda_cupti"))
+    nvcc = shutil.which("nvcc")
+    toolkits = [*map(os.environ.get, ("CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX")), "/usr/local/cuda"]
+    for toolkit in filter(None, [nvcc and Path(nvcc).resolve().parent.parent, *toolkits]):
+        yield from (Path(toolkit, name) for name in ("extras/CUPTI/lib64", "lib64", "lib"))
+    yield from map(Path, filter(None, os.environ.get("LD_LIBRARY_PATH", "").split(":")))
+    yield Path(f"/usr/lib/{platform.machine()}-linux-gnu")
