@@ -22,11 +22,11 @@ ENTRY_POINTS = {*(f"{tool}.__main__" for tool in TOOLS), "ptx_fuel.build_ptx"}
 # A part of gpuforge imports only from itself and from those before it.
 LAYERS = [
     ("gpuforge.errors", "gpuforge.base"),
-    ("gpuforge.store",),
+    ("gpuforge.store", "gpuforge.checkouts"),
     ("gpuforge.provision",),
     ("gpuforge.commands",),
     ("gpuforge.automation",),
-    ("gpuforge.tasks", "gpuforge.__main__"),
+    ("gpuforge.tasks", "gpuforge.scripts", "gpuforge.__main__"),
 ]
 
 

@@ -142,6 +142,13 @@ def test_search_root_chooses_the_tasks_and_leaves_paths_alone(user, program):
     assert away.out(f'{program} -r "$CHECKOUT" rocm-jax-zipapp -o b') == f"{away.cwd}/b"
 
 
+def test_all_that_follows_a_command_which_wraps_a_program_is_that_programs(developer):
+    echoed = developer.out("gpuforge --dry ptx-fuel exec --lines -- make -e test -- lint")
+    assert "--sessions ptx_fuel -- exec --lines -- make -e test -- lint" in echoed
+    assert "\n" not in echoed
+    assert "-- exec make -e test" in developer.out("gpuforge --dry ptx-fuel exec make -e test")
+
+
 def test_help_needs_no_environment(developer):
     done = developer.run("gpuforge ptx-fuel --help", GPUFORGE_CACHE="empty")
     assert (done.returncode, done.stdout, done.stderr) == (0, developer.out("ptx-fuel --help") + "\n", "")
@@ -163,6 +170,7 @@ def test_a_closed_stdout_is_quiet(developer):
         (tasks.ptx_fuel, ["meter", "k.cu"], {"define": ["A", "B=1"]}, ["meter", "k.cu", "--define=A", "--define=B=1"]),
         (tasks.ptx_fuel, [], {"command": "report", "input": "k.cu", "html": True}, ["report", "k.cu", "--html"]),
         (tasks.rocm_jax, ["jax"], {"gpu_targets": ["gfx942", "gfx90a"]}, ["jax", "--gpu-targets=gfx942,gfx90a"]),
+        (tasks.ptx_fuel, ["exec", "python", "a.py"], {"limit": 5}, ["exec", "--limit=5", "python", "a.py"]),
         (tasks.verify, [], {"path": "out", "rebuild": True}, ["out", "--rebuild"]),
     ],
 )

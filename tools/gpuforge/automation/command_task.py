@@ -50,8 +50,7 @@ class CommandTask(Task[Any]):
             return None
         parser = self.parser()
         argv = parsers.to_argv(parser, arguments, keywords) or self.example
-        chosen = parsers.chosen(parser, argv)
-        if "--json" not in parsers.flags(chosen) or parsers.wraps_a_program(chosen):
+        if "--json" not in parsers.flags(parsers.chosen(parser, argv)):
             self._run(context, argv)
             return None
         argv = parsers.to_argv(parser, argv, {"json": True})
