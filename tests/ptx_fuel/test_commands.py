@@ -14,7 +14,7 @@ import ptx_fuel
 from gpuforge.base import receipts
 from gpuforge.provision import toolchains
 from ptx_fuel_support import KERNELS, programs
-from ptx_fuel_support.commands import ALGORITHM, BUILD, CHALLENGE, EXAMPLE, assert_rebuilds, write
+from ptx_fuel_support.commands import ALGORITHM, BUILD, CHALLENGE, EXAMPLE, assert_rebuilds, script, write
 from ptx_fuel_support.emulator import Machine
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -37,6 +37,7 @@ def test_an_unchanged_rerun_loads_nothing_heavy(command):
     assert {"subprocess", "filelock", "dataclasses", "ptx_fuel.metering"}.isdisjoint(loaded)
 
 
+@pytest.mark.slow
 def test_build_meters_what_the_algorithm_and_the_extra_files_define(command, tmp_path):
     root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
     write(
@@ -73,6 +74,35 @@ extern "C" __global__ void second(int *x) {{ *after(x) = offered(x[1]) + offered
     assert_rebuilds(command, Path(made["path"]), tmp_path / "again")
 
 
+@pytest.mark.slow
+def test_under_tig_an_algorithm_is_read_as_tigs_script_reads_it(command, tmp_path):
+    root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
+    helpers = "__device__ __noinline__ int mangled(int x) { return x * x; }\n// __device__ int only_named(int);"
+    write(root / CHALLENGE / "helpers.cu", helpers)
+    code = """extern "C" __global__ void only_named(int *x) { *x = 1; }
+extern "C" __global__ void lost(int *x) { asm volatile("{\\n}\\n"); *x = mangled(*x); }
+extern "C" __global__ void waits(volatile int *x) {
+    while (!*x);
+}"""
+    write(root / ALGORITHM / "more.cu", code)
+    done = command(
+        "linear_scan", "--extra-cu-files", module="ptx_fuel.build_ptx", cwd=root, pinned=True, CHALLENGE="closest_point"
+    )
+    assert done.stdout == f"{root}/tig-algorithms/lib/closest_point/ptx/linear_scan.ptx\n"
+    assert re.search(r"V12\.6\.85.*\.target sm_70", Path(done.stdout.strip()).read_text(), re.DOTALL)
+    for warning in ("only_named is skipped", "lost", "waits has a loop that waits on another thread"):
+        assert re.search(f"warning: .*{warning}", done.stderr)
+    report = json.loads(command("report", *BUILD[1:], "--root=tree", "--json", pinned=True).stdout)
+    functions = {function["name"]: function for function in report["functions"]}
+    assert (report["profile"], sorted(functions)) == ("tig", ["_Z7mangledi", "find_closest", "lost", "waits"])
+    assert [name for name, function in functions.items() if function["lost"]] == ["lost"]
+    assert [name for name, function in functions.items() if function["waits"]] == ["waits"]
+    assert functions["waits"]["waits"] == [{"file": f"{ALGORITHM}/more.cu", "line": 4}]
+    for form in ([], ["--html"]):
+        printed = command("report", *BUILD[1:], "--root=tree", *form, pinned=True).stdout
+        assert re.search(r"only_named is skipped.*would not charge.*another thread at \S+more.cu:4", printed, re.DOTALL)
+
+
 @pytest.mark.parametrize(
     ("code", "status"),
     [
@@ -81,6 +111,7 @@ extern "C" __global__ void second(int *x) {{ *after(x) = offered(x[1]) + offered
     ],
     ids=["in C", "in PTX"],
 )
+@pytest.mark.slow
 def test_an_algorithm_cannot_take_the_symbol_of_a_challenges_function(command, tmp_path, code, status):
     root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
     write(root / CHALLENGE / "helper.cu", "__device__ int helper(int x) { return x + 1; }")
@@ -90,6 +121,7 @@ def test_an_algorithm_cannot_take_the_symbol_of_a_challenges_function(command, t
     )
 
 
+@pytest.mark.slow
 def test_the_same_bytes_in_any_folder_under_any_hash_seed_however_the_files_are_saved(command, tmp_path):
     sources = {
         "a.cu": "#include <assert.h>\nnamespace { __device__ __noinline__ int f(int x) {\n assert(x); return x; } }\n",
@@ -106,6 +138,7 @@ def test_the_same_bytes_in_any_folder_under_any_hash_seed_however_the_files_are_
     assert outputs[0] == outputs[1]
 
 
+@pytest.mark.slow
 def test_results_are_cached_on_content_with_headers(command, tmp_path):
     code = '#include "near.h"\n#include <far.h>\nextern "C" __global__ void k(int *out) { *out = NEAR + FAR + GIVEN; }'
     write(tmp_path / "src/k $x.cu", code)
@@ -129,6 +162,7 @@ def test_results_are_cached_on_content_with_headers(command, tmp_path):
     assert_rebuilds(command, tmp_path / "k.ptx", tmp_path / "again")
 
 
+@pytest.mark.slow
 def test_errors_name_the_users_file_and_line(command, tmp_path):
     root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))
     write(root / ALGORITHM / "wrong.cu", "\n\n__global__ void k() { missing(); }")
@@ -178,6 +212,7 @@ def test_refusals_lose_nothing(command, tmp_path, argv, code, message):
     ids=" ".join,
 )
 @pytest.mark.parametrize("profile", ["tig", "weighted"])
+@pytest.mark.slow
 def test_ptxas_accepts_what_we_make_of(command, tmp_path, source, profile):
     text = programs.compiled(*source)
     write(tmp_path / "in.ptx", text)
@@ -235,10 +270,18 @@ def test_a_kernel_that_could_have_1024_threads_still_can(command, tmp_path):
     assert ".maxnreg" not in (tmp_path / "k.ptx").read_text()
 
 
+@pytest.mark.slow
 def test_a_machine_without_a_cxx_compiler_gets_the_pinned_one(command, tmp_path):
     toolchains.ensure("gxx")
     command("meter", KERNELS / "endless.cu", "-DONLY_THIS_TEST_COMPILES_IT", "-o", "k.ptx", pinned=True, PATH="")
     assert (tmp_path / "k.ptx").read_text().count(".entry") == 11
+
+
+@pytest.mark.slow
+def test_a_cxx_compiler_that_is_too_new_for_tigs_nvcc_gives_way_to_the_pinned_one(command, tmp_path):
+    for name in ("gcc", "g++"):
+        script(tmp_path / "bin" / name, '[ "$1" = -dumpversion ] && echo 14')
+    assert json.loads(command("example", "--json", pinned=True, PATH=str(tmp_path / "bin")).stdout)["metered"]
 
 
 class Page(html.parser.HTMLParser):

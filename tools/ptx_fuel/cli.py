@@ -17,6 +17,7 @@ _COMMANDS = {
     "meter": "meter a CUDA or PTX file",
     "report": "show what each function, loop and source line costs, or what a run cost",
     "diff": "name the kernels and lines whose fuel differs between two runs",
+    "nvcc": "stand in for nvcc, so that a build gives a metered program",
     "run": "launch a kernel under a limit, on a GPU",
     "exec": "run a program and count the fuel of its kernels, on a GPU",
     "bench": "time the bundled kernels with and without the meter, on a GPU",
@@ -32,7 +33,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if argv is None else list(argv)
     # Only the command that is asked for is loaded, which keeps an up-to-date run short.
     asked = [name for name in arguments[:1] if name in _COMMANDS]
-    options = _parser(asked or _COMMANDS).parse_args(arguments)
+    if asked == ["nvcc"]:
+        from ptx_fuel.commands import nvcc
+
+        # argparse would take an option of nvcc's for a misspelling of one of ours.
+        ours, foreign = nvcc.split(arguments[1:])
+        options = _parser(asked).parse_args(["nvcc", *ours])
+        options.arguments = foreign
+    else:
+        options = _parser(asked or _COMMANDS).parse_args(arguments)
     return console.guard(lambda: options.action(options))
 
 

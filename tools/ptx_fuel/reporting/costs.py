@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpuforge.base import text
+from ptx_fuel import metering
 from ptx_fuel.analysis import admission, profiles
 from ptx_fuel.compiling import compiler, pipeline
 from ptx_fuel.compiling.sources import Settings, Sources
@@ -37,6 +38,9 @@ class FunctionCost:
     loops: Sequence[LoopCost]
     unpriced: Mapping[str, int]  # how often each occurs
     lines: Mapping[Line, int]
+    lost: str  # under TIG's prices, a sentence on what the network does not charge for, or nothing
+    waits: Sequence[Line]  # its loops that wait on another thread
+    varies: bool  # whether it has such a loop, or may call a function that has
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -48,6 +52,9 @@ class FunctionCost:
             "loops": [{**loop._asdict(), "file": loop.line.file, "line": loop.line.number} for loop in self.loops],
             "unpriced": self.unpriced,
             "lines": [{"file": file, "line": number, "cost": cost} for (file, number), cost in self.lines.items()],
+            "lost": self.lost or None,
+            "waits": [{"file": file, "line": number} for file, number in self.waits],
+            "varies": self.varies,
         }
 
 
@@ -57,6 +64,7 @@ class Report:
     profile: str
     functions: Sequence[FunctionCost]
     texts: Mapping[str, Sequence[str]]  # the lines of the user's own files; PTX cannot make us read another
+    warnings: Sequence[str]
 
     def text(self, line: Line) -> str:
         known = self.texts.get(line.file, ())
@@ -67,6 +75,7 @@ class Report:
             "source": self.source,
             "profile": self.profile,
             "functions": [each.to_data() for each in self.functions],
+            "warnings": self.warnings,
         }
 
 
@@ -80,19 +89,19 @@ def of(sources: Sources, settings: Settings, toolchain: Toolchain) -> Report:
     with pipeline.located(sources):
         module = parse(compiled.ptx)
         admission.check_module(module)
-        skip, _ = pipeline.unmetered(module, sources, settings, toolchain)
-        metered, _ = admission.metered_names(module, skip)
+        skip, warnings = pipeline.unmetered(module, sources, settings, toolchain)
+        findings = metering.findings(module, settings.profile, skip)
         origins = Origins(module, title if sources.is_ptx else "(PTX)", sources.base, paths)
         functions = [
-            _function(function, settings.profile, list(origins.of(function)))
+            _function(function, settings.profile, list(origins.of(function)), findings[name])
             for name, function in module.definitions().items()
-            if name in metered
+            if name in findings
         ]
     texts = {name: text.read_text(path, errors="replace").split("\n") for name, path in paths.items()}
-    return Report(title, settings.profile, functions, texts)
+    return Report(title, settings.profile, functions, texts, warnings)
 
 
-def _function(function: Function, profile: str, origins: Sequence[Line]) -> FunctionCost:
+def _function(function: Function, profile: str, origins: Sequence[Line], findings: metering.Findings) -> FunctionCost:
     prices = profiles.statement_prices(function, profile)
     graph = Graph(function)
     lines: Counter[Line] = Counter()
@@ -101,6 +110,7 @@ def _function(function: Function, profile: str, origins: Sequence[Line]) -> Func
         if statement.kind is Kind.INSTRUCTION:
             lines[origin] += price
             unpriced[statement.name] += not price
+    by_ptx_line = {statement.line: origin for statement, origin in zip(function.body, origins, strict=True)}
     return FunctionCost(
         name=function.name,
         is_kernel=function.is_kernel,
@@ -110,6 +120,9 @@ def _function(function: Function, profile: str, origins: Sequence[Line]) -> Func
         loops=_loops(graph, prices, origins),
         unpriced=dict((+unpriced).most_common()),
         lines=dict(sorted(lines.items())),
+        lost=findings.lost,
+        waits=sorted({by_ptx_line[line] for line in findings.waiting_loops}),
+        varies=findings.varies,
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -22,10 +21,7 @@ class Origins:
         self._ptx_name = ptx_name
         self._own = own_files
         known = {os.path.realpath(path): name for name, path in own_files.items()}
-        self._files = {}
-        for directive in module.directives(".file"):
-            name = _unquoted(directive.operands[1])
-            self._files[directive.operands[0]] = known.get(os.path.realpath(base / name), name)
+        self._files = {key: known.get(os.path.realpath(base / name), name) for key, name in module.files().items()}
 
     def of(self, function: Function) -> Iterator[Line]:
         """One for each statement of the body."""
@@ -34,19 +30,12 @@ class Origins:
         for statement in function.body:
             if statement.name == ".loc" and _number(statement.operands[1]):  # line 0 means "none in particular"
                 place, caller = statement.operands[:3], statement.operands[-3:]
-                current = Line(self._files.get(place[0], "?"), _number(place[1]))
+                current = Line(self._files.get(_number(place[0]), "?"), _number(place[1]))
                 if "inlined_at" in statement.operands and current.file not in self._own:
-                    current = shown.get(caller) or Line(self._files.get(caller[0], "?"), _number(caller[1]))
+                    current = shown.get(caller) or Line(self._files.get(_number(caller[0]), "?"), _number(caller[1]))
                 shown[place] = current
             yield current or Line(self._ptx_name, statement.line)
 
 
 def _number(token: str) -> int:
     return int(token) if token.isdigit() and len(token) < 10 else 0
-
-
-def _unquoted(string: str) -> str:
-    """Compilers write other bytes than ASCII in octal."""
-    escapes = re.compile(rb"\\(?:([0-3][0-7][0-7])|(.))")
-    raw = escapes.sub(lambda match: match[2] or bytes([int(match[1], 8)]), string[1:-1].encode())
-    return raw.decode(errors="replace").replace("\0", "")

@@ -20,6 +20,7 @@ def html(report: Report) -> str:
     ]
     parts = [
         f"<p>Static cost under the profile <b>{report.profile}</b>: the price of each instruction, counted once.",
+        *map(markup.warning, report.warnings),
         markup.table(["Function", "Cost", "Instructions", "Blocks", "Loops"], overview),
     ]
     for number, function in enumerate(report.functions):
@@ -32,6 +33,7 @@ def _section(report: Report, function: FunctionCost) -> Iterator[str]:
         return f"<td>{escape(line.file)}:{line.number}<td><code>{escape(report.text(line))}</code>"
 
     yield f"<p><code>{escape(function.name)}</code>: {plain.summary(function)}"
+    yield from map(markup.warning, plain.remarks(function))
     if function.unpriced:
         yield f"<p>Without a price: {escape(plain.unpriced(function))}"
     if function.loops:

@@ -11,8 +11,10 @@ from ptx_fuel.reporting.terminal import counted, printable
 
 def lines(report: Report, top: int) -> Iterator[str]:
     yield f"{report.source}: static cost, profile {report.profile}"
+    yield from (f"warning: {message}" for message in report.warnings)
     for function in report.functions:
         yield from ("", f"{function.name}: {summary(function)}")
+        yield from (printable(f"  {remark}") for remark in remarks(function))
         rows = [(f"{each.cost}", f"loop, depth {each.depth}", each.line) for each in function.loops]
         costliest = sorted(function.lines.items(), key=lambda pair: -pair[1])[:top]
         rows += [(str(cost), "line", line) for line, cost in costliest]
@@ -28,6 +30,15 @@ def summary(function: FunctionCost) -> str:
     counts = {"block": function.blocks, "loop": len(function.loops), "instruction": function.instructions}
     sizes = ", ".join(counted(count, noun) for noun, count in counts.items())
     return f"{'kernel' if function.is_kernel else 'function'}, {sizes}, cost {function.cost:,}"
+
+
+def remarks(function: FunctionCost) -> Iterator[str]:
+    if function.lost:
+        yield function.lost
+    for file, number in function.waits:
+        yield f"its count can vary: a loop waits on another thread at {file}:{number}"
+    if function.varies and not function.waits:
+        yield "its count can vary: it may call a function that waits on another thread"
 
 
 def unpriced(function: FunctionCost) -> str:

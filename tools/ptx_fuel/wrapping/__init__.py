@@ -1,0 +1,1 @@
+"""`ptx-fuel nvcc`: a build that gives a metered program."""
