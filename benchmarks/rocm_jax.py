@@ -1,4 +1,7 @@
-"""rocm-jax: what it adds to a build, each beside the plainest way to do the same job."""
+"""rocm-jax: what it adds to a build, each beside the plainest way to do the same job.
+
+Any arguments are further wheels to audit.
+"""
 
 from __future__ import annotations
 
@@ -32,6 +35,7 @@ _PEAK = 'print(next(line for line in open("/proc/self/status") if "VmHWM" in lin
 def main() -> None:
     pinned = pins.load("rocm_jax")["wheels"]
     wheels = [downloads.fetch(pinned[name]) for name in ("rocm7", "generic", "stale_record")]
+    wheels += map(Path, sys.argv[1:])
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")

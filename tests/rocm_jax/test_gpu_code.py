@@ -1,12 +1,13 @@
 """The readers and the processor table, against the pinned clang and its own tools."""
 
+import random
 import re
 import struct
 import subprocess
 
 import pytest
 
-from rocm_jax.gpu import targets
+from rocm_jax.gpu import bundles, targets
 from rocm_jax_support import hip, made_wheels
 from rocm_jax_support.audits import audit, report
 
@@ -117,3 +118,17 @@ def test_code_that_is_not_read_is_never_none(tmp_path, library):
     for file in files:
         assert re.search(r"gfx targets +unknown\n", audit(file).ok().out)
         audit(file, "--gpu-targets=gfx942").refused(2, "cannot tell which GPUs")
+
+
+def test_a_large_compressed_bundle_is_measured_by_its_blocks(tmp_path):
+    noise = random.Random(5).getrandbits(8 << 20).to_bytes(1 << 20, "little")
+    (tmp_path / "code").write_bytes(noise + bytes(30 << 20) + noise[::-1])
+    identifiers = "--targets=host-x86_64-unknown-linux-gnu,hipv4-amdgcn-amd-amdhsa--gfx942"
+    files = ["--input=/dev/null", f"--input={tmp_path}/code", f"--output={tmp_path}/a.co"]
+    hip.run("clang-offload-bundler", "--type=o", "--compress", identifiers, *files)
+    large = (tmp_path / "a.co").read_bytes()
+    assert list(bundles.read(made_wheels.region(large + made_wheels.bundle("gfx90a")))) == [["gfx942"], ["gfx90a"]]
+    other_size = large[:16] + struct.pack("<Q", 33 << 20) + large[24:]
+    for damaged in (large[:-9], large[: -(1 << 19)] + bytes(1 << 19), other_size):
+        with pytest.raises(ValueError, match="is unreadable"):
+            list(bundles.read(made_wheels.region(damaged)))

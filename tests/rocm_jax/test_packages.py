@@ -146,8 +146,9 @@ def test_a_split_library_on_disk(venv, split_wheels):
     audit(*wanted).refused(2, "cannot be read as a kpack archive")
 
 
-def test_another_vendors_offloading_section_is_not_ours(tmp_path):
-    source = '__attribute__((used, section(".llvm.offloading"))) static const char code[] = "spir64-unknown-unknown";'
+@pytest.mark.parametrize("section", [".llvm.offloading", "__CLANG_OFFLOAD_BUNDLE__sycl-spir64"])
+def test_another_vendors_offloading_section_is_not_ours(tmp_path, section):
+    source = f'__attribute__((used, section("{section}"))) static const char code[] = "spir64-unknown-unknown";'
     wheel = made_wheels.wheel(tmp_path, [made_wheels.library(tmp_path, source=source)], "a")
     assert report(wheel)["unknown"] == {}
 

@@ -72,13 +72,13 @@ def _elf(image: Region) -> Binary:
     if sections.get(".text") == [None] or sections.get(".dynamic") == [None]:
         has_code = ".hip_fatbin" in sections
         return host._replace(skipped="a debug file: its GPU code is in the library that it was split from" * has_code)
-    # Other vendors' code, such as Intel's SYCL, is kept in this section too.
+    # Other vendors' code, such as Intel's SYCL, is kept in such sections too.
     offloading = any(each and each.contains(_AMD_TRIPLE) for each in sections.get(".llvm.offloading", []))
-    offloading = offloading or any(name.startswith(bundles.PLAIN.decode()) for name in sections)
+    offloading |= any(name.startswith(bundles.PLAIN) and _AMD_TRIPLE in name for name in map(str.encode, sections))
     if offloading and file.is_relocatable:
         return host._replace(skipped="an object file whose GPU code is not linked yet: audit what it is linked into")
     if offloading and ".hip_fatbin" not in sections:
-        return host._replace(unknown="its GPU code is in .llvm.offloading, as OpenMP's is, which is not read")
+        return host._replace(unknown="its GPU code is in the sections of OpenMP or SYCL, which are not read")
     return _with_code(host, sections.get(".hip_fatbin", []), sections.get(".rocm_kpack_ref", []))
 
 

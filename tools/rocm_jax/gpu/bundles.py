@@ -23,6 +23,7 @@ _AMD_GPU_ID = r"(?:\w+-)?[\w.]+-amd-amdhsa-(?:\w*-)?((?:gfx[0-9][\w-]*|amdgcnspi
 _OTHER_PROCESSOR_ID = r"host-|\w+-nvptx"
 _INDEX_SIZES = (1 << 13, 1 << 20)
 _LARGEST_UNPACKED = 16 << 30
+_UNPACKED_IN_FULL = 2 << 20
 _PIECE_BYTES = 1 << 17
 
 
@@ -89,7 +90,11 @@ def _index(head: bytes, room: int) -> Tuple[List[str], int]:
 
 
 def _compressed(rest: Region) -> Tuple[List[str], int]:
-    """All of it is unpacked, and only the index kept: that finds its end, and any damage."""
+    """It is unpacked, and only the index kept: that finds its end, and any damage.
+
+    zstd would hold up to 128 MiB of a large bundle in memory. So past its start, such a bundle is checked by its chain
+    of blocks and its stated size. As in a plain bundle, the machine code itself is then vouched for by RECORD alone.
+    """
     from rocm_jax.gpu import zstd
 
     version, method = rest.unpack("<HH", len(COMPRESSED))
@@ -101,15 +106,19 @@ def _compressed(rest: Region) -> Tuple[List[str], int]:
     header_size = struct.calcsize(_COMPRESSED_HEADERS[version])
     chunks = rest.after(header_size).chunks()
     stream = zstd.Frame(chunks) if method == _ZSTD else _ZlibStream(chunks)
+    size, stated = zstd.measure(rest.after(header_size)) if method == _ZSTD else (0, None)
     head, unpacked = b"", 0
     for piece in stream:
         head += piece[: _INDEX_SIZES[-1] - len(head)]
         unpacked += len(piece)
         if unpacked > promised:
             break
+        if unpacked > _UNPACKED_IN_FULL and stated is not None:
+            unpacked = stated
+            break
     if unpacked != promised or not head.startswith(PLAIN):
         raise ValueError("it does not unpack to the bundle that its header describes")
-    return _index(head, unpacked)[0], header_size + stream.size
+    return _index(head, unpacked)[0], header_size + (size or stream.size)
 
 
 class _ZlibStream:

@@ -1,11 +1,13 @@
 """Zstandard through the system's libzstd, since the standard library has none before 3.14."""
 
 import ctypes
-from typing import Iterable, Iterator
+from typing import Iterable, Iterator, Optional, Tuple
 
 from gpuforge.errors import MissingError
+from rocm_jax.gpu.regions import Region
 
 _WINDOW_LOG_MAX_PARAMETER, _WINDOW_LOG_MAX = 100, 30
+_RUN_LENGTH_BLOCK, _RESERVED_BLOCK = 1, 3
 _OUTPUT_BYTES = 1 << 17
 
 
@@ -27,6 +29,25 @@ def library() -> ctypes.CDLL:
     zstd.ZSTD_decompressStream.argtypes = [ctypes.c_void_p, ctypes.POINTER(_Buffer), ctypes.POINTER(_Buffer)]
     zstd.ZSTD_decompressStream.restype = ctypes.c_ssize_t  # so that its error codes are negative
     return zstd
+
+
+def measure(frame: Region) -> Tuple[int, Optional[int]]:
+    """The size of the frame at the start of the region, and what it says that it unpacks to, from its headers alone."""
+    (flags,) = frame.unpack("<4xB")
+    is_one_segment = flags >> 5 & 1
+    position = 6 - is_one_segment + (0, 1, 2, 4)[flags & 3]
+    width = (is_one_segment, 2, 4, 8)[flags >> 6]
+    content = int.from_bytes(frame.part(position, width).read(), "little") + 256 * (width == 2)
+    position += width
+    is_last = 0
+    while not is_last:
+        block = int.from_bytes(frame.part(position, 3).read(), "little")
+        is_last, kind, size = block & 1, block >> 1 & 3, block >> 3
+        if kind == _RESERVED_BLOCK or size > _OUTPUT_BYTES or not block:
+            raise ValueError("its zstd data is damaged")
+        position += 3 + (1 if kind == _RUN_LENGTH_BLOCK else size)
+    checksum = 4 * (flags >> 2 & 1)
+    return frame.part(0, position + checksum).size, content if width else None
 
 
 class Frame:

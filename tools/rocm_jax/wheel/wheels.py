@@ -8,8 +8,9 @@ import os
 import re
 import tempfile
 import zipfile
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Dict, Iterator, List, NamedTuple, Optional, Tuple
+from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
 
 from gpuforge.errors import UsageError
 from rocm_jax.gpu import binaries, regions
@@ -20,6 +21,7 @@ _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20
 # zipfile unpacks this many bytes of an LZMA or bzip2 member at once, however large they turn out.
 _CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 18, 1 << 12
+_CHUNKS_AHEAD = 4
 _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
@@ -113,7 +115,7 @@ def _read(archive: zipfile.ZipFile, path: str, name: wheel_names.WheelName) -> W
         promise = recorded.pop(member.filename, None)
         algorithm = (promise or "").partition("=")[0]
         digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
-        binary = _read_member(chunks(archive, member, path, tuple(digests.values())))
+        binary = _read_member(chunks(archive, member, path), [digest.update for digest in digests.values()])
         if binary:
             wheel.binaries[member.filename] = binary
         if not member.filename.startswith(info):
@@ -132,29 +134,39 @@ def requirements(metadata: bytes) -> List[str]:
     return [each.decode() for each in re.findall(rb"(?m)^Requires-Dist: *([ -~]+)", metadata)]
 
 
-def chunks(
-    archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str, digests: Tuple[Any, ...] = ()
-) -> Iterator[bytes]:
-    """The member's bytes, which are fed to the `digests` on the way."""
+def chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str) -> Iterator[bytes]:
     is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
     with damage_reported(path), archive.open(member) as source:
-        for chunk in iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b""):
-            for digest in digests:
-                digest.update(chunk)
-            yield chunk
+        yield from iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b"")
 
 
-def _read_member(content: Iterator[bytes]) -> Optional[Binary]:
+def _read_member(content: Iterator[bytes], consumers: List[Callable[[bytes], object]]) -> Optional[Binary]:
     first = next(content, b"")
     if not first.startswith(binaries.MAGICS):
-        for _ in content:  # they still have to be hashed
-            pass
+        _feed(first, content, consumers)
         return None
     with tempfile.TemporaryFile() as unpacked:  # ELF is read back to front, which a zip member does not allow
-        unpacked.write(first)
-        unpacked.writelines(content)
+        _feed(first, content, [*consumers, unpacked.write])
         unpacked.flush()
         return binaries.read(regions.whole(unpacked.fileno()))
+
+
+def _feed(first: bytes, rest: Iterator[bytes], consumers: List[Callable[[bytes], object]]) -> None:
+    """A second thread hashes and writes each chunk while this one unpacks the next. Most files have only one."""
+
+    def consume(chunk: bytes) -> None:
+        for consumer in consumers:
+            consumer(chunk)
+
+    consume(first)
+    with ThreadPoolExecutor(1) as thread:
+        pending: List[Future[None]] = []
+        for chunk in rest:
+            pending.append(thread.submit(consume, chunk))
+            if len(pending) > _CHUNKS_AHEAD:
+                pending.pop(0).result()
+        for each in pending:
+            each.result()
 
 
 def _metadata(archive: zipfile.ZipFile, name: str) -> bytes:
