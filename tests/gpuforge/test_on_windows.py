@@ -10,6 +10,7 @@ import pytest
 
 from gpuforge.base import locations
 from gpuforge.provision import toolchains
+from gpuforge_support import servers
 
 pytestmark = pytest.mark.wine
 
@@ -134,6 +135,18 @@ def test_a_grandchild_that_keeps_the_pipe_is_not_waited_for(windows):
 )
 def test_a_refusal_by_windows_is_explained(windows, body, code, said):
     assert said in windows(body, code).stderr
+
+
+def test_a_download_over_tls_trusts_the_named_authority_alone(windows, tmp_path):
+    (tmp_path / "file").write_text("content")
+    with servers.serving(tmp_path, tls=servers.certificate(tmp_path)) as server:
+        fetch = f"""
+            from gpuforge.provision import transfers
+            transfers.fetch("{server.url}/file", Path("copy"), transfers.Connection(None, True, %r, (), 60, 0))
+        """
+        assert "certificate is not trusted" in windows(fetch % ((),), 4).stderr
+        windows(fetch % (("server.pem",),))
+    assert (tmp_path / "copy").read_text() == "content"
 
 
 def test_shares_and_the_stores_python_get_the_right_folders(windows):

@@ -1,13 +1,15 @@
 import functools
 import http.server
 import os
+import subprocess
+import sys
 import threading
 
 import pytest
 
 from gpuforge.errors import MismatchError, MissingError, UsageError
 from gpuforge.provision import archives, conda, downloads, toolchains
-from gpuforge_support import registries
+from gpuforge_support import disks, registries
 from gpuforge_support.running import SAVINGS, tree
 
 FILES = {"kit/bin/cc": "#!/bin/sh\n", "kit/doc/manual": "long"}
@@ -62,6 +64,23 @@ def test_the_users_conda_mirror_is_used(setting, tmp_path, monkeypatch):
             assert registries.sha256(downloads.fetch(package)) == package["sha256"]
         finally:
             server.shutdown()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", BUILDERS)
+def test_a_user_with_no_home_directory_gets_a_toolchain(build, mirror, pin_toolchain, own_pins, monkeypatch):
+    disks.require_namespaces()
+    pin_toolchain("kit", build(mirror, files=FILES))
+    monkeypatch.delenv("HOME")
+    script = """
+import pathlib, sys
+from gpuforge.base import locations, roots
+from gpuforge.provision import toolchains
+assert roots.home() is None
+locations.PINS = pathlib.Path(sys.argv[1])
+print((toolchains.ensure("kit") / "kit/doc/manual").read_text())
+"""
+    assert subprocess.check_output(["unshare", "--map-user=54321", sys.executable, "-c", script, own_pins]) == b"long\n"
 
 
 def test_a_mirrors_secrets_are_not_shown():

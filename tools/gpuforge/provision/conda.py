@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from gpuforge.base import files, text
+from gpuforge.base import files, roots, text
 from gpuforge.base.pins import Package
 from gpuforge.errors import BuildError, MissingError, UsageError
 from gpuforge.provision import conda_settings, transfers
@@ -54,6 +54,7 @@ def install(archives: Sequence[Path], platform: str, prefix: Path) -> None:
             alternative_target_prefix=_NOMINAL_PREFIX,
             execute_link_scripts=False,
             show_progress=False,
+            client=rattler.Client(),  # The default one looks for credentials in a home directory, which may not exist.
             config=rattler.Config.from_toml("[concurrency]\ndownloads = 1"),  # Each unpacking holds its own buffers.
         )
 
@@ -78,6 +79,8 @@ def client(url: str) -> rattler.Client:
     if connection.authorities:  # This variable is the only way to give rattler one.
         authority = connection.authorities[-1]
         os.environ["SSL_CERT_DIR" if os.path.isdir(authority) else "SSL_CERT_FILE"] = authority
+    if not roots.home():  # rattler fails if it has no place to look for credentials in.
+        os.environ["HOME"] = roots.cache()
     seconds = int(connection.timeout * _RATTLER_TIMEOUTS) + 1
     return rattler.Client.from_config(
         rattler.Config.from_toml("\n".join(settings)), connection.retries, timeout=seconds
