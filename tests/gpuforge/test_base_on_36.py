@@ -14,8 +14,8 @@ LOCK = "locks/rocm_jax_repair.txt"
 MAIN = """
 import importlib, os, pkgutil, sys
 from gpuforge import base, errors
-for module in pkgutil.iter_modules(base.__path__):
-    importlib.import_module("gpuforge.base." + module.name)
+for module in pkgutil.walk_packages(base.__path__, "gpuforge.base."):
+    importlib.import_module(module.name)
 from gpuforge.base import console, digests, files, lock_files, locks, processes, receipts, roots, text
 
 def build(folder):

@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from gpuforge import errors
-from gpuforge.base import files, locks, pipes, processes
+from gpuforge.base import files, locks, processes
+from gpuforge.base.system import pipes
 from gpuforge_support.running import is_running, python, wait_until
 
 

@@ -3,7 +3,7 @@
 import random
 import subprocess
 
-from gpuforge.base import pipes
+from gpuforge.base.system import pipes
 from rocm_jax import credentials
 from rocm_jax.inputs import bazel
 from rocm_jax_support.sites import Site

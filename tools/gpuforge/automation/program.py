@@ -8,7 +8,8 @@ from typing import Any
 import invoke
 
 from gpuforge import __version__, errors
-from gpuforge.base import locations, streams
+from gpuforge.base import locations
+from gpuforge.base.system import streams
 
 
 class _Config(invoke.Config):

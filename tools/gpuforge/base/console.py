@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import Callable, Iterable, Iterator, List, Optional, Sequence
 
 from gpuforge import errors
-from gpuforge.base import interrupts, streams, text
+from gpuforge.base import text
+from gpuforge.base.system import interrupts, streams
 
 # The progress counter is erased with spaces, since old Windows consoles print escape codes as they are.
 _ERASE_COUNTER = "\r" + " " * 12 + "\r"

@@ -5,8 +5,9 @@ import os
 import time
 from typing import Callable, List
 
-from gpuforge.base import memos, roots, sha256, text
+from gpuforge.base import memos, roots, text
 from gpuforge.base.roots import StrPath
+from gpuforge.base.system import sha256
 
 # Below this size, hashing costs no more than looking the answer up.
 _REMEMBER_FROM = 1 << 20

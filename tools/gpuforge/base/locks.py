@@ -10,8 +10,9 @@ from _thread import get_ident
 from contextlib import contextmanager, suppress
 from typing import Callable, Dict, Iterator, List, Optional, Tuple
 
-from gpuforge.base import console, interrupts
+from gpuforge.base import console
 from gpuforge.base.roots import StrPath
+from gpuforge.base.system import interrupts
 
 _SILENT_SECONDS = 1.0
 _POLL_SECONDS = 0.02

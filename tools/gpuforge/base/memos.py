@@ -5,7 +5,8 @@ import os
 from contextlib import suppress
 from typing import Optional
 
-from gpuforge.base import roots, sha256
+from gpuforge.base import roots
+from gpuforge.base.system import sha256
 from gpuforge.errors import MissingError
 
 

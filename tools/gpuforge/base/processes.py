@@ -9,8 +9,9 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, Callable, Dict, Iterable, Iterator, List, Mapping, Optional, Sequence
 
-from gpuforge.base import console, interrupts, text
+from gpuforge.base import console, text
 from gpuforge.base.roots import StrPath
+from gpuforge.base.system import interrupts
 from gpuforge.errors import ChildError, MissingError
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def stream(
     """
     from subprocess import DEVNULL, PIPE, STDOUT
 
-    from gpuforge.base import pipes
+    from gpuforge.base.system import pipes
 
     mask, tail = pipes.Mask(secrets), bytearray()
 
@@ -264,7 +265,7 @@ def _finish(child: "Popen[bytes]", timeout: Optional[float], take: Callable[[IO[
     """Hand the child's output to `take`, and return its exit code, or None if it had to be killed for its time."""
     from subprocess import TimeoutExpired
 
-    from gpuforge.base import pipes
+    from gpuforge.base.system import pipes
 
     deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
     for pipe, data in pipes.chunks(child, deadline):

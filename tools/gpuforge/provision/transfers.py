@@ -20,7 +20,7 @@ from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
 from gpuforge import __version__
-from gpuforge.base import interrupts
+from gpuforge.base.system import interrupts
 from gpuforge.errors import MissingError, UsageError
 
 NAME_A_MIRROR = "name a mirror that has it (channel_alias in .condarc, or CONDA_CHANNEL_ALIAS)"

@@ -8,7 +8,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from gpuforge.base import console, interrupts, memos
+from gpuforge.base import console, memos
+from gpuforge.base.system import interrupts
 from gpuforge.errors import MissingError, UsageError
 from triton_pins.git import process
 from triton_pins.planning import pin, urls
