@@ -85,7 +85,8 @@ def test_a_compile_error_is_nvccs(command, nvcc, tmp_path):
 @slow
 def test_lines_are_counted_on_request(command, nvcc, tmp_path):
     source = write(tmp_path / "k.cu", KERNEL)
-    command("nvcc", nvcc, "-ptx", "k.cu", "-o", "plain.ptx")
+    write(tmp_path / "plain.ptx", command("nvcc", nvcc, "-ptx", "k.cu", "-o", "/dev/stdout").stdout)
+    assert metered(tmp_path / "plain.ptx") == {"k"}
     command("nvcc", "--lines", nvcc, "-ptx", "k.cu", "-o", "flag.ptx")
     command("nvcc", nvcc, "-ptx", "k.cu", "-o", "variable.ptx", PTX_FUEL_LINES="1")
     plain, flag, variable = ((tmp_path / f"{name}.ptx").read_text() for name in ("plain", "flag", "variable"))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
-from gpuforge.base import console, files, processes, text
+from gpuforge.base import console, processes, text
 from gpuforge.errors import UsageError
 from ptx_fuel.compiling import ptxas
 from ptx_fuel.ptx.module import parse
@@ -19,33 +19,37 @@ from ptx_fuel.wrapping.launcher import SETTINGS
 
 
 def main() -> int:
-    return console.guard(lambda: _compile(sys.argv[1:]))
+    def run() -> int:
+        with tempfile.TemporaryDirectory() as scratch:
+            return _compile(sys.argv[1:], Path(scratch))
+
+    return console.guard(run)
 
 
-def _compile(arguments: Sequence[str]) -> int:
+def _compile(arguments: Sequence[str], scratch: Path) -> int:
     settings, values = json.loads(os.environ[SETTINGS]), dict(pairwise(arguments))
-    if code := processes.call([settings["cicc"], *arguments]):
-        return code
-    source, output = values.get("--orig_src_file_name", "this module"), Path(values["-o"])
+    source = values.get("--orig_src_file_name", "this module")
     if any(argument in ("-lto", "-olto") or "optix-ir" in argument for argument in arguments):
         console.warn(f"{source} is not metered: with -dlto or --optix-ir, the code that runs does not come from PTX")
-        return 0
-    if not output.is_file():  # It is a stream, such as /dev/null.
-        raise UsageError(f"cannot meter {source} into {output}", "name a regular file as the output")
-    plain = text.decoded(output.read_bytes())
+        return processes.call([settings["cicc"], *arguments])
+    # Unmetered PTX never stands at the output's path, where a build that is killed would leave it as up to date.
+    draft = scratch / "plain.ptx"
+    redirected = (str(draft) if flag == "-o" else argument for flag, argument in pairwise(["", *arguments]))
+    if code := processes.call([settings["cicc"], *redirected]):
+        return code
+    plain = text.decoded(draft.read_bytes())
     try:
-        metered = _metered(
-            plain, arguments, values["-arch"].removeprefix("compute_"), settings["profile"], settings["lines"]
-        )
+        metered = _metered(plain, arguments, settings["profile"], settings["lines"], scratch)
     except UsageError as error:
         # The program must still build. `exec` lists the launches of these kernels, with the reason.
         console.warn(f"{source} is not metered: {error.cause}")
         metered = instrument.refused(plain, f"the meter refused it: {error.cause}")
-    files.write(output, text.encoded(metered), durable=False)
+    # It is written in place, as cicc would write it, so a stream is a valid output too.
+    Path("/dev/stdout" if values["-o"] == "-" else values["-o"]).write_bytes(text.encoded(metered))
     return 0
 
 
-def _metered(plain: str, arguments: Sequence[str], arch: str, profile: str, lines: bool) -> str:
+def _metered(plain: str, arguments: Sequence[str], profile: str, lines: bool, scratch: Path) -> str:
     """A kernel that could be launched with 1,024 threads must still be, so the meter may not add too many registers."""
     relocatable = "--device-c" in arguments
     metered = instrument.instrument(plain, profile=profile, lines=lines, relocatable=relocatable)
@@ -54,8 +58,8 @@ def _metered(plain: str, arguments: Sequence[str], arch: str, profile: str, line
         return metered
 
     def registers(ptx: str) -> dict[str, int]:
-        with tempfile.TemporaryDirectory() as scratch:
-            return ptxas.registers(ptx, "ptxas", arch, Path(scratch), relocatable=False)
+        arch = dict(pairwise(arguments))["-arch"].removeprefix("compute_")
+        return ptxas.registers(ptx, "ptxas", arch, scratch, relocatable=False)
 
     try:
         caps = ptxas.caps(parse(plain), registers(metered), lambda: registers(plain))
