@@ -3,7 +3,7 @@ from unittest import mock
 
 import pytest
 
-from gpuforge.base import digests, files, receipts
+from gpuforge.base import digests, files, locks, receipts
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
 from gpuforge_support.running import python, tree, wait_until
@@ -55,7 +55,8 @@ def test_a_killed_build_leaves_the_old_output_and_the_next_clears_up(out):
     )
     child.stdout.readline()
     child.kill()
-    child.wait()
+    assert child.wait() == -9
+    assert list(out.parent.glob(".*/half"))
     assert tree(out) == {"sub/old": b"old"}
     with publish.claim(out):
         pass
@@ -89,13 +90,17 @@ def test_a_rerun_waits_for_the_child_of_a_killed_build(tmp_path):
 import pathlib, sys
 from gpuforge.base import processes
 from gpuforge.store import publish
-script = "touch started; sleep 0.5; touch finished"
+script = "touch started; until [ -e go ]; do sleep 0.02; done; touch finished"
 with publish.claim(pathlib.Path("out")):
     processes.run(["sh", "-c", script], step="working", keep_locks=True)
 """
     child = python(code, cwd=tmp_path)
     wait_until((tmp_path / "started").exists)
     child.kill()
+    assert child.wait() == -9
+    with locks.attempt(files.sibling(tmp_path / "out", "lock")) as free:
+        (tmp_path / "go").touch()
+        assert not free
     with publish.claim(tmp_path / "out"):
         assert (tmp_path / "finished").exists()
 
