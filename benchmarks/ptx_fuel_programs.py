@@ -28,8 +28,8 @@ SERVERS = ("triton_kernels.py", "cupy_kernels.py", "train_step.py")
 MODES = {"plain": None, "exec": [], "lines": ["--lines"]}
 # Plain PyTorch tunes its kernels, and `exec` does not unless asked. This mode shows what that difference is worth.
 TUNED = {"tuned": ["--autotune"]}
-STEP = "training step"
-ROUNDS = 9
+STEPS = {"step": "training step", "gpu": "its time on the GPU"}
+ROUNDS = 15
 
 
 class Server:
@@ -80,15 +80,16 @@ def microseconds(python: str, folder: Path) -> dict[str, dict[str, float]]:
 
 def ratios(python: str, folder: Path) -> Iterator[Ratio]:
     times = microseconds(python, folder)
-    step = times.pop(STEP)
+    steps = {title: times.pop(case) for case, title in STEPS.items()}
     for case, took in times.items():
         yield Ratio(f"{case} (--lines: {took['lines'] / took['plain']:.2f})", took["exec"], took["plain"], 1.2, "us")
     mean = {mode: statistics.geometric_mean(took[mode] for took in times.values()) for mode in MODES}
     yield Ratio(f"geometric mean of {len(times)}", mean["exec"], mean["plain"], 1.03, "us")
     yield Ratio("the same with --lines", mean["lines"], mean["plain"], None, "us")
-    yield Ratio(STEP, step["exec"], step["plain"], 1.05, "us")
-    yield Ratio(f"{STEP} with --autotune", step["tuned"], step["plain"], 1.05, "us")
-    yield Ratio(f"{STEP} with --lines", step["lines"], step["plain"], 2, "us")
+    for title, took in steps.items():
+        yield Ratio(title, took["exec"], took["plain"], 1.05, "us")
+        yield Ratio(f"{title}, with --autotune", took["tuned"], took["plain"], None, "us")
+        yield Ratio(f"{title}, with --lines", took["lines"], took["plain"], 2, "us")
     done = processes.run([python, PROGRAMS / "work_and_time.py"], step="timing a gather", env=_environment())
     for unit, (ordered, shuffled) in json.loads(done.stdout).items():
         yield Ratio("a gather: shuffled / in order", shuffled, ordered, None, unit)

@@ -73,6 +73,20 @@ def test_a_budget_under_exec(tmp_path):
 
 
 @pytest.mark.slow
+def test_a_module_with_variables_is_not_replaced_behind_the_programs_back(tmp_path):
+    code = """
+        text = modules.plain().replace("[%out], %n", "[last], %n")
+        text = text.replace(".visible", ".global .u32 last;\\n.visible", 1)
+        stateful = cupy.RawKernel(text, "once")
+        before = stateful.kernel.ptr
+        with ptx_fuel.budget(1000) as used:
+            stateful(0)
+        assert (stateful.kernel.ptr, used.unmetered) == (before, {"once": 1})
+    """
+    assert "has variables and was loaded before the first budget" in run(tmp_path, code).stderr
+
+
+@pytest.mark.slow
 def test_a_graph_from_outside_the_block_is_refused_each_time(tmp_path):
     code = """
         function = count.kernel.ptr

@@ -306,6 +306,16 @@ def test_cupy_is_metered_and_its_cache_is_left_alone(run, tmp_path):
     assert [b"__fuel" in path.read_bytes() for path in (tmp_path / "mine").iterdir()] == [False]
 
 
+@slow
+def test_a_library_release_that_we_cannot_change_still_imports(run, tmp_path):
+    (tmp_path / "triton").mkdir()
+    (tmp_path / "triton/testing.py").write_text("renamed = 'works'")
+    done, record = run("import triton.testing; print(triton.testing.renamed)")
+    assert (done.stdout, record.processes) == ("works\n", [])
+    assert "this release of triton.testing is not supported" in done.stderr
+    assert "no process was seen to use CUDA" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("command", "variables", "exit_code", "message"),
     [

@@ -243,3 +243,39 @@ module.get_function(names[0])((1,), (1024,), (cupy.zeros(64, "f4"), 0))
     assert plain[0] == 1024 > plain[-1]
     assert all(after >= before for before, after in zip(plain, json.loads(printed), strict=True))
     assert (len(run.kernels), run.unmetered) == (1, [])
+
+
+def test_a_million_launches_take_no_more_memory_than_a_thousand(tmp_path):
+    """The driver's own queues grow as it runs ahead of the GPU, so the plain program is the baseline."""
+    (tmp_path / "many.py").write_text("""
+import cupy
+kernel = cupy.RawKernel('extern "C" __global__ void k() {}', "k").kernel
+def kilobytes_after(launches):
+    for _ in range(launches):
+        kernel((1,), (1,), ())
+    cupy.cuda.runtime.deviceSynchronize()
+    return int(open("/proc/self/status").read().partition("VmRSS:")[2].split()[0])
+print([kilobytes_after(launches) for launches in (1000, 999_000, 1_000_000)])
+""")
+    argv = [sys.executable, tmp_path / "many.py"]
+    plain, (printed, run) = json.loads(call(tmp_path, *argv)), metered(tmp_path, *argv)
+    sizes = json.loads(printed)
+    print(plain, sizes)
+    assert run.kernels[0].launches == 2_000_000
+    assert sizes[2] - sizes[0] < plain[2] - plain[0] + 1000
+
+
+def test_max_autotune_runs_in_a_cache_of_ours_whatever_the_program_names(tmp_path):
+    (tmp_path / "tuned.py").write_text(f"""
+import os
+os.environ.update(TORCHINDUCTOR_CACHE_DIR="{tmp_path}/user/a", TRITON_CACHE_DIR="{tmp_path}/user/b")
+import torch, torch._inductor.config
+torch._inductor.config.max_autotune_gemm_backends = "TRITON"
+x = torch.ones(64, 64, device="cuda", dtype=torch.float16)
+print(torch.compile(lambda x: (x @ x).relu(), mode="max-autotune-no-cudagraphs")(x)[0, 0].item())
+""")
+    printed, run = metered(tmp_path, sys.executable, tmp_path / "tuned.py")
+    assert printed.endswith("64.0\n")
+    assert any(kernel.varies for kernel in run.kernels)
+    assert not any("triton" in each.name for each in run.unmetered)
+    assert not [path for path in tmp_path.glob("user/**/*") if path.is_file()]

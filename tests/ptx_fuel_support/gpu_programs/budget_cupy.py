@@ -28,7 +28,7 @@ with ptx_fuel.budget(10**6) as used:
 assert out.item() == 7
 assert {**used.launches, **used.unmetered} == {"scale": 1}
 with pytest.raises(ptx_fuel.OutOfFuel, match="spin was stopped"), ptx_fuel.budget(10**8):
-    spin((100,), (256,), (out, 2000))
+    cupy.RawKernel(SPIN, "spin")((100,), (256,), (out, 2000))
 spin((1,), (32,), (out, 500))
 assert out.item() == 499
 start = time.perf_counter()

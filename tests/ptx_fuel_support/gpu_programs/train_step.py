@@ -52,6 +52,17 @@ def wall_microseconds(case):
     return (time.perf_counter() - start) / 20 * 1e6
 
 
+def gpu_microseconds(case):
+    """The step is queued behind a wait, so that the time is the GPU's alone."""
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    torch.cuda._sleep(60_000_000)
+    start.record()
+    case()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) * 1000
+
+
 torch.manual_seed(0)
 with torch.device("cuda"):
     model = Model()
@@ -59,6 +70,6 @@ with torch.device("cuda"):
 compiled = torch.compile(model, mode="reduce-overhead" if "--graphs" in sys.argv else None)
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 if "--serve" in sys.argv:
-    timing.serve({"training step": step}, wall_microseconds)
+    timing.serve({"step": step, "gpu": step}, wall_microseconds, gpu=gpu_microseconds)
 else:
     print([step().item() for _ in range(5)])

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _STDERR = 2
 _MOST_ROWS = 20
-_WIDEST_NAME = 100
+_WIDEST_NAME = 72
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
@@ -77,5 +77,8 @@ def _table(rows: list[tuple[str, int, str]]) -> Iterator[str]:
         yield f"{'':>19}  {sum(row[1] for row in rest):>9,}  of {len(rest):,} more kernels, which RUN.json lists"
 
 
-def _short(name: str) -> str:
+def _short(symbol: str) -> str:
+    from ptx_fuel.reporting.runs import label
+
+    name = label(symbol)
     return name if len(name) <= _WIDEST_NAME else f"{name[: _WIDEST_NAME - 3]}..."

@@ -92,7 +92,7 @@ def budget(limit: float) -> Iterator[Usage]:
 
 
 def _fill(usage: Usage, spent: records.Records) -> list[str]:
-    summary = Summary()
+    summary = Summary(lines=False, limited=True)
     problems = summary.add(spent)
     for kernel in summary.kernels():
         usage.kernels[kernel.name], usage.launches[kernel.name] = kernel.fuel, kernel.launches

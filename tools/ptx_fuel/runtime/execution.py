@@ -51,7 +51,7 @@ def run(command: Sequence[str], options: Options, output: Path | None, *, stdout
             # If we are killed, the file must not pass for this run's result with the counts of an earlier one.
             runfile.write(output, replace(started, exit_code=1, problems=["ptx-fuel exec did not finish"]))
         code = _wait_for(command, environment, stdout)
-        finished = _with_counts(_with_ending(started, code), Path(folder), lines=options.lines)
+        finished = _with_counts(_with_ending(started, code), Path(folder), options)
         if output:
             runfile.write(output, finished)
     return finished
@@ -72,6 +72,8 @@ def _environment(options: Options, folder: Path, cupti: str) -> dict[str, str]:
         "PTX_FUEL_HOOKS": json.dumps(hooks),
         "PYTHONPATH": os.pathsep.join(filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])),
         "CUPY_CACHE_DIR": str(kernels / "cupy"),
+        "TRITON_CACHE_DIR": str(kernels / "triton"),
+        "TORCHINDUCTOR_CACHE_DIR": str(kernels / "inductor"),
     }
     return environment | {f"TORCHINDUCTOR_{name}_REMOTE_CACHE": "0" for name in _REMOTE_CACHES}
 
@@ -109,14 +111,20 @@ def _with_ending(run: Run, code: int) -> Run:
     return replace(run, exit_code=128 - code, signal=name, problems=[f"the command was ended by {name}"])
 
 
-def _with_counts(run: Run, folder: Path, *, lines: bool) -> Run:
-    summary, processes, problems = Summary(lines=lines), [], list(run.problems)
+def _with_counts(run: Run, folder: Path, options: Options) -> Run:
+    summary, processes, problems = (
+        Summary(lines=options.lines, limited=options.limit is not None),
+        [],
+        list(run.problems),
+    )
     for place in sorted(folder.iterdir()):
         pid, program = int(place.name.partition("-")[0]), records.program_name(place)
         found = ["it was still running when the command ended"] * _is_running(pid)
         found += summary.add(records.read(place))
         processes.append(Process(pid, program, not found))
         problems += [f"process {pid} ({program}): {problem}" for problem in found]
+    if not processes:
+        console.warn("no process was seen to use CUDA; one that drops the environment, as sudo does, is not counted")
     files = summary.files()
     for warning in summary.warnings:
         console.warn(warning)

@@ -35,9 +35,9 @@ class _File:
 class Summary:
     """The sum of the records that have been added."""
 
-    def __init__(self, *, lines: bool = False) -> None:
+    def __init__(self, *, lines: bool, limited: bool) -> None:
         self.warnings: list[str] = []
-        self._wants_lines = lines
+        self._wants_lines, self._limited = lines, limited
         self._kernels: dict[str, Kernel] = {}
         self._unmetered = Counter[tuple[str, str]]()
         # The key is a path and, for generated code, its text: two generated files may have one name.
@@ -97,7 +97,7 @@ class Summary:
             varies |= bool(reason)
             complete = bool(fuel) and not launches.unread
             self._add_kernel(Kernel(name, launches.total, fuel, described["profile"], stopped, reason, complete))
-            if launches.unread and layout["kernels"][name]["traps"]:
+            if self._limited and launches.unread and layout["kernels"][name]["traps"]:
                 yield f"the limit may have stopped {name}, which it can do only by a trap that ends the CUDA context"
             elif not (fuel or launches.unread):
                 yield f"{name} was launched, but its counters did not move"

@@ -20,18 +20,18 @@ def meter_modules(compiler: Any, meter: Callable[..., str]) -> None:
     compile_module, choose_target = compiler._compile_module_with_cache, compiler._get_arch_for_options_for_nvrtc
     function, current = compiler.function, threading.local()
 
-    def compile_metered(source: str, options: tuple[str, ...] = (), **keywords: Any) -> Any:
+    def compile_metered(source: str, options: tuple[str, ...] = (), *more: Any, **keywords: Any) -> Any:
         links = keywords.get("to_ltoir") or compiler._is_cudadevrt_needed(options)
-        if links or keywords.get("backend", "nvrtc") != "nvrtc":
-            return compile_module(source, options, **keywords)
+        if links or "nvcc" in (keywords.get("backend"), *more):  # CuPy 13 passes the backend by position.
+            return compile_module(source, options, *more, **keywords)
         current.source = source
         try:
             # Line information is asked for always, so that the fuel is the same with and without --lines.
             has_lines = not {"-lineinfo", "--generate-line-info"}.isdisjoint(options)
-            return compile_module(source, options if has_lines else (*options, "-lineinfo"), **keywords)
+            return compile_module(source, options if has_lines else (*options, "-lineinfo"), *more, **keywords)
         except compiler.driver.CUDADriverError:
             current.source = None  # A driver that is older than NVRTC loads its binaries, but not its PTX.
-            return compile_module(source, options, **keywords)
+            return compile_module(source, options, *more, **keywords)
         finally:
             current.source = None
 

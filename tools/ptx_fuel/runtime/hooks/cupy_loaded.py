@@ -4,51 +4,78 @@ from __future__ import annotations
 
 import gc
 import re
+import warnings
 from typing import Any
 
-# A variable that the host or an earlier launch may have written. The compiler's own tables and empty tags are not.
-_VARIABLE = re.compile(r"^(?:\.\w+ )?\.(?:global|const) (?!.*(?:\$str|__unnamed|__cudart|\[1\]))", re.MULTILINE)
+_VARIABLE = re.compile(r"^(?:\.\w+ )?\.(?:global|const) [^=;\[]*?([\w$]+) *[=;\[]", re.MULTILINE)
+_COMPILERS_TABLES = ("$str", "__unnamed", "__cudart")
+# The arguments of `_get_raw_module`, of which the first is the source.
+_RAW_MODULE_ARGUMENTS = 9
 # A CUDA graph may still launch a function that was replaced, so its module must stay loaded.
 _replaced: list[object] = []
 
 
 def replace_loaded_kernels(cupy: Any) -> None:
     """CuPy launches from compiled code, through functions that it keeps in many caches and lists nowhere."""
-    function_type = cupy.cuda.function.Function
+    function_type, module_type = cupy.cuda.function.Function, cupy.cuda.function.Module
     objects = gc.get_objects()
-    caches = [each for each in objects if type(each) is dict and _is_memo(each, function_type)]
+    modules = {}
     for each in objects:
         if type(each) is cupy.ufunc:
-            caches.append(each._kernel_memo)
+            _clear(each._kernel_memo)
         elif type(each) is cupy.ElementwiseKernel:
-            caches.append(each._elementwise_kernel_memo)
-    for cache in caches:
-        _replaced.extend(cache.values())
-        cache.clear()
+            _clear(each._elementwise_kernel_memo)
+        elif _memoized_type(each) is function_type:
+            _clear(each)
+        elif _memoized_type(each) is module_type:
+            modules.update(_replace_raw_modules(cupy, each))
     for kernel in (each for each in objects if type(each) is cupy.RawKernel):
+        # Its `kernel` attribute would compile one that has not been used yet.
         for loaded in (each for each in gc.get_referents(kernel) if type(each) is list):
             for device, function in enumerate(loaded):
-                if type(function) is function_type:
+                if type(function) is function_type and function.module in modules:
                     with cupy.cuda.Device(device):
-                        _replace_raw_kernel(cupy, kernel)
+                        _move(kernel, modules[function.module])
 
 
-def _is_memo(candidate: dict[Any, Any], function_type: type) -> bool:
-    """`cupy.memoize` keys a result on the device's number and the call's arguments."""
-    key, value = next(iter(candidate.items()), (None, None))
-    return type(value) is function_type and type(key) is tuple and list(map(type, key[:2])) == [int, tuple]
+def _clear(functions: dict[Any, Any]) -> None:
+    _replaced.extend(functions.values())
+    functions.clear()
 
 
-def _replace_raw_kernel(cupy: Any, kernel: Any) -> None:
-    state = kernel.__getstate__()
-    if state["code"] is None:
-        return
-    metered = cupy.RawKernel.__new__(cupy.RawKernel)
-    metered.__setstate__(state | {"options": (*state["options"], "-DPTX_FUEL")})  # Other options load another module.
-    plain_ptx = getattr(metered.kernel.module, "plain_ptx", None)
-    if plain_ptx is None or _VARIABLE.search(plain_ptx):
-        return  # A second module would have variables of its own, and so give other results.
-    metered.max_dynamic_shared_size_bytes = kernel.max_dynamic_shared_size_bytes
-    metered.preferred_shared_memory_carveout = kernel.preferred_shared_memory_carveout
-    _replaced.append(kernel.kernel.module)
-    kernel.kernel.module, kernel.kernel.ptr = metered.kernel.module, metered.kernel.ptr
+def _memoized_type(candidate: object) -> type | None:
+    """If this is a cache of `cupy.memoize`, whose keys are a device's number and arguments, the type of its values."""
+    key, value = next(iter(candidate.items()), (None, None)) if type(candidate) is dict else (None, None)
+    return type(value) if type(key) is tuple and list(map(type, key[:2])) == [int, tuple] else None
+
+
+def _replace_raw_modules(cupy: Any, memo: dict[Any, Any]) -> dict[Any, Any]:
+    """Returns the metered module for each plain one that was replaced."""
+    replacements = {}
+    for key, plain in list(memo.items()):
+        device, arguments = key[:2]
+        if len(arguments) != _RAW_MODULE_ARGUMENTS or not isinstance(arguments[0], str):
+            continue
+        _replaced.append(memo.pop(key))
+        try:
+            with cupy.cuda.Device(device):
+                ptx = getattr(metered := cupy._core.raw._get_raw_module(*arguments), "plain_ptx", None)
+            if ptx and _uses_variables(ptx):
+                problem = "a raw CuPy module has variables and was loaded before the first budget, so it has no limit"
+                warnings.warn(f"{problem}: enter any budget before loading it", stacklevel=1)
+            elif ptx:
+                replacements[plain] = metered
+        finally:  # A second module would have variables of its own, and so give other results.
+            memo[key] = replacements.get(plain, plain)
+    return replacements
+
+
+def _uses_variables(ptx: str) -> bool:
+    """Whether its code names a variable that the host or an earlier launch may have written."""
+    return any(ptx.count(name) > 1 for name in _VARIABLE.findall(ptx) if not name.startswith(_COMPILERS_TABLES))
+
+
+def _move(kernel: Any, module: Any) -> None:
+    settings = kernel.max_dynamic_shared_size_bytes, kernel.preferred_shared_memory_carveout
+    kernel.kernel.module, kernel.kernel.ptr = module, module.get_function(kernel.name).ptr
+    kernel.max_dynamic_shared_size_bytes, kernel.preferred_shared_memory_carveout = settings

@@ -13,8 +13,16 @@ Change = Callable[[Any], object]
 def when_imported(changes: Mapping[str, Change]) -> None:
     """Call each change with the module of its name: at once if that is loaded, and otherwise when it is."""
     for name in changes.keys() & sys.modules.keys():
-        changes[name](sys.modules[name])
+        _apply(changes[name], sys.modules[name])
     sys.meta_path.insert(0, _Finder(changes))
+
+
+def _apply(change: Change, module: Any) -> None:
+    """A release that has renamed what we change must still import. Its launches are then listed as not metered."""
+    try:
+        change(module)
+    except (AttributeError, KeyError) as error:
+        print(f"ptx-fuel: warning: this release of {module.__name__} is not supported: {error!r}", file=sys.stderr)
 
 
 class _Finder:
@@ -43,4 +51,4 @@ class _Loader:
     def exec_module(self, module: Any) -> None:
         module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
-        self._change(module)
+        _apply(self._change, module)

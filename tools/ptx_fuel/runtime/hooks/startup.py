@@ -23,7 +23,7 @@ def install(settings: dict[str, Any], hook: Callable[[str], Any]) -> None:
     inductor = "torch._inductor.runtime"
     changes = {
         "cupy.cuda.compiler": change("cupy_compiler", "meter_modules", meter),
-        "triton.backends.nvidia.compiler": change("triton_compiler", "meter_cubins", meter, inductor_cache),
+        "triton.backends": change("triton_compiler", "meter_cubins", meter, inductor_cache),
         "triton.runtime.cache": change("triton_compiler", "redirect_triton_cache", triton_cache),
         f"{inductor}.cache_dir_utils": change(
             "triton_compiler", "redirect_inductor_cache", inductor_cache, triton_cache

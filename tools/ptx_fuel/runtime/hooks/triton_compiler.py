@@ -10,20 +10,23 @@ from pathlib import Path
 from typing import Any
 
 
-def meter_cubins(compiler: Any, meter: Callable[..., str], inductor_cache: str) -> None:
-    """Change `triton.backends.nvidia.compiler`."""
-    make_cubin, backend_hash = compiler.CUDABackend.make_cubin, compiler.CUDABackend.hash
+def meter_cubins(backends: Any, meter: Callable[..., str], inductor_cache: str) -> None:
+    """Change `triton.backends`, which in older releases loads each backend without importing it."""
+    backend = backends.backends["nvidia"].compiler
+    make_cubin, backend_hash = vars(backend)["make_cubin"], backend.hash
 
     def make_metered_cubin(self: Any, text: str, *arguments: Any) -> Any:
+        assemble = make_cubin.__get__(self)  # In older releases it is a static method.
         text, generated = _with_generated_sources(text, inductor_cache)
+        metered = meter(text, generated=generated)
         try:
-            return make_cubin(self, meter(text, generated=generated), *arguments)
-        except compiler.PTXASError:
-            return make_cubin(self, meter(text, refusal="ptxas rejected its metered PTX"), *arguments)
+            return assemble(metered, *arguments)
+        except Exception:  # Its type differs between releases. If the meter is not the cause, it is raised again.
+            return assemble(meter(text, refusal="ptxas rejected its metered PTX"), *arguments)
 
-    compiler.CUDABackend.make_cubin = make_metered_cubin
+    backend.make_cubin = make_metered_cubin
     # This is part of every key of Triton's and Inductor's, so metered and plain code cannot be taken for each other.
-    compiler.CUDABackend.hash = lambda self: f"{backend_hash(self)}-ptx-fuel"
+    backend.hash = lambda self: f"{backend_hash(self)}-ptx-fuel"
 
 
 def _with_generated_sources(text: str, inductor_cache: str) -> tuple[str, dict[str, str]]:

@@ -1,6 +1,10 @@
 """A stand-in for CuPy, which cannot load a module without a GPU. Its "source" is PTX."""
 
+import types
+
 from cupy import cuda
+
+_memo = {}
 
 
 class ufunc:
@@ -11,26 +15,26 @@ class ElementwiseKernel:
     pass
 
 
+def _get_raw_module(code, *rest):
+    if (0, (code, *rest)) not in _memo:
+        _memo[0, (code, *rest)] = cuda.compiler._compile_module_with_cache(code, (), backend="nvrtc")
+    return _memo[0, (code, *rest)]
+
+
+_core = types.SimpleNamespace(raw=types.SimpleNamespace(_get_raw_module=_get_raw_module))
+
+
 class RawKernel:
     max_dynamic_shared_size_bytes = preferred_shared_memory_carveout = 0
     __slots__ = ("__dict__", "_kernel_cache")
 
     def __init__(self, code, name):
-        self.__setstate__({"code": code, "name": name, "options": ()})
-
-    def __getstate__(self):
-        return self._state
-
-    def __setstate__(self, state):
-        self._state, self._kernel_cache = state, [None]
+        self.code, self.name, self._kernel_cache = code, name, [None]
 
     @property
     def kernel(self):
         if not self._kernel_cache[0]:
-            module = cuda.compiler._compile_module_with_cache(
-                self._state["code"], self._state["options"], backend="nvrtc"
-            )
-            self._kernel_cache[0] = module.get_function(self._state["name"])
+            self._kernel_cache[0] = _get_raw_module(self.code, *[None] * 8).get_function(self.name)
         return self._kernel_cache[0]
 
     def __call__(self, n):
