@@ -2,6 +2,7 @@
 
 import html
 import json
+import random
 import re
 import subprocess
 from dataclasses import replace
@@ -63,8 +64,8 @@ def test_report_prints_the_costliest_kernels_and_lines_and_what_was_not_metered(
 1,600  84.2%         2  clamp
   300  15.8%         1  take_lock  can vary: it has a loop that waits on another thread
 
-launches  not metered
-       3  ampere_sgemm_128x64_nn: it was loaded as a binary that has no meter
+launches  not metered: it was loaded as a binary that has no meter
+       3  ampere_sgemm_128x64_nn
 
  fuel  share  hits  line                       source
 1,088  57.3%    64  /home/user/app/clamp.cu:4  if (x[i] < 0)
@@ -88,6 +89,26 @@ def test_names_and_source_cannot_steer_the_terminal(tool):
     for done in (tool("report", HOSTILE), tool("diff", RUN, HOSTILE, "--fail-over=0", code=2)):
         assert "<script>" in done.out
         assert "\x1b" not in done.out + done.err
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_odd_runs_give_no_traceback(tool, seed):
+    rng = random.Random(seed)
+    texts = ["", "/", "..", "a/b", "/a/b", "\ud800", "\0", "_ZN999", "\n\n", "é" * 99]
+
+    def size():
+        return rng.choice([0, 1, 2, 2**127])
+
+    def run():
+        kernels = [Kernel(name, size(), size(), varies=rng.choice([None, *texts])) for name in rng.sample(texts, 3)]
+        lines = [Line(number, size(), size(), size()) for number in rng.sample([0, 1, 2, 2**127], 3)]
+        files = [SourceFile(path, rng.choice([None, *texts]), lines) for path in rng.sample(texts, 3)]
+        return Run(rng.sample(texts, 2), kernels=kernels, files=[*files, *RUN.files])
+
+    for step in range(10):
+        assert "fuel" in tool("report", run()).out
+        tool("report", run(), "--html", f"{step}.html", "--lcov", f"{step}.info")
+        assert tool("diff", run(), run()).out.startswith("fuel")
 
 
 def test_a_long_file_shows_only_what_is_near_device_code(tool):

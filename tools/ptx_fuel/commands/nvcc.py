@@ -7,12 +7,13 @@ import os
 from collections.abc import Sequence
 
 from ptx_fuel import contract
-from ptx_fuel.commands import arguments
 
 
 def declare(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--lines", action="store_true", help="also count each source line (or set PTX_FUEL_LINES=1)")
-    arguments.add_profile(parser, "weighted")
+    parser.add_argument(
+        "--profile", choices=("weighted", "count"), default="weighted", help="prices (default: weighted)"
+    )
     parser.add_argument("--nvcc", metavar="PATH", help="the compiler (default: the one on PATH, else the pinned one)")
     parser.add_argument("arguments", nargs=argparse.REMAINDER, metavar="ARGS", help="for nvcc, after our options")
 

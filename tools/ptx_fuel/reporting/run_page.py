@@ -27,9 +27,9 @@ def html(run: Run, top: int) -> str:
         for each in runs.kernels(run)
     ]
     parts.append(table(["Fuel", "Launches", "Kernel", ""], rows))
-    if run.unmetered:
-        rows = [f"{number(each.launches)}{_name(each.name)}{_text(each.reason)}" for each in run.unmetered]
-        parts += ["<h2>Not metered</h2>", table(["Launches", "Kernel", "Why"], rows)]
+    for reason, group in runs.unmetered_by_reason(run).items():
+        rows = [f"{number(each.launches)}{_name(each.name)}" for each in group]
+        parts += [f"<h2>Not metered: {escape(reason)}</h2>", table(["Launches", "Kernel"], rows)]
     if costliest := runs.costliest_lines(run, top):
         rows = [
             f'{cost(line.fuel, total)}{number(line.hits)}<td><a href="#f{at}-{line.number}">'

@@ -11,7 +11,10 @@ from typing import Any, NamedTuple
 
 from ptx_fuel.analysis.admission import source_name
 from ptx_fuel.reporting.terminal import columns, counted, printable
-from ptx_fuel.runtime.runfile import Kernel, Line, Run, SourceFile
+from ptx_fuel.runtime.runfile import Kernel, Line, Run, SourceFile, Unmetered
+
+# A template's symbol can fill a screen. JSON and the page have all of it.
+_SYMBOL = 80
 
 
 class CostlyLine(NamedTuple):
@@ -22,6 +25,13 @@ class CostlyLine(NamedTuple):
 
 def kernels(run: Run) -> list[Kernel]:
     return sorted(run.kernels, key=lambda kernel: (-kernel.fuel, kernel.name))
+
+
+def unmetered_by_reason(run: Run) -> dict[str, list[Unmetered]]:
+    groups: dict[str, list[Unmetered]] = {}
+    for each in run.unmetered:
+        groups.setdefault(each.reason, []).append(each)
+    return groups
 
 
 def costliest_lines(run: Run, top: int) -> list[CostlyLine]:
@@ -109,8 +119,9 @@ def lines(run: Run, top: int) -> Iterator[str]:
     yield from columns(("fuel", "share", "launches", "kernel"), rows, numbers=3)
     if len(run.kernels) > top:
         yield f"and {len(run.kernels) - top:,} more (see --top)"
-    unmetered = [(f"{each.launches:,}", f"{label(each.name)}: {each.reason}") for each in run.unmetered]
-    yield from columns(("launches", "not metered"), unmetered, numbers=1)
+    for reason, group in unmetered_by_reason(run).items():
+        listed = [(f"{each.launches:,}", label(each.name)) for each in group]
+        yield from columns(("launches", f"not metered: {reason}"), listed, numbers=1)
     costliest = [
         (
             f"{line.fuel:,}",
@@ -129,4 +140,4 @@ def lines(run: Run, top: int) -> Iterator[str]:
 def label(symbol: str) -> str:
     """A kernel's name in the source. Its symbol follows, since overloads and template instances share that name."""
     name = source_name(symbol)
-    return symbol if name == symbol else f"{name} ({symbol})"
+    return symbol if name == symbol else f"{name} ({symbol if len(symbol) <= _SYMBOL else symbol[:_SYMBOL] + '...'})"
