@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rocm_jax_support import stand_ins
-from rr_native import standin
+from rr_native import example as rr_example
 from triton_pins_support.origins import make_world
 
 
@@ -36,9 +36,14 @@ def write_jax(folder):
 
 
 def write_d4r(folder):
-    standin.write_checkout(folder / "d4r")
-    standin.write_capture(folder / "capture", 4096)
-    standin.write_model(folder / "model")
+    rr_example.write_checkout(folder / "d4r")
+    rr_example.write_capture(folder / "capture", 4096)
+    rr_example.write_model(folder / "model")
+
+
+def write_dll(folder):
+    rr_example.write_checkout(folder / "d4r")
+    (folder / "nvngx_dlssd.dll").write_bytes(rr_example.dll_image(rr_example.ptx_modules().values()))
 
 
 JOBS = {
@@ -57,6 +62,7 @@ JOBS = {
         "--gpu-targets gfx942",
     ),
     "rr_native": Job(write_d4r, 'rr-native capture model --d4r-dir d4r --output "$OUT"', "-D VARIATION"),
+    "rr_native_dll": Job(write_dll, 'rr-native --dll nvngx_dlssd.dll --preset E --d4r-dir d4r "$OUT"', "--relaxed 2"),
 }
 
 

@@ -12,7 +12,7 @@ from gpuforge import TOOLS
 from gpuforge.base import locations
 
 # A stand-in for a user's checkout, whose scripts import each other.
-DATA = locations.PACKAGES / "rr_native/standin/engine"
+DATA = locations.PACKAGES / "rr_native/example"
 MODULES = {
     ".".join(path.relative_to(locations.PACKAGES).with_suffix("").parts).removesuffix(".__init__"): path
     for path in locations.PACKAGES.rglob("*.py")

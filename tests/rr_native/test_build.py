@@ -8,8 +8,12 @@ import sys
 import pytest
 
 from gpuforge.base import pins, receipts
+from rr_native import example
+from rr_native.model import spirv
 from rr_native_support import serial
 from rr_native_support.sites import environment, loaded, model_files, replace, run, tree
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_model_equals_that_of_a_serial_run(site, reference, tmp_path):
@@ -101,8 +105,8 @@ def test_verify_builds_the_model_again_without_touching_it(site):
 
 
 def test_a_tilde_is_the_home_directory(site, tmp_path):
-    words = ["../capture", ".", "--work=~/x", "--stage", "dec0"]
-    assert run(*words, cwd=site.model, HOME=str(tmp_path), D4R_DIR=str(site.d4r)).returncode == 0
+    argv = ["../capture", ".", "--work=~/x", "--stage", "dec0"]
+    assert run(*argv, cwd=site.model, HOME=str(tmp_path), D4R_DIR=str(site.d4r)).returncode == 0
     assert (tmp_path / "x/rr-native/dec0/dec0_m_w.h").read_text() == "#define FIRST_WEIGHT 0\n"
     assert not (site.model / "~").exists() and not (site.model / "native-work").exists()
 
@@ -136,4 +140,47 @@ def test_the_example_needs_nothing(tmp_path):
     model = tmp_path / "build/rr_native/example/model"
     done = run("example", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, f"{model}\n") and "warning" not in done.stderr
-    assert len(json.loads(run("check", model, "--json").stdout)["native_stages"]) == 11
+    from_dll = tmp_path / "build/rr_native/example-dll/model"
+    assert str(from_dll) in done.stderr
+    for made in (model, from_dll):
+        assert len(json.loads(run("check", made, "--json").stdout)["native_stages"]) == 11
+    assert json.loads(run("example", "--json", cwd=tmp_path).stdout)["from_dll"]["model"] == str(from_dll)
+    assert run("example", "--preset", "E", cwd=tmp_path).stdout == f"{from_dll}\n"
+
+
+def test_a_capture_of_preset_d_gets_its_macro(site, reference):
+    for folder in (site.capture, site.model):
+        shutil.rmtree(folder)
+    example.write_capture(site.capture, preset="D")
+    example.write_model(site.model, preset="D")
+    done = site.run("--stage", "dec0", "enc0", "--json")
+    compiles = [step["command"] for step in json.loads(done.stdout)["steps"] if step["action"] == "compile"]
+    assert [[argument for argument in argv if argument.startswith("-D")] for argv in compiles] == [
+        ["-DRR_PRESET_D"]
+    ] * 2
+    assert (site.model / "dec0_m.spv").read_bytes() != (reference.model / "dec0_m.spv").read_bytes()
+    assert run("check", site.model).returncode == 0
+
+
+def test_a_capture_builds_for_gfx11_and_goes_back(site, reference):
+    translated, stages = tree(site.model), ["--stage", "dec0", "enc0"]
+    assert not site.build(*stages, D4R_RR_GFX11="1") & {"dec0 dump", "dec0 extract", "dec0 pack"}
+    assert (site.model / "rr.txt").read_text().startswith("D4RR0001\npreset 5\narithmetic gfx11\n")
+    narrow, wide = ((model / "weights-enc0m.bin").read_bytes() for model in (reference.model, site.model))
+    assert wide.startswith(narrow) and len(wide) == 3 * len(narrow)
+    assert not spirv.uses_fp8((site.model / "enc0_m.spv").read_bytes())
+    made = model_files(site.model)
+    assert site.build(*stages) == set() and model_files(site.model) == made  # The manifest's line is enough.
+    assert "neither --relaxed nor --mix" in site.run(*stages, "--mix").stderr
+    assert run("restore", site.model).returncode == 0 and tree(site.model) == translated
+
+
+def test_gfx11_is_refused_while_a_shader_with_fp8_would_stay(built):
+    done = built.run("--gfx11", "--stage", *serial.SWIN, "enc0")
+    assert done.returncode == 2 and "which dec0_m.spv would still use" in done.stderr
+
+
+def test_a_capture_takes_a_level_from_the_option_alone(built):
+    assert built.would_run(D4R_RR_RELAXED="2", D4R_RR_MIX="1") == set()
+    assert built.build("--relaxed", "1", "--stage", "dec0") == {"dec0 compile", "dec0 convert"}
+    assert (built.model / "dec0_m.spv").read_bytes()[8:12] == bytes(4)  # The stand-in's conversion clears this word.

@@ -3,18 +3,15 @@
 import json
 import os
 from array import array
-from pathlib import Path
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from gpuforge.base import locations, receipts
-from rr_native import check, manifest, standin
-from rr_native.checkout import Checkout
+from gpuforge.base import receipts
+from rr_native import example
+from rr_native.model import check
 from rr_native_support.sites import replace, run, tree
 
-SAMPLES = Path(__file__).with_name("samples")
+pytestmark = pytest.mark.slow
 
 
 def problems(site):
@@ -101,7 +98,7 @@ def test_what_the_loader_accepts_passes(built, old, new):
 )
 def test_the_resources_of_an_exposure_shader(built, declaration, cause):
     source = f"#version 460\n{declaration}\nlayout(binding = 2) buffer O {{ uint y; }};\nvoid main() {{ y = x; }}\n"
-    (built.model / "exposure_rr0.spv").write_bytes(standin.compiled(source))
+    (built.model / "exposure_rr0.spv").write_bytes(example.compiled(source))
     assert [cause in problem for problem in problems(built)] == ([True] if cause else [])
 
 
@@ -114,11 +111,11 @@ void main() {{ put(S224); put(S224); }}
 
 def test_a_surface_passed_to_a_function_as_d4rs_translation_does_is_accepted_and_still_checked(built):
     shader = built.model / "hkpn.spv"
-    sound = standin.compiled(STORE_THROUGH_A_FUNCTION.format(format="rgba16f"))
+    sound = example.compiled(STORE_THROUGH_A_FUNCTION.format(format="rgba16f"))
     shader.write_bytes(sound)
     assert problems(built) == []
 
-    shader.write_bytes(standin.compiled(STORE_THROUGH_A_FUNCTION.format(format="r16f")))
+    shader.write_bytes(example.compiled(STORE_THROUGH_A_FUNCTION.format(format="r16f")))
     assert ["r16f surface S224" in problem for problem in problems(built)] == [True]
 
     # The called function comes last, where spirv-val would never get to: its store becomes one with no image.
@@ -131,36 +128,10 @@ def test_a_surface_passed_to_a_function_as_d4rs_translation_does_is_accepted_and
 
 def test_any_other_mismatch_in_a_call_fails(built):
     source = STORE_THROUGH_A_FUNCTION.format(format="rgba16f")
-    words = array("I", standin.compiled(source))
+    words = array("I", example.compiled(source))
     words[words.index(9 << 16 | 25) + 5] = 1  # the parameter's image becomes an array of images
     (built.model / "hkpn.spv").write_bytes(words.tobytes())
     assert ["OpFunctionCall Argument" in problem for problem in problems(built)] == [True]
-
-
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
-@given(st.data())
-def test_any_edit_of_rr_txt_is_read_or_named_as_a_problem(data):
-    text = (SAMPLES / "rr.translated.txt").read_text()
-    start = data.draw(st.integers(0, len(text)))
-    edited = (
-        text[:start] + data.draw(st.text("stage0 ,:-\n\t²", max_size=6)) + text[start + data.draw(st.integers(0, 60)) :]
-    )
-    found = manifest.parse(edited)
-    assert found.problems or tuple(found.stages) == manifest.STAGES
-    assert found.to_bytes() == edited.lstrip().encode()
-
-
-def test_the_stored_samples_open():
-    saved = manifest.parse((SAMPLES / "rr.translated.txt").read_text())
-    assert saved.problems == () and saved.stages["dec0"].surfaces == ((112, "rgba16f"), (144, "rgba8_snorm"))
-    receipt = receipts.read(SAMPLES / "gpuforge-receipt.json")
-    assert receipt.tool == "rr_native" and "dec0_m.spv" in receipt.outputs and receipt.details == {"copied": []}
-
-
-def test_the_sample_pin_opens(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(locations, "PINS", SAMPLES)
-    Checkout(tmp_path).warn_unless_pinned()
-    assert "follows d4r 7c5d3c915748" in capsys.readouterr().err
 
 
 def test_a_newer_receipt_is_refused(built):

@@ -1,23 +1,19 @@
 """A change reruns exactly the steps that depend on it."""
 
 import os
-import subprocess
-import sys
+import shutil
 import time
 import uuid
 
 import pytest
 
-from gpuforge.base import digests
-from gpuforge.provision import toolchains
+from gpuforge.base import digests, locations, roots
 from gpuforge.store import cache
-from rr_native import cli, standin
+from rr_native import cli, example
 from rr_native_support.serial import STAGES, SWIN
-from rr_native_support.sites import COMMAND, environment, model_files, replace, run
+from rr_native_support.sites import model_files, replace, run, steps
 
-
-def steps(action, *stages):
-    return {f"{stage} {action}" for stage in stages or STAGES}
+pytestmark = pytest.mark.slow
 
 
 def whole(stage):
@@ -82,8 +78,9 @@ def test_a_define_recompiles_and_nothing_else(built, reference):
 
 
 def test_another_frame_takes_new_dumps(built, reference):
-    assert built.would_run("--frame", "3") == steps("dump")
-    assert built.build("--frame", "3", "--stage", "dec0") == whole("dec0")
+    (built.launch("dec0", frame=1) / "args.bin").write_bytes(os.urandom(144))  # Other tests dump this frame too.
+    assert built.would_run("--frame", "1") == steps("dump")
+    assert built.build("--frame", "1", "--stage", "dec0") == whole("dec0")
     assert (built.model / "weights-dec0m.bin").read_bytes() != (reference.model / "weights-dec0m.bin").read_bytes()
 
 
@@ -97,7 +94,7 @@ def test_a_changed_launch_reruns_its_stage_even_with_the_same_size_and_time(buil
 
 
 def test_what_only_the_replay_reads_is_in_the_key_of_the_dumps(built, tmp_path):
-    assert built.would_run(D4R_ZLUDA_WMMA="0") == steps("dump")
+    assert built.would_run(D4R_ZLUDA_WMMA="0") == built.would_run(HSA_OVERRIDE_GFX_VERSION="12.0.1") == steps("dump")
     corpus = tmp_path / ".cache/d4r-rr-corpus"
     corpus.mkdir(parents=True)
     (corpus / "0001-kernel.ptx").write_text(".entry kernel()")
@@ -113,42 +110,35 @@ def test_fuse_reruns_the_scripts_that_read_it(built, reference):
     assert (built.model / "weights-dec0m.bin").read_bytes() != (reference.model / "weights-dec0m.bin").read_bytes()
 
 
-def test_another_compiler_recompiles(built, monkeypatch, capsys):
-    monkeypatch.setattr(toolchains, "identity", lambda name: "another")
-    assert cli.main([*map(str, built.words("--dry-run"))]) == 0
-    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert {" ".join(row[:2]) for row in rows if row[2] == "run"} == steps("compile")
+def test_another_compiler_recompiles(built, monkeypatch, tmp_path):
+    changed = shutil.copytree(locations.PINS, tmp_path / "pins")
+    replace(changed / "toolchains/glslang.json", '"bin/spirv-val"', '"bin/spirv-*"')
+    monkeypatch.setattr(locations, "PINS", changed)
+    monkeypatch.setattr(roots, "PINS", str(changed))
+    assert built.would_run() == steps("compile")
 
 
 def test_a_damaged_output_or_cache_entry_is_made_again(site):
-    site.touch("dec0_m.comp")
-    before = set(cache.slots().glob("rr-compile/*/*/dec0_m.spv"))
-    site.build("--stage", "dec0")
+    options = ["--stage", "dec0", "-D", f"GAIN={uuid.uuid4().int % 10**7}.0"]
+    site.build(*options)
     good = (site.model / "dec0_m.spv").read_bytes()
-    for shader in (site.model / "dec0_m.spv", *set(cache.slots().glob("rr-compile/*/*/dec0_m.spv")) - before):
+    [cached] = (path for path in cache.slots().glob("rr-compile/*/*/dec0_m.spv") if path.read_bytes() == good)
+    for shader in (site.model / "dec0_m.spv", cached):
         shader.write_bytes(good[:100])
-    assert site.build("--stage", "dec0") == {"dec0 compile"}
+    assert site.build(*options) == {"dec0 compile"}
     assert (site.model / "dec0_m.spv").read_bytes() == good
 
 
 def test_an_unchanged_capture_is_not_read_again(built, tmp_path, monkeypatch):
-    standin.write_capture(tmp_path / "large", arena_bytes=2 << 20)
+    example.write_capture(tmp_path / "large", arena_bytes=2 << 20)
     time.sleep(0.05)  # a file is not remembered in the clock tick in which it was written
-    words = [*map(str, (tmp_path / "large", built.model, "--d4r-dir", built.d4r, "--stage", "dec0"))]
-    assert cli.main(words) == 0
+    argv = [*map(str, (tmp_path / "large", built.model, "--d4r-dir", built.d4r, "--stage", "dec0"))]
+    assert cli.main(argv) == 0
     sizes, of_content = [], digests.of_content
     monkeypatch.setattr(digests, "of_content", lambda path: sizes.append(os.path.getsize(path)) or of_content(path))
     built.touch("dec0_ref.py")
-    assert cli.main(words) == 0
+    assert cli.main(argv) == 0
     assert 0 < max(sizes) < 1 << 20
-
-
-def test_an_up_to_date_build_starts_and_imports_nothing_heavy(built):
-    command = [sys.executable, "-X", "importtime", *COMMAND[1:], *built.words()]
-    done = subprocess.run(command, env=environment(), capture_output=True, text=True, check=True)
-    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "rr_native.build" in imported
-    assert not imported & {"subprocess", "filelock", "zipfile", "dataclasses", "concurrent.futures"}
 
 
 def test_a_model_that_was_translated_again_is_built_and_restored_as_it_is_now(built, pristine):

@@ -9,15 +9,14 @@ import time
 import pytest
 
 from gpuforge.store import cache
-from rr_native import check, cli
-from rr_native_support.sites import COMMAND, environment, loaded, model_files, replace, run, tree
+from gpuforge_support.running import is_running, wait_until
+from rr_native import cli
+from rr_native.model import check
+from rr_native_support.sites import COMMAND, environment, loaded, model_files, replace, run, start, tree
+
+pytestmark = pytest.mark.slow
 
 NEW = ("--stage", "enc1", "dec0", "--frame", "3", "-D", "GAIN=0.5")
-
-
-def start(site, *more, **variables):
-    command = [*COMMAND, *site.words(*more)]
-    return subprocess.Popen(command, env=environment(**variables), stderr=subprocess.PIPE, text=True, process_group=0)
 
 
 def wait_for(process, line):
@@ -27,7 +26,7 @@ def wait_for(process, line):
         assert said[-1], "".join(said)
 
 
-def snapshots(model, words, folder, monkeypatch):
+def snapshots(model, argv, folder, monkeypatch):
     """Copies of the model as a kill would leave it before each rename or deletion that the command makes in it."""
     copies = []
 
@@ -43,7 +42,7 @@ def snapshots(model, words, folder, monkeypatch):
     with monkeypatch.context() as patch:
         for name in ("replace", "unlink"):
             patch.setattr(os, name, watched(getattr(os, name)))
-        assert cli.main(list(map(str, words))) == 0
+        assert cli.main(list(map(str, argv))) == 0
     return copies
 
 
@@ -51,7 +50,7 @@ def snapshots(model, words, folder, monkeypatch):
 def test_a_kill_at_any_instant_of_publishing(before, request, tmp_path, monkeypatch):
     site = request.getfixturevalue(before)
     old = loaded(site.model)
-    copies = snapshots(site.model, site.words(*NEW), tmp_path / "copies", monkeypatch)
+    copies = snapshots(site.model, site.argv(*NEW), tmp_path / "copies", monkeypatch)
     new, finished = loaded(site.model), tree(site.model)
     seen = [loaded(copy) for copy in copies]
     assert old != new and seen == [old] * seen.count(old) + [new] * seen.count(new)
@@ -60,7 +59,7 @@ def test_a_kill_at_any_instant_of_publishing(before, request, tmp_path, monkeypa
         assert check.model(copy, jobs=2)[1] == []
         shutil.rmtree(site.model)
         copy.rename(site.model)
-        assert cli.main(list(map(str, site.words(*NEW)))) == 0
+        assert cli.main(list(map(str, site.argv(*NEW)))) == 0
         assert tree(site.model) == finished
 
 
@@ -88,26 +87,41 @@ def test_kill_9_during_a_step(site, reference, action):
     with start(site, "--stage", "enc0") as process:
         wait_for(process, f"enc0: {action}")
         os.killpg(process.pid, signal.SIGKILL)
+    assert process.returncode == -signal.SIGKILL, "the build had ended already"
     assert check.model(site.model, jobs=2)[1] == []
     site.build("--stage", "enc0")
     for name in ("enc0_m.spv", "weights-enc0m.bin"):
         assert (site.model / name).read_bytes() == (reference.model / name).read_bytes()
 
 
-def test_a_dump_that_outlives_a_killed_build_holds_back_the_next(site):
+def endless_replay(site):
+    """Start a build whose replay, a grandchild, never ends. Return the build and the replay's process id."""
     site.touch("phase_dump.py")
-    gate = site.root / "gate"
-    probe = f"import time; gate = {str(gate)!r}; open(gate, 'w')\nwhile os.path.exists(gate): time.sleep(0.02)"
-    with start(site, "--stage", "dec0", PROBE=f"if 'dump' in script: exec({probe!r})") as first:
-        while not gate.exists():
-            assert first.poll() is None
-            time.sleep(0.02)
-        first.kill()
-    with start(site, "--stage", "enc1") as second:
+    noted = site.root / "replay.pid"
+    probe = f"if 'replay' in script: print(os.getpid(), file=open({str(noted)!r}, 'w'), flush=True); signal.pause()"
+    process = start(site, "--stage", "dec0", PROBE=f"import signal\n{probe}")
+    wait_until(lambda: noted.exists() and noted.read_text().endswith("\n"))
+    return process, int(noted.read_text())
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL], ids=["SIGTERM", "SIGKILL"])
+def test_a_signal_to_us_alone_ends_the_replay_too(site, number):
+    process, replay = endless_replay(site)
+    with process:
+        assert is_running(replay)
+        process.send_signal(number)
+    wait_until(lambda: not is_running(replay))
+
+
+def test_a_dump_of_another_build_holds_back_ours(site, tmp_path):
+    other = site.copy(tmp_path / "other")
+    other.touch("phase_dump.py")
+    first, _ = endless_replay(site)
+    with first, start(other, "--stage", "enc1") as second:
         try:
             wait_for(second, "waiting for another build to finish with the GPU")
         finally:
-            gate.unlink()
+            first.kill()
         second.communicate()
     assert second.returncode == 0
 
@@ -143,7 +157,7 @@ def test_builds_of_one_model_at_once_share_their_steps_and_keep_each_others_stag
 def on_a_small_disk(script, mount_point, site, *more, **variables):
     """Run a shell script with a 4 MiB disk at `mount_point`, which no other process sees. "$@" is the build."""
     mount = 'mount -t tmpfs -o size=4m tmpfs "$DISK" || exit\n'
-    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount + script, "sh", *COMMAND, *site.words(*more)]
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount + script, "sh", *COMMAND, *site.argv(*more)]
     variables |= {"DISK": str(mount_point), "ROOT": str(site.root)}
     done = subprocess.run(command, env=environment(**variables), capture_output=True, text=True)
     assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr

@@ -6,6 +6,8 @@ import pytest
 
 from rr_native_support.sites import model_files, replace, tree
 
+pytestmark = pytest.mark.slow
+
 # Notes when each script starts and ends; an extraction lasts until `together` of them have begun.
 WATCH = """
 import atexit, time

@@ -1,63 +1,77 @@
-"""A stand-in checkout, capture and model side by side, and the ways in which tests use and disturb them."""
+"""A stand-in checkout beside a DLL, or beside a capture and a model, and how tests use and disturb them."""
 
+import contextlib
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
 import uuid
+from unittest import mock
 
 from gpuforge.base import locations
 from gpuforge.base.digests import of_content
-from rr_native import standin
+from rr_native import cli, example
+from rr_native_support.serial import STAGES
 
 COMMAND = [sys.executable, "-m", "rr_native"]
 OUR_EXTRAS = {"gpuforge-receipt.json", "rr.translated.txt"}
 
-# Every script starts with this, so that a test can watch or break it without changing its key.
+# Every script starts with this, so that a test can watch or break it. The tracer does not see the variable being read.
 _PROBE = (
-    "import os, sys; exec(os.environ.get('PROBE', ''), {'os': os, 'sys': sys, 'script': sys.argv[0].split('/')[-1]})"
+    "import os, posix, sys;"
+    " exec(posix.environ.get(b'PROBE', ''), {'os': os, 'sys': sys, 'script': sys.argv[0].split('/')[-1]})"
+)
+_USED_BY_EVERY_STEP = (
+    *("phase_dump.py", "gen_enc0_m.py", "rrmath.py", "enc1_pack.py", "rr_exact.glsl", "widen_weights.py"),
+    *("spv_exact_convert.py", "../compile_rr.py", "../../kernels/tools/extract_dlss_ptx.py"),
 )
 
 
 class Site:
+    """A checkout, a capture and a translated model."""
+
     def __init__(self, root):
         self.root = root
         self.d4r, self.capture, self.model = root / "d4r", root / "capture", root / "model"
-        self.sources = self.d4r / "engine" / "rr"
+        self.sources, self.dll = self.d4r / "engine" / "rr", root / "nvngx_dlssd.dll"
 
     @classmethod
-    def create(cls, root, arena_bytes=4096):
-        """A site none of whose steps is in the cache."""
+    def create(cls, root, salt=None):
+        """A site whose steps are in the cache only if one with the same `salt` has been built."""
         site = cls(root)
-        standin.write_checkout(site.d4r)
-        standin.write_capture(site.capture, arena_bytes)
-        standin.write_model(site.model)
-        for script in site.sources.glob("*.py"):
+        example.write_checkout(site.d4r)
+        site.write_inputs()
+        for script in site.d4r.rglob("*.py"):
             script.write_text(f"if __name__ == '__main__': {_PROBE}\n{script.read_text()}")
-        site.make_cold()
+        site.make_cold(salt)
         return site
 
+    def write_inputs(self):
+        example.write_capture(self.capture)
+        example.write_model(self.model)
+
     def copy(self, root):
-        return Site(shutil.copytree(self.root, root))
+        return type(self)(shutil.copytree(self.root, root))
 
-    def make_cold(self):
-        for name in ("phase_dump.py", "gen_enc0_m.py", "rrmath.py", "enc1_pack.py", "rr_exact.glsl"):
-            self.touch(name)
+    def make_cold(self, salt=None):
+        for name in _USED_BY_EVERY_STEP:
+            self.touch(name, salt)
 
-    def touch(self, name):
+    def touch(self, name, salt=None):
         """Change a source's bytes to some that were never seen, but not what it does."""
         with (self.sources / name).open("a") as file:
-            file.write(f"{'#' if name.endswith('.py') else '//'} {uuid.uuid4()}\n")
+            file.write(f"{'#' if name.endswith('.py') else '//'} {salt or uuid.uuid4()}\n")
 
     def launch(self, stage, frame=2):
         return sorted(self.capture.glob(f"replay/*swin_{stage}*"))[frame - 1]
 
-    def words(self, *more):
+    def argv(self, *more):
         return [self.capture, self.model, "--d4r-dir", self.d4r, *more]
 
     def run(self, *more, **variables):
-        return run(*self.words(*more), **variables)
+        return run(*self.argv(*more), **variables)
 
     def build(self, *more, **variables):
         """Build, and return the steps that ran, as `stage action`."""
@@ -73,15 +87,43 @@ class Site:
         return {f"{step['stage']} {step['action']}" for step in steps if step["status"] == status}
 
 
+class DllSite(Site):
+    """A checkout and a DLL. The model is the output."""
+
+    def write_inputs(self):
+        self.dll.write_bytes(example.dll_image(example.ptx_modules().values()))
+
+    def argv(self, *more):
+        return ["--dll", self.dll, "--preset", "E", self.model, "--d4r-dir", self.d4r, *more]
+
+
 def environment(**variables):
     ours = {name: value for name, value in os.environ.items() if not name.startswith("D4R_")}
     return ours | {"PYTHONPATH": str(locations.PACKAGES), "GPUFORGE_CACHE": str(locations.cache())} | variables
 
 
-def run(*words, cwd=None, **variables):
-    done = subprocess.run([*COMMAND, *words], cwd=cwd, env=environment(**variables), capture_output=True, text=True)
-    assert 'rr_native/cli.py", line' not in done.stderr, done.stderr
-    return done
+def run(*argv, cwd=".", **variables):
+    """Run the command in this process, which saves starting Python. An exception other than an exit fails the test."""
+    with (
+        mock.patch.dict(os.environ, environment(**variables), clear=True),
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(io.StringIO()) as stdout,
+        contextlib.redirect_stderr(io.StringIO()) as stderr,
+    ):
+        try:
+            code = cli.main([*map(str, argv)])
+        except SystemExit as error:
+            code = error.code
+    return subprocess.CompletedProcess(argv, code, stdout.getvalue(), stderr.getvalue())
+
+
+def start(site, *more, **variables):
+    command = [*COMMAND, *site.argv(*more)]
+    return subprocess.Popen(command, env=environment(**variables), stderr=subprocess.PIPE, text=True, process_group=0)
+
+
+def steps(action, *stages):
+    return {f"{stage} {action}" for stage in stages or STAGES}
 
 
 def replace(file, old, new):
@@ -101,5 +143,5 @@ def model_files(model):
 
 def loaded(model):
     """What d4r's loader would read now: rr.txt, with the hash of each file in place of its name."""
-    words = (model / "rr.txt").read_text().split()
-    return [of_content(model / word) if word.endswith((".spv", ".bin", ".args")) else word for word in words]
+    fields = (model / "rr.txt").read_text().split()
+    return [of_content(model / field) if field.endswith((".spv", ".bin", ".args")) else field for field in fields]

@@ -1,1 +1,1 @@
-"""An incremental, parallel build of the native stages of d4r's Ray Reconstruction model."""
+"""An incremental, parallel build of d4r's native Ray Reconstruction model, from the user's DLL or from a capture."""

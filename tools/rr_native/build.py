@@ -1,65 +1,102 @@
-"""A whole build. Up to the look at the receipt it starts no program and imports nothing heavy."""
+"""A whole build: the checks, the steps, and publishing their result with a receipt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
 
-from gpuforge.base import digests, receipts
+from gpuforge.base import receipts
+from gpuforge.errors import BuildError
 from gpuforge.provision import toolchains
-from rr_native import manifest, plan, preflight
-from rr_native.checkout import Checkout
-from rr_native.manifest import Manifest
-from rr_native.request import Request
-
-
-class Outcome(NamedTuple):
-    step: plan.Step
-    # After a build: `ran` or `cached`. In a dry run: `run`, `maybe` or `cached`.
-    status: str
+from rr_native import up_to_date
+from rr_native.inputs import checkout, preflight
+from rr_native.inputs.snapshot import NOT_A_FILE, Snapshot
+from rr_native.model import check, contents, manifest, publishing
+from rr_native.model.ownership import Written
+from rr_native.request import DEFAULT_WORK, FromCapture, Request
+from rr_native.steps import dependencies, from_dll
+from rr_native.steps.commands import SCRIPTS_LOCK, SCRIPTS_PYTHON, Commands
+from rr_native.steps.graph import Graph
+from rr_native.steps.plan import Product
+from rr_native.up_to_date import Outcome
 
 
 def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -> list[Outcome]:
-    checkout = Checkout(request.d4r)
-    planned = plan.make(request, checkout, preflight.inspect(request, checkout))
-    copied = {} if request.in_place else _hashes(request.model, manifest.contents(request.model))
-    steps = [planned.key(step) for step in planned.steps]
-    key = digests.of_data([digests.of_package(__file__), request.arguments(), steps, planned.hashes, copied])
-    tidy = request.work.is_dir() and not (request.output / manifest.INCOMING).exists()
-    if receipts.current(receipts.inside(request.output), key) and tidy:
-        return [Outcome(step, "cached") for step in planned.steps]
-
-    from rr_native import graph, model
-    from rr_native.commands import Commands
-
+    snapshot = Snapshot(request)
+    graph = Graph(preflight.inspect(request, snapshot), snapshot)
+    Written.read(Path(request.output))  # A receipt that we cannot go on from is refused before the first step.
     if expect_pin:
-        checkout.warn_unless_pinned()
+        checkout.warn_unless_pinned(request.d4r, checkout.pinned_commit(request))
     if dry_run:
-        return list(map(Outcome, planned.steps, graph.predict(planned)))
+        return [
+            Outcome(step.stage, step.action, status, snapshot.argv(step.command)) for step, status in graph.predict()
+        ]
     preflight.demand_access(request)
-
-    def receipt(folder: Path, published: Manifest) -> bytes:
-        return receipts.Receipt(
-            tool="rr_native",
-            key=key,
-            outputs=_hashes(folder, [manifest.NAME, *published.files]),
-            arguments=request.arguments(),
-            inputs={
-                **planned.hashes,
-                **{f"model/{name}": digest for name, digest in copied.items()},
-                **toolchains.inputs(plan.TOOLCHAIN),
-                f"{plan.SCRIPTS_LOCK} on CPython {plan.SCRIPTS_PYTHON}": planned.interpreter,
-            },
-            commands=[step.portable_command for step in planned.steps],
-            details={"copied": list(copied)},
-        ).to_bytes()
-
-    built = graph.run(planned, request, Commands(request, checkout, planned.hashes))
-    if request.in_place:
-        model.update(request.model, built.files, receipt, request.jobs)
+    graph.run(Commands(request, snapshot), request.jobs)
+    if isinstance(request.source, FromCapture):
+        _publish_capture(request, request.source, graph)
     else:
-        model.export(request.model, request.output, built.files, receipt, request.jobs)
-    return [Outcome(step, "ran" if step in built.ran else "cached") for step in planned.steps]
+        _publish_dll(request, graph)
+    return [
+        Outcome(step.stage, step.action, "ran" if step.title in graph.ran else "cached", snapshot.argv(step.command))
+        for step in graph.steps()
+    ]
 
 
-def _hashes(folder: Path, names: Sequence[str]) -> Mapping[str, str]:
-    return {name: digests.of_file(folder / name) for name in names}
+def _publish_dll(request: Request, graph: Graph) -> None:
+    translated, arithmetic = graph.path(from_dll.TRANSLATED), _arithmetic(graph)
+    files = contents.from_dll(translated, _read(graph, graph.plan.native_files()), arithmetic)
+    # d4r's builder of D3D12 shaders compiles the stages again from these.
+    files |= {f"{DEFAULT_WORK}/{name}": data for name, data in _read(graph, graph.plan.intermediate_files()).items()}
+    # An .npz is compressed, and its bytes may differ with the machine's zlib, so a rebuild does not compare them.
+    subjects = [name for name in files if not name.endswith(".npz")]
+    publishing.export(Path(request.output), files, subjects, _receipt(request, graph, []), {}, request.jobs)
+
+
+def _publish_capture(request: Request, source: FromCapture, graph: Graph) -> None:
+    model, output, snapshot = Path(source.model), Path(request.output), graph.snapshot
+    native, arithmetic = _read(graph, graph.plan.native_files()), _arithmetic(graph)
+    work = publishing.copy_intermediate(
+        {name: graph.path(product) for name, product in graph.plan.intermediate_files().items()},
+        Path(source.work),
+        Written.read(output),
+    )
+    if request.in_place:
+        receipt = _receipt(request, graph, [])
+        publishing.update(model, native, graph.plan.variant.preset, arithmetic, receipt, work, request.jobs)
+        return
+    copied = manifest.contents(model)
+    receipt = _receipt(request, graph, copied)
+    files = contents.from_model(model, copied, native, arithmetic)
+    if changed := [name for name in copied if not snapshot.is_unchanged(f"model/{name}")]:
+        raise BuildError(f"{model / changed[0]} changed during the build", "run again")
+    subjects = [manifest.NAME, *manifest.parse(files[manifest.NAME].decode()).files]
+    publishing.export(output, files, subjects, receipt, work, request.jobs)
+
+
+def _receipt(request: Request, graph: Graph, copied: list[str]) -> receipts.Receipt:
+    """The receipt, but for what publishing adds: the outputs, and what was written."""
+    snapshot, steps = graph.snapshot, graph.steps()
+    read = {name for step in steps for name in (*step.reads, *graph.results[step.title].read)}
+    read |= {*graph.plan.also_read, *(f"model/{name}" for name in copied)}
+    watched = dependencies.summary(read, snapshot)
+    states = {name: state for name, state in snapshot.states(watched).items() if not name.endswith("/")}
+    return receipts.Receipt(
+        tool=up_to_date.TOOL,
+        key=up_to_date.key(request, snapshot, watched),
+        outputs={},
+        arguments=request.arguments(),
+        inputs={
+            **{name: state for name, state in states.items() if state and state != NOT_A_FILE},
+            **toolchains.inputs(check.TOOLCHAIN),
+            f"{SCRIPTS_LOCK} on CPython {SCRIPTS_PYTHON}": graph.interpreter,
+        },
+        commands=[step.command for step in steps],
+        details={"copied": copied, "steps": [step.title for step in steps], "watched": watched},
+    )
+
+
+def _read(graph: Graph, products: Mapping[str, Product]) -> dict[str, bytes]:
+    return {name: graph.path(product).read_bytes() for name, product in products.items()}
+
+
+def _arithmetic(graph: Graph) -> str | None:
+    return "gfx11" if graph.plan.variant.arithmetic.gfx11 else None

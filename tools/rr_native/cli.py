@@ -4,40 +4,87 @@ import argparse
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
+from typing import NamedTuple
 
-from gpuforge.base import console, receipts
+from gpuforge.base import command_line, console, receipts
 from gpuforge.errors import BuildError, MissingError, UsageError
-from rr_native import build, loader
-from rr_native.manifest import NATIVE_STAGES
-from rr_native.request import DEFAULT_WORK, FUSE, WORK_SUBFOLDER, Request
+from rr_native import up_to_date
+from rr_native.options import absolute_path, capture_request, checked_preset, dll_request
+from rr_native.request import (
+    ANY_KERNELS,
+    DEFAULT_LEVEL,
+    DEFAULT_WORK,
+    FUSE,
+    GFX11,
+    MIX,
+    RELAXED,
+    Request,
+)
+from rr_native.stages import NATIVE_STAGES
 
-_USAGE = """%(prog)s CAPTURE MODEL [OPTION ...]
+__all__ = ["main", "parser"]
+
+_USAGE = """%(prog)s --dll DLL --preset D|E OUT [OPTION ...]
+       %(prog)s CAPTURE MODEL [OPTION ...]
        %(prog)s check MODEL [--json]
        %(prog)s restore MODEL [--json]
        %(prog)s example [OPTION ...]"""
 _COMMANDS = """`check` says whether d4r's loader would take MODEL. `restore` goes back to the translated model.
-`example` builds a stand-in model under ./build/rr_native/, and needs neither d4r nor a GPU."""
-_SHARED_OPTIONS = ("capture", "model", "json", "jobs")
+`example` builds stand-in models in both ways under ./build/rr_native/, and needs no DLL, d4r or GPU."""
+_DLL_OPTIONS = ("dll", "preset", "any_kernels")
+_CAPTURE_OPTIONS = ("frame", "stage", "work", "dump_memory")
 
 
 def parser() -> argparse.ArgumentParser:
-    result = argparse.ArgumentParser(
+    result = command_line.Parser(
         prog="rr-native",
         usage=_USAGE,
-        description="Turn a preset-E Ray Reconstruction model of d4r into the native one.",
+        description="Build d4r's native Ray Reconstruction model, from your nvngx_dlssd.dll or from a capture.",
         epilog=_COMMANDS,
-        # Left to find the terminal's width, argparse imports shutil, a twentieth of an up-to-date build.
-        formatter_class=lambda prog: argparse.HelpFormatter(prog, width=80),
     )
-    add = result.add_argument
-    add("capture", metavar="CAPTURE", help="a capture's folder, or one of the commands check, restore and example")
-    add("model", metavar="MODEL", nargs="?", type=_path, help="the folder that d4r's engine/compile_rr.py wrote")
-    add("--d4r-dir", metavar="DIR", type=_path, help="your d4r checkout (default: $D4R_DIR, else this directory)")
-    add("--frame", metavar="N", type=int, default=2, help="the captured frame to use, from 1 (default: %(default)s)")
-    add("--work", metavar="DIR", type=_path, help=f"for copies of intermediate files (default: MODEL/{DEFAULT_WORK})")
-    add("--output", metavar="DIR", type=_path, help="write the native model here, and leave MODEL as it is")
+    add, switch = result.add_argument, argparse.BooleanOptionalAction
+    add(
+        "capture",
+        metavar="CAPTURE",
+        nargs="?",
+        help="a capture's folder; with --dll, the output OUT; or one of the commands check, restore and example",
+    )
+    add(
+        "model", metavar="MODEL", nargs="?", type=absolute_path, help="the folder that d4r's engine/compile_rr.py wrote"
+    )
+    add(
+        "--d4r-dir",
+        metavar="DIR",
+        type=absolute_path,
+        help="your d4r checkout (default: $D4R_DIR, else this directory)",
+    )
+    add("--output", metavar="DIR", type=absolute_path, help="write the native model here, and leave MODEL as it is")
+    add(
+        "--relaxed",
+        metavar="0..3",
+        type=int,
+        choices=range(4),
+        help=f"0 rounds as NVIDIA does, and 3 is fastest (default with --dll: ${RELAXED}, else {DEFAULT_LEVEL})",
+    )
+    add("--mix", action=switch, help=f"round each matrix step once (default with --dll: as {MIX}=1 says)")
+    add("--gfx11", action=switch, help=f"build for RDNA3, which has no FP8 (default: as {GFX11}=1 says)")
+    add("--fuse", action=switch, help=f"run d4r's scripts with {FUSE}=1 (default: as the environment has it)")
+    add("-D", "--define", metavar="NAME[=V]", action="append", type=_define, help="define a macro in native shaders")
     add("-j", "--jobs", metavar="N", type=_count, help="steps at once, besides one dump (default: one for each core)")
+    add("--dry-run", action="store_true", help="print the steps and whether each would run; change nothing")
+    add("--json", action="store_true", help="print one JSON object")
+
+    add = result.add_argument_group("from the DLL").add_argument
+    add("--dll", metavar="DLL", type=absolute_path, help="your nvngx_dlssd.dll, which is only read")
+    add("--preset", metavar="D|E", help="the network to build")
+    add(
+        "--any-kernels",
+        action=switch,
+        help=f"take a version that d4r does not know (default: if ${ANY_KERNELS} is set)",
+    )
+
+    add = result.add_argument_group("from a capture").add_argument
+    add("--frame", metavar="N", type=int, default=2, help="the captured frame to use, from 1 (default: %(default)s)")
     add(
         "--stage",
         metavar="NAME",
@@ -46,59 +93,78 @@ def parser() -> argparse.ArgumentParser:
         choices=NATIVE_STAGES,
         help="build only these, of %(choices)s (default: all)",
     )
-    add("-D", "--define", metavar="NAME[=V]", action="append", type=_define, help="define a macro in every shader")
     add(
-        "--fuse",
-        action=argparse.BooleanOptionalAction,
-        help=f"run d4r's scripts with {FUSE}=1 (default: as the environment has it)",
+        "--work",
+        metavar="DIR",
+        type=absolute_path,
+        help=f"for copies of intermediate files (default: MODEL/{DEFAULT_WORK})",
     )
     add("--dump-memory", metavar="GIB", type=_count, default=24, help="a dump's memory cap (default: %(default)s)")
-    add("--dry-run", action="store_true", help="print the steps and whether each would run; change nothing")
-    add("--json", action="store_true", help="print one JSON object")
     return result
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return console.guard(lambda: _dispatch(parser().parse_intermixed_args(argv)))
+    return console.guard(lambda: _dispatch(parser(), argv))
 
 
-def _dispatch(options: argparse.Namespace) -> None:
+def _dispatch(grammar: argparse.ArgumentParser, argv: Sequence[str] | None) -> None:
+    options = grammar.parse_intermixed_args(argv)
     if os.name != "posix":
-        raise MissingError("d4r's dumps, and so rr-native, need Linux", "on Windows, use d4r's build_native_model.py")
+        raise MissingError("rr-native needs Linux", "on Windows, use d4r's build_native_model.py")
+    given = [name for name, value in vars(options).items() if value != grammar.get_default(name)]
     options.jobs = options.jobs or _cores()
     if options.capture == "example":
-        _example(options)
-    elif options.model is None:
-        raise UsageError("MODEL is missing", f"run `rr-native {options.capture} MODEL`")
+        _example(options, given)
     elif options.capture in ("check", "restore"):
-        _refuse_build_options(options)
+        _demand_model(options)
+        _refuse(options.capture, [name for name in given if name not in ("capture", "model", "json", "jobs")])
         (_check if options.capture == "check" else _restore)(options)
+    elif options.dll:
+        _refuse("a build from the DLL", [name for name in given if name in _CAPTURE_OPTIONS])
+        _report(options, _build(dll_request(options), options))
+    elif any(name in _DLL_OPTIONS for name in given) or options.capture is None:
+        checked_preset(options.preset or "E")
+        raise UsageError("neither a DLL nor a capture is named", "run `rr-native --dll DLL --preset D|E OUT`")
     else:
-        _build(options)
+        _demand_model(options)
+        _report(options, _build(capture_request(options), options))
 
 
-def _build(options: argparse.Namespace, *, expect_pin: bool = True) -> None:
-    request = _request(options)
-    outcomes = build.build(request, dry_run=options.dry_run, expect_pin=expect_pin)
-    steps = [
-        {"stage": step.stage, "action": step.action, "status": status, "command": step.command}
-        for step, status in outcomes
-    ]
-    details = {"model": request.output, "receipt": receipts.inside(request.output), "steps": steps}
+class _Built(NamedTuple):
+    output: str
+    outcomes: list[up_to_date.Outcome]
+
+    def details(self) -> dict[str, object]:
+        steps = [outcome._asdict() for outcome in self.outcomes]
+        return {"model": self.output, "receipt": os.path.join(self.output, receipts.NAME), "steps": steps}
+
+
+def _build(request: Request, options: argparse.Namespace, *, expect_pin: bool = True) -> _Built:
+    outcomes = up_to_date.outcomes(request)
+    if outcomes is None:
+        from rr_native import build
+
+        outcomes = build.build(request, dry_run=options.dry_run, expect_pin=expect_pin)
+    if not options.dry_run:
+        console.note(f"ran {sum(outcome.status == 'ran' for outcome in outcomes)} of {len(outcomes)} steps")
+    return _Built(request.output, outcomes)
+
+
+def _report(options: argparse.Namespace, built: _Built, **more: object) -> None:
+    lines = [built.output]
     if options.dry_run:
         import shlex
 
-        rows = [(step.stage, step.action, status, shlex.join(map(str, step.command))) for step, status in outcomes]
-        console.result(console.table(rows), details, as_json=options.json)
-    else:
-        console.note(f"ran {sum(status == 'ran' for _, status in outcomes)} of {len(outcomes)} steps")
-        console.result([request.output], details, as_json=options.json)
+        lines = console.table([(*outcome[:3], shlex.join(outcome.command)) for outcome in built.outcomes])
+    console.result(lines, built.details() | more, as_json=options.json)
 
 
 def _check(options: argparse.Namespace) -> None:
-    from rr_native import check
+    from pathlib import Path
 
-    live, problems = check.model(options.model, options.jobs)
+    from rr_native.model import check, loader
+
+    live, problems = check.model(Path(options.model), options.jobs)
     details = {"model": options.model, "native_stages": live.native_stages, "problems": problems}
     console.result([] if problems else [options.model], details, as_json=options.json)
     if problems:
@@ -108,68 +174,72 @@ def _check(options: argparse.Namespace) -> None:
 
 
 def _restore(options: argparse.Namespace) -> None:
-    from rr_native import model
+    from pathlib import Path
 
-    stages = model.restore(options.model)
+    from rr_native.model import publishing
+
+    stages = publishing.restore(Path(options.model))
     console.note(f"{len(stages)} stage(s) went back to the translated shaders")
     console.result([options.model], {"model": options.model, "restored_stages": stages}, as_json=options.json)
 
 
-def _example(options: argparse.Namespace) -> None:
-    if options.model or options.d4r_dir:
-        raise UsageError("the example brings its own model and checkout", "leave out MODEL and --d4r-dir")
-    root = _path("build/rr_native/example")
-    if not root.exists():
-        from rr_native import standin
-
-        standin.create(root)
-    options.capture, options.model, options.d4r_dir = root / "capture", root / "model", root / "d4r"
-    _build(options, expect_pin=False)
-
-
-def _request(options: argparse.Namespace) -> Request:
-    variables = {name: value for name, value in os.environ.items() if name.startswith("D4R_") and name != FUSE}
-    if os.environ.get(FUSE) == "1" if options.fuse is None else options.fuse:
-        variables[FUSE] = "1"
-    output = options.output or options.model
-    return Request(
-        capture=_path(options.capture),
-        model=options.model,
-        d4r=options.d4r_dir or _path(os.environ.get("D4R_DIR") or "."),
-        frame=options.frame,
-        stages=tuple(stage for stage in NATIVE_STAGES if stage in (options.stage or NATIVE_STAGES)),
-        defines=tuple(options.define or ()),
-        variables=variables,
-        output=output,
-        work=(options.work or output / DEFAULT_WORK) / WORK_SUBFOLDER,
-        jobs=options.jobs,
-        dump_memory=options.dump_memory << 30,
-    )
+def _example(options: argparse.Namespace, given: Sequence[str]) -> None:
+    """Build in both ways, or in the one that the options belong to. The capture's model is the result."""
+    if options.model or options.d4r_dir or options.dll:
+        raise UsageError("the example brings its own model, DLL and checkout", "leave out MODEL, --dll and --d4r-dir")
+    only_dll = any(name in _DLL_OPTIONS for name in given)
+    of_capture = [name for name in given if name in _CAPTURE_OPTIONS]
+    more = {}
+    if only_dll or not (of_capture or options.output):
+        _refuse("a build from the DLL", of_capture)
+        root = _example_folder("example-dll", from_dll=True)
+        options.dll, options.d4r_dir, options.preset = f"{root}/nvngx_dlssd.dll", f"{root}/d4r", options.preset or "E"
+        options.capture = None if options.output else f"{root}/model"
+        request = dll_request(options)
+        console.note(f"from the stand-in DLL, preset {options.preset}: {request.output}")
+        built = _build(request, options, expect_pin=False)
+        if only_dll:
+            return _report(options, built)
+        more["from_dll"] = built.details()
+    root = _example_folder("example", from_dll=False)
+    options.capture, options.model, options.d4r_dir = f"{root}/capture", f"{root}/model", f"{root}/d4r"
+    request = capture_request(options)
+    console.note(f"from the stand-in capture: {request.output}")
+    return _report(options, _build(request, options, expect_pin=False), **more)
 
 
-def _refuse_build_options(options: argparse.Namespace) -> None:
-    defaults = parser()
-    for name, value in vars(options).items():
-        if name not in _SHARED_OPTIONS and value != defaults.get_default(name):
-            raise UsageError(f"{options.capture} takes no --{name.replace('_', '-')}", "leave it out")
+def _example_folder(name: str, *, from_dll: bool) -> str:
+    root = absolute_path(f"build/rr_native/{name}")
+    if not os.path.exists(root):
+        from pathlib import Path
+
+        from rr_native import example
+
+        example.create(Path(root), from_dll=from_dll)
+    return root
+
+
+def _demand_model(options: argparse.Namespace) -> None:
+    if options.model is None:
+        raise UsageError("MODEL is missing", f"run `rr-native {options.capture} MODEL`")
+
+
+def _refuse(command: str, unwanted: Sequence[str]) -> None:
+    if unwanted:
+        raise UsageError(f"{command} takes no --{unwanted[0].replace('_', '-')}", "leave it out")
 
 
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _path(word: str) -> Path:
-    # A shell leaves the tilde of --work=~/x alone.
-    return Path(os.path.realpath(os.path.expanduser(word)))
+def _count(argument: str) -> int:
+    if not re.fullmatch("0*[1-9][0-9]{0,5}", argument):
+        raise argparse.ArgumentTypeError(f"{argument!r} is not a whole number from 1 to 999999")
+    return int(argument)
 
 
-def _count(word: str) -> int:
-    if not re.fullmatch("0*[1-9][0-9]{0,5}", word):
-        raise argparse.ArgumentTypeError(f"{word!r} is not a whole number from 1 to 999999")
-    return int(word)
-
-
-def _define(word: str) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*(=.*)?", word, re.ASCII):
-        raise argparse.ArgumentTypeError(f"{word!r} is not NAME or NAME=VALUE on one line")
-    return word
+def _define(argument: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*(=.*)?", argument, re.ASCII):
+        raise argparse.ArgumentTypeError(f"{argument!r} is not NAME or NAME=VALUE on one line")
+    return argument

@@ -1,0 +1,2 @@
+// Stand-in: a file that only a compiler started by a script reads.
+#define STEP 1

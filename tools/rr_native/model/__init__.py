@@ -1,0 +1,1 @@
+"""A model folder: its manifest, its shaders, checking it and publishing it."""

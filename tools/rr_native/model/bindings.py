@@ -1,0 +1,60 @@
+"""What d4r's loader binds for each shader, and whether the shader expects that."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from rr_native.model import spirv
+from rr_native.model.manifest import EXPOSURE_SHADERS, Manifest, StageLine
+
+
+class Descriptor(NamedTuple):
+    """What the loader puts at one binding."""
+
+    kind: str
+    # The kernel argument that an image stands for. d4r's shaders name the image after it, as in T88 or S112.
+    offset: int | None = None
+    format: str | None = None
+
+
+_BUFFER, _TEXTURE, _SURFACE = Descriptor(spirv.BUFFER), Descriptor(spirv.TEXTURE), Descriptor(spirv.SURFACE)
+_EXPOSURE_LAYOUTS = ([_BUFFER, _TEXTURE, _BUFFER], [_BUFFER, _BUFFER, _BUFFER, _SURFACE, _SURFACE])
+
+
+def pipelines(manifest: Manifest) -> list[tuple[str, str, list[Descriptor]]]:
+    """The name, the shader and the bindings of each pipeline that the loader creates."""
+    stages = [(stage, line.shader, _layout(line)) for stage, line in manifest.stages.items()]
+    return stages + [("exposure", *pair) for pair in zip(EXPOSURE_SHADERS, _EXPOSURE_LAYOUTS, strict=True)]
+
+
+def problems(interface: spirv.Interface, layout: Sequence[Descriptor]) -> list[str]:
+    """The loader does not compare a shader with its line: the GPU would just read the wrong image."""
+    found = [] if "main" in interface.compute_entry_points else ["has no compute entry point named main"]
+    for name, descriptor_set, binding, kind, format in interface.resources:
+        if descriptor_set != 0 or binding is None:
+            found.append(f"uses the {kind} {name}, which is not in descriptor set 0")
+        elif binding >= len(layout):
+            found.append(f"uses the {kind} {name} at binding {binding}, but the loader binds 0 to {len(layout) - 1}")
+        elif not _fits(name, kind, format, descriptor := layout[binding]):
+            wanted, bound = (
+                _describe(format, kind, name),
+                _describe(descriptor.format, descriptor.kind, descriptor.offset),
+            )
+            found.append(f"uses the {wanted} at binding {binding}, where the loader binds the {bound}")
+    return found
+
+
+def _layout(line: StageLine) -> list[Descriptor]:
+    textures = (Descriptor(spirv.TEXTURE, offset) for offset in line.textures)
+    surfaces = (Descriptor(spirv.SURFACE, offset, format) for offset, format in line.surfaces)
+    return [_BUFFER, _BUFFER, _BUFFER, *textures, *surfaces]  # parameters, weights and the arena come first
+
+
+def _fits(name: str, kind: str, format: str | None, descriptor: Descriptor) -> bool:
+    offset = int(name[1:]) if re.fullmatch("[TS][0-9]{1,9}", name) else None
+    pairs = ((kind, descriptor.kind), (format, descriptor.format), (offset, descriptor.offset))
+    return all(wanted is None or bound is None or wanted == bound for wanted, bound in pairs)
+
+
+def _describe(*parts: object) -> str:
+    return " ".join(str(part) for part in parts if part is not None)

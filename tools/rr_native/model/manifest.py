@@ -1,0 +1,171 @@
+"""`rr.txt`, the file through which d4r's loader finds every other file of a model."""
+
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge.base import receipts, text
+from gpuforge.errors import UsageError
+from rr_native.stages import STAGES, native_files
+
+NAME = "rr.txt"
+MAGIC = "D4RR0001"
+PRESETS = {"4": "D", "5": "E"}
+TEMPLATE_SIZES = {"enc0": 1032, "hkpn": 480}
+EXPOSURE_SHADERS = ("exposure_rr0.spv", "exposure_rr1.spv")
+SURFACE_FORMATS = ("rgba16f", "rg16f", "r16f", "rgba8_snorm")
+
+_MAX_BYTES = 1 << 20
+_OFFSET = "[0-9]{1,9}"
+_STAGE_LINE = rf"stage \S+ \S+ (32|64) \S+ (-|{_OFFSET}(,{_OFFSET})*) (-|{_OFFSET}:\w+(,{_OFFSET}:\w+)*)( .*)?"
+
+
+class StageLine(NamedTuple):
+    """A stage's files, and the kernel argument offsets of the images that the loader binds for it."""
+
+    position: int
+    shader: str
+    weights: str
+    textures: tuple[int, ...]
+    surfaces: tuple[tuple[int, str], ...]
+
+
+class Manifest(NamedTuple):
+    """What could be read of an `rr.txt`, and everything for which the loader would refuse it."""
+
+    lines: tuple[str, ...]
+    preset: str | None
+    arithmetic: str | None
+    stages: Mapping[str, StageLine]
+    templates: Mapping[str, str]
+    problems: tuple[str, ...]
+
+    def to_bytes(self) -> bytes:
+        # The loader wants the magic word in the file's first bytes.
+        return "\n".join(self.lines).lstrip().encode()
+
+    @property
+    def preset_letter(self) -> str | None:
+        return PRESETS.get(self.preset or "")
+
+    @property
+    def files(self) -> list[str]:
+        """Every other file that the loader opens."""
+        of_stages = [name for line in self.stages.values() for name in (line.shader, line.weights)]
+        return list(dict.fromkeys([*of_stages, *self.templates.values(), *EXPOSURE_SHADERS]))
+
+    @property
+    def native_stages(self) -> list[str]:
+        return [name for name, line in self.stages.items() if line.shader.split("/")[-1] == native_files(name)[0]]
+
+    def with_files(self, files: Mapping[str, tuple[str, str]]) -> "Manifest":
+        """Point stages at a new shader and weights. `noopt` goes: it works around translated code only."""
+        replacements = {}
+        for stage, (shader, weights) in files.items():
+            fields = self.line_of(stage).split()
+            fields[2], fields[4] = shader, weights
+            replacements[stage] = " ".join(word for word in fields if word != "noopt")
+        return self.with_lines(replacements)
+
+    def with_subgroup_size(self, stage: str, size: int) -> "Manifest":
+        fields = self.line_of(stage).split()
+        fields[3] = str(size)
+        return self.with_lines({stage: " ".join(fields)})
+
+    def with_arithmetic(self, arithmetic: str | None) -> "Manifest":
+        """Set or remove the line that tells d4r's runtime which GPUs' arithmetic the shaders have."""
+        if arithmetic == self.arithmetic:
+            return self
+        lines = [line for line in self.lines if line.split()[:1] != ["arithmetic"]]
+        if arithmetic:
+            after_preset = next(index for index, line in enumerate(lines, 1) if line.split()[:1] == ["preset"])
+            lines.insert(after_preset, f"arithmetic {arithmetic}")
+        return parse("\n".join(lines))
+
+    def without(self, stages: Collection[str]) -> "Manifest":
+        return self._replace(stages={stage: line for stage, line in self.stages.items() if stage not in stages})
+
+    def line_of(self, stage: str) -> str:
+        return self.lines[self.stages[stage].position]
+
+    def with_lines(self, replacements: Mapping[str, str]) -> "Manifest":
+        lines = list(self.lines)
+        for stage, line in replacements.items():
+            lines[self.stages[stage].position] = line
+        return parse("\n".join(lines))
+
+
+def read(model: Path) -> Manifest:
+    if not (model / NAME).is_file():
+        raise UsageError(
+            f"{model} has no {NAME}", "name a model folder that rr-native or d4r's engine/compile_rr.py wrote"
+        )
+    return parse(text.read_text(model / NAME, limit=_MAX_BYTES))
+
+
+def contents(model: Path) -> list[str]:
+    """What a copy of the model needs: the files in its folder, and any that `rr.txt` finds in folders below."""
+    beside = {path.name for path in model.iterdir() if not path.name.startswith(".")} - {receipts.NAME}
+    return sorted(name for name in {*beside, *read(model).files} if (model / name).is_file())
+
+
+def parse(content: str) -> Manifest:
+    lines = tuple(content.split("\n"))
+    magic = "".join(content.split(maxsplit=1)[:1])
+    if magic != MAGIC:
+        return Manifest(lines, None, None, {}, {}, (_other_kind(magic),))
+
+    settings: dict[str, str] = {}
+    stages: dict[str, StageLine] = {}
+    templates: dict[str, str] = {}
+    listed: list[str] = []
+    problems: list[str] = []
+    for position, line in enumerate(lines):
+        where = f"{NAME} line {position + 1}"
+        match fields := line.split():
+            case ["preset" | "arithmetic" as key, *values]:
+                settings[key] = "".join(values[:1])
+            case ["template", "enc0" | "hkpn" as stage, file, *_]:
+                templates[stage] = file
+            case ["template", *_]:
+                problems.append(f"{where} must read `template enc0|hkpn FILE`")
+            case ["stage", stage, *_] if stage in STAGES:
+                listed.append(stage)
+                if re.fullmatch(_STAGE_LINE, " ".join(fields)):
+                    stages[stage] = _stage_line(position, fields)
+                else:
+                    problems.append(
+                        f"{where} must read `stage {stage} SPV 32|64 WEIGHTS OFFSET,...|- OFFSET:FORMAT,...|-`"
+                    )
+            case ["stage", *_]:
+                problems.append(f"{where} names none of the stages {', '.join(STAGES)}")
+
+    preset, arithmetic = settings.get("preset"), settings.get("arithmetic")
+    if preset not in PRESETS:
+        problems.append(f"{NAME} needs a line `preset 4` or `preset 5`")
+    if arithmetic not in (None, "gfx11", "gfx12"):
+        problems.append(f"{NAME} has `arithmetic {arithmetic}`, which is neither gfx11 nor gfx12")
+    problems += [f"{NAME} has no line for stage {stage}" for stage in STAGES if stage not in listed]
+    if listed != [stage for stage in STAGES if stage in listed]:
+        problems.append(f"{NAME} must list each stage once, in the order {', '.join(STAGES)}")
+    problems += [f"{NAME} has no line for template {stage}" for stage in TEMPLATE_SIZES if stage not in templates]
+    problems += [
+        f"{NAME} line {line.position + 1}: surface format {format} is none of {', '.join(SURFACE_FORMATS)}"
+        for line in stages.values()
+        for _, format in line.surfaces
+        if format not in SURFACE_FORMATS
+    ]
+    return Manifest(lines, preset, arithmetic, stages, templates, tuple(problems))
+
+
+def _stage_line(position: int, fields: list[str]) -> StageLine:
+    textures = tuple(int(offset) for offset in re.findall(_OFFSET, fields[5]))
+    surfaces = tuple((int(offset), format) for offset, format in re.findall(rf"({_OFFSET}):(\w+)", fields[6]))
+    return StageLine(position, fields[2], fields[4], textures, surfaces)
+
+
+def _other_kind(magic: str) -> str:
+    if re.fullmatch("D4RR[0-9]{4}", magic):
+        return f"{NAME} is {magic}, another or a newer kind of model; rr-native reads {MAGIC} (presets D and E)"
+    return f"{NAME} does not start with {MAGIC}, so this is no Ray Reconstruction model"

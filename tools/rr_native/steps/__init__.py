@@ -1,0 +1,1 @@
+"""The steps of a build: planning them, finding them in the cache, and running them."""

@@ -1,0 +1,46 @@
+"""Is there anything to do? The receipt lists all that the last build read, so no plan is made and no program starts."""
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuforge.base import digests, rebuilds, receipts, roots, shapes
+from rr_native.inputs.snapshot import Snapshot
+from rr_native.request import INCOMING, FromCapture, Request
+
+TOOL = "rr_native"
+_PINS = ("toolchains/glslang.json", "locks/rr_native_scripts.txt")
+_DETAILS = {"steps": [str], "watched": [str]}
+
+
+class Outcome(NamedTuple):
+    stage: str
+    action: str
+    # After a build: `ran` or `cached`. In a dry run: `run`, `maybe` or `cached`.
+    status: str
+    command: list[str]
+
+
+def key(request: Request, snapshot: Snapshot, watched: Iterable[str]) -> str:
+    pinned = [digests.of_content(os.path.join(roots.PINS, name)) for name in _PINS]
+    return digests.of_data([digests.of_package(__file__), pinned, request.arguments(), snapshot.states(watched)])
+
+
+def outcomes(request: Request) -> list[Outcome] | None:
+    """The steps of the build that made the output, if the same build now would change nothing."""
+    if rebuilds.rebuilding() or os.path.exists(os.path.join(request.output, INCOMING)):
+        return None
+    if isinstance(request.source, FromCapture) and not os.path.isdir(request.source.work):
+        return None
+    receipt = receipts.read_if_any(os.path.join(request.output, receipts.NAME), tool=TOOL)
+    if receipt is None or receipt.arguments != request.arguments() or shapes.mismatch(receipt.details, _DETAILS):
+        return None
+    snapshot, titles = Snapshot(request), [title.partition(": ") for title in receipt.details["steps"]]
+    if len(titles) != len(receipt.commands) or receipt.key != key(request, snapshot, receipt.details["watched"]):
+        return None
+    if receipts.changed(receipt, request.output):
+        return None
+    return [
+        Outcome(stage, action, "cached", snapshot.argv(command))
+        for (stage, _, action), command in zip(titles, receipt.commands, strict=True)
+    ]
