@@ -115,7 +115,14 @@ def test_a_fatbin_that_nvidias_own_program_compressed_is_read(tmp_path):
     fatbinary = next(toolchains.ensure("nvcc").rglob("bin/fatbinary"))
     found = {}
     for compress in ("true", "false"):
-        argv = [fatbinary, "-64", f"--compress={compress}", "--compress-mode=speed", "--create=k.fatbin", "--image3=kind=ptx,sm=89,file=k.ptx"]
+        argv = [
+            fatbinary,
+            "-64",
+            f"--compress={compress}",
+            "--compress-mode=speed",
+            "--create=k.fatbin",
+            "--image3=kind=ptx,sm=89,file=k.ptx",
+        ]
         processes.run(argv, step="making a fatbin", cwd=tmp_path)
         image = example.dll_image([], (tmp_path / "k.fatbin").read_bytes())
         [found[compress]] = dll.ptx_modules(image)
