@@ -33,7 +33,7 @@ def find(plan: Plan, record: Record) -> list[str]:
     from gpuforge.checkouts import comparison
 
     # The times are taken first, so that a file that is saved during the comparison is compared again next time.
-    paths = _paths(plan.folder, plan, record)
+    paths = _tracked(plan, record)
     stamp, newest = _stamp(plan.folder, paths)
     is_settled = digests.is_settled(newest)
     changed = comparison.changed_since(plan.folder, record.head, record.submodules)
@@ -49,7 +49,11 @@ def find(plan: Plan, record: Record) -> list[str]:
 
 def note_new(draft: Path, plan: Plan, record: Record) -> None:
     """Remember a new checkout as clean. It is still a draft, so nobody can have edited it."""
-    paths = _paths(draft, plan, record)
+    paths = []
+    for parent, folders, files in os.walk(draft):
+        folders[:] = [name for name in folders if name != ".git"]
+        prefix = os.path.join(parent, "").removeprefix(os.path.join(draft, ""))
+        paths += [prefix + name for name in (*folders, *files) if name != ".git"]
     stamp, newest = _stamp(draft, paths)
     if not digests.is_settled(newest):
         time.sleep(_CLOCK_TICK_SECONDS)
@@ -62,14 +66,14 @@ def listed(lines: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:_MOST_SHOWN], *more])
 
 
-def _paths(folder: Path, plan: Plan, record: Record) -> list[str]:
+def _tracked(plan: Plan, record: Record) -> list[str]:
     from triton_pins.git import process
 
     paths = [layout.BUILD_ENV] if plan.loose_build_env else []
     commits = {"": (".git", record.head)}
     commits |= {f"{path}/": (each["git_dir"], each["commit"]) for path, each in record.submodules.items()}
     for prefix, (git_dir, commit) in commits.items():
-        listing = process.Repository(folder / prefix, folder / git_dir).attempt(
+        listing = process.Repository(plan.folder / prefix, plan.folder / git_dir).attempt(
             "ls-tree", "-r", "-t", "-z", "--name-only", commit
         )
         paths += [prefix + name for name in listing.stdout.split("\0")[:-1]]

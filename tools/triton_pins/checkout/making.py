@@ -85,14 +85,17 @@ def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str
     if plan.folder.exists():
         top = process.at(plan.folder)
         ours = journal.recover(top)
-        return _apply(plan, ref, gatherer.gather(top, remote, commit), ours)
+        return _move(plan, ref, gatherer.gather(top, remote, commit), ours)
     with publish.folder(plan.folder) as draft:
-        made = _apply(plan, ref, gatherer.gather(process.at(draft), remote, commit), set())
+        targets = gatherer.gather(process.at(draft), remote, commit)
+        with console.progress(f"checking out {commit[:12]} in {plan.folder}"):
+            moves.fill([target.move_from(None) for target in targets])
+        made = _finish(plan, ref, targets)
         edits.note_new(draft, plan, made)
         return made
 
 
-def _apply(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> record.Record:
+def _move(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> record.Record:
     top = targets[0].repository
     present = submodules.attached(top)
     steps = _steps(present, targets)
@@ -118,11 +121,17 @@ def _apply(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> r
             moves.perform(step)
             if step.old and step.old != step.new:
                 moves.restore_line_endings(step.repository)
+    made = _finish(plan, ref, targets)
+    journal.close(top)
+    return made
+
+
+def _finish(plan: Plan, ref: str, targets: Sequence[Target]) -> record.Record:
+    top = targets[0].repository
     if plan.loose_build_env:
         moves.place(top, layout.BUILD_ENV, plan.loose_build_env.encode())
     made = _record(plan, ref, targets)
     record.write(top.folder, plan, made)
-    journal.close(top)
     return made
 
 

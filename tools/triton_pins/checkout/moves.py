@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -43,16 +44,25 @@ def perform(move: Move) -> None:
         # The git directory stays, with any branches in it, as it does after `git submodule deinit`.
         (repository.folder / ".git").unlink()
         return
-    if move.submodule_paths:
-        repository.run(
-            "update-index", "--skip-worktree", "-z", "--stdin", stdin=process.nul_separated(move.submodule_paths)
-        )
-    updates = [
-        f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in {**move.tags, "HEAD": move.new}.items()
-    ]
-    repository.run("update-ref", "--no-deref", "-m", "triton-pins", "--stdin", stdin="".join(updates).encode())
-    if not (repository.folder / ".git").exists():
-        place(repository, ".git", submodules.gitfile(repository))
+    _hide_submodules(move)
+    _set_refs(move)
+
+
+def fill(moves: Sequence[Move]) -> None:
+    """Check out every repository of a draft at once. Nothing is there to be kept, and a killed draft is discarded."""
+
+    def check_out(move: Move) -> None:
+        _configure(move.repository, _layout_settings(move))
+        # The files come last, because any later change to the index has git hash each new file again.
+        move.repository.run("read-tree", str(move.new))
+        _hide_submodules(move)
+        move.repository.run("-c", "checkout.workers=0", "checkout-index", "--all", "--index")
+        _set_refs(move)
+
+    for move in moves:
+        move.repository.folder.mkdir(parents=True, exist_ok=True)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(check_out, moves))
 
 
 def undo(move: Move) -> None:
@@ -107,6 +117,20 @@ def place(repository: process.Repository, name: str, content: bytes, *, executab
     draft = repository.git_dir / "gpuforge-draft"
     files.write(draft, content, durable=False, mode=0o777 if executable else 0o666)
     draft.replace(repository.folder / name)
+
+
+def _hide_submodules(move: Move) -> None:
+    if move.submodule_paths:
+        paths = process.nul_separated(move.submodule_paths)
+        move.repository.run("update-index", "--skip-worktree", "-z", "--stdin", stdin=paths)
+
+
+def _set_refs(move: Move) -> None:
+    repository, wanted = move.repository, {**move.tags, "HEAD": move.new}
+    updates = "".join(f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in wanted.items())
+    repository.run("update-ref", "--no-deref", "-m", "triton-pins", "--stdin", stdin=updates.encode())
+    if not (repository.folder / ".git").exists():
+        place(repository, ".git", submodules.gitfile(repository))
 
 
 def _configure(repository: process.Repository, settings: Mapping[str, str]) -> None:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 from argparse import Namespace
+from collections.abc import Mapping
 
-from gpuforge.base import console
+from gpuforge import __version__
+from gpuforge.base import console, digests, memos
 from gpuforge.checkouts import refs
 from gpuforge.errors import ForgeError, UsageError
 from triton_pins import choices
@@ -18,7 +21,7 @@ from triton_pins.versions import report
 def on_disk(options: Namespace, plan: Plan, head: str, commit: str, made: record.Record | None) -> report.Report:
     is_patched = made is not None and "applied" in made.patches.values()
     build = _build(options, head, commit, is_patched=is_patched, branch=refs.branch(plan.folder / ".git"))
-    return report.of(build, report.files_in(plan.folder))
+    return _predicted(build, report.files_in(plan.folder))
 
 
 def in_mirror(options: Namespace, plan: Plan, commit: str) -> report.Report:
@@ -28,7 +31,7 @@ def in_mirror(options: Namespace, plan: Plan, commit: str) -> report.Report:
         head, is_patched, files = preview.of(plan, commit)
     except ForgeError as error:
         return report.Report(version_warnings=(f"the wheel's version is unknown: {error.cause}",))
-    return report.of(_build(options, head, commit, is_patched=is_patched, branch=None), files)
+    return _predicted(_build(options, head, commit, is_patched=is_patched, branch=None), files)
 
 
 def announce(options: Namespace, found: report.Report) -> dict[str, object]:
@@ -66,6 +69,27 @@ def wheel_mismatches(
     else:
         expected = wheels.Expected(version, list(filter(None, (commit, head))), needs_commit=False)
     return list(wheels.mismatches(read, expected))
+
+
+def _predicted(build: report.Build, files: Mapping[str, bytes]) -> report.Report:
+    """The cache remembers the answer, so that a rerun parses no Python."""
+    question = [
+        "triton version",
+        __version__,
+        build,
+        {name: digests.of_bytes(content) for name, content in files.items()},
+    ]
+    if known := memos.recall(question, None):
+        version, source, warnings = json.loads(known)
+        return report.Report(version, source, tuple(warnings))
+    if not files:
+        return report.Report()
+
+    from triton_pins.versions import prediction
+
+    found = prediction.predict(build, files)
+    memos.remember(question, None, json.dumps(found))
+    return found
 
 
 def _build(options: Namespace, head: str, commit: str, *, is_patched: bool, branch: str | None) -> report.Build:

@@ -1,15 +1,10 @@
-"""What decides the wheel's version, and the answer. The cache remembers it, so a rerun parses no Python."""
+"""What decides the wheel's version, and the answer."""
 
 from __future__ import annotations
 
-import json
 import os
-from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuforge import __version__
-from gpuforge.base import memos
-from gpuforge.base.digests import of_bytes
 from gpuforge.base.roots import StrPath
 from triton_pins.planning.pin import Requirement
 
@@ -40,21 +35,6 @@ class Report(NamedTuple):
     # The file that the wheel's version was read from.
     version_source: str | None = None
     version_warnings: tuple[str, ...] = ()
-
-
-def of(build: Build, files: Mapping[str, bytes]) -> Report:
-    question = ["triton version", __version__, build, {name: of_bytes(content) for name, content in files.items()}]
-    if known := memos.recall(question, None):
-        version, source, warnings = json.loads(known)
-        return Report(version, source, tuple(warnings))
-    if not files:
-        return Report()
-
-    from triton_pins.versions import prediction
-
-    report = prediction.predict(build, files)
-    memos.remember(question, None, json.dumps(report))
-    return report
 
 
 def files_in(folder: StrPath) -> dict[str, bytes]:
