@@ -8,7 +8,7 @@ from typing import BinaryIO, Dict, List, Optional, Sequence
 from gpuforge.base import console, files, processes, text
 from gpuforge.errors import BuildError
 from rocm_jax import credentials
-from rocm_jax.build import leftovers
+from rocm_jax.build import leftovers, selection
 from rocm_jax.build.plan import Artifact, Plan, build_command
 from rocm_jax.inputs import bazel, jax_tree
 from rocm_jax.inputs.interpreters import Interpreter
@@ -54,8 +54,8 @@ def find(plan: Plan, artifact: Artifact, folder: str) -> Optional[str]:
     for path in glob.glob(os.path.join(glob.escape(folder), "*.whl")):
         name = wheel_names.parse(path)
         if name and artifact.matches(name):
-            for_this_rocm = name.distribution.startswith(f"jax_rocm{plan.rocm.version.partition('.')[0]}")
-            is_this_release = own_version and name.version == plan.tree.version
+            for_this_rocm = name.distribution.startswith(f"jax_rocm{plan.rocm.label}_")
+            is_this_release = own_version and plan.has_version(artifact, name.version)
             ranked.append((is_this_release, for_this_rocm, os.path.getmtime(path), path))
     return max(ranked)[-1] if ranked else None
 
@@ -77,6 +77,7 @@ def _environment(plan: Plan, python: Interpreter) -> Dict[str, str]:
     env = dict(os.environ, JAX_RELEASE="1", JAXLIB_RELEASE="1", PYTHONDONTWRITEBYTECODE="1", PYTHONUNBUFFERED="1")
     env["PATH"] = os.pathsep.join([os.path.dirname(python.path), *os.get_exec_path()])
     env.pop("JAXCI_XLA_GIT_DIR", None)  # build.py would take XLA from there, unknown to the keys and the receipt
+    env.pop(selection.SUFFIX_VARIABLE, None)  # The plan has taken it over, and may have been told to add none.
     # A container's user seldom owns the checkouts. git trusts these ones, for this build, and no setting is saved.
     count = int(env.get("GIT_CONFIG_COUNT") or 0)
     for checkout in filter(None, (plan.sources, plan.xla)):

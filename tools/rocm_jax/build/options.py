@@ -8,17 +8,35 @@ from rocm_jax.gpu import targets
 def declare(build: argparse.ArgumentParser) -> None:
     add = build.add_argument
     add("jax_path", metavar="JAX_PATH", help="a checkout of JAX 0.4.36 or newer")
-    add("--rocm-version", metavar="X.Y.Z", default="6.1.1", help="the ROCm to build against (default: %(default)s)")
-    add("--rocm-path", metavar="DIR", help="where ROCm is (default: /opt/rocm-VERSION, else /opt/rocm)")
     add(
-        "--python-versions", metavar="LIST", default="3.10.19,3.12", help="CPythons to build for (default: %(default)s)"
+        "--rocm-version",
+        metavar="X.Y.Z",
+        help="the ROCm to build against (default: 6.1.1, or a newer major that is found)",
+    )
+    add(
+        "--rocm-path", metavar="DIR", help="where ROCm is (default: /opt/rocm-VERSION, else /opt/rocm, else rocm-sdk's)"
+    )
+    add("--rocm-sdk", action="store_true", help="take ROCm from `rocm-sdk path --root`, even if /opt has one")
+    add(
+        "--wheels",
+        metavar="LIST",
+        help="which of jaxlib, plugin and pjrt to compile (default: all; from JAX 0.10.1, jaxlib comes from PyPI)",
+    )
+    add(
+        "--jaxlib-from-pypi",
+        action="store_true",
+        help="put the published jaxlib in the wheelhouse, and do not compile it",
+    )
+    add("--version-suffix", metavar="SUFFIX", help="such as +rocm7.1.0 (default: $ML_WHEEL_VERSION_SUFFIX)")
+    add("--git-hash", metavar="HASH", help="the commit to record in the wheels (default: from JAX 0.10.1, its HEAD)")
+    add(
+        "--python-versions", metavar="LIST", help="CPythons to build for (default: 3.10 and 3.12, if this JAX has them)"
     )
     add("--xla-path", metavar="DIR", help="an XLA checkout to use instead of the one that JAX pins")
     add(
         "--compiler",
-        choices=["gcc", "clang"],
-        default="gcc",
-        help="the host compiler; JAX 0.7.1 and newer always use clang (default: %(default)s)",
+        choices=["gcc", "clang", "hermetic"],
+        help="the host compiler (default: gcc; from JAX 0.7.1, clang; from 0.10.2, Bazel's hermetic clang)",
     )
     add(
         "--clang-path", metavar="FILE", help="compile with this clang (default: the highest /usr/lib/llvm-N, else PATH)"

@@ -5,14 +5,14 @@ import os
 import shutil
 from typing import Dict, List, NamedTuple
 
-from gpuforge.base import console, files
+from gpuforge.base import console, files, pip
 from gpuforge.errors import BuildError, MismatchError, Problems
 from rocm_jax.audit import checks, gpus, tags
 from rocm_jax.build import build_py, progress
 from rocm_jax.build.plan import PURE_COMMAND, Artifact, Plan
 from rocm_jax.inputs import sources
 from rocm_jax.inputs.interpreters import Interpreter
-from rocm_jax.wheel import repair, wheels
+from rocm_jax.wheel import repair, wheel_names, wheels
 from rocm_jax.wheel.repair_environment import RepairEnvironment
 from rocm_jax.wheel.wheel_cache import WheelCache
 from rocm_jax.wheel.wheel_names import PURE
@@ -41,6 +41,9 @@ def run(
     result = {
         Artifact(PURE): _reused(done.finished[Artifact(PURE)]) if Artifact(PURE) in done.finished else _pure(this)
     }
+    for artifact in filter(plan.download, plan.artifacts):
+        is_there = artifact in done.finished
+        result[artifact] = _reused(done.finished[artifact]) if is_there else _downloaded(this, artifact)
     for python in plan.pythons:
         missing = done.to_compile(plan.artifacts_of(python))
         if missing:
@@ -56,7 +59,7 @@ def run(
         for artifact in artifacts:
             wheel = new.get(artifact)
             result[artifact] = _repaired(this, artifact, wheel) if wheel else _reused(done.finished[artifact])
-    return result
+    return {artifact: result[artifact] for artifact in plan.artifacts}
 
 
 def _copied_to_cache(this: _Run, artifact: Artifact, path: str) -> str:
@@ -82,6 +85,22 @@ def _pure(this: _Run) -> wheels.Wheel:
         this.tools.run(PURE_COMMAND, "building the jax wheel", scratch, cwd=tree)
         (path,) = glob.glob(os.path.join(glob.escape(tree), "dist", "*.whl"))
         return _cache_finished(this, Artifact(PURE), wheels.read(path))
+
+
+def _downloaded(this: _Run, artifact: Artifact) -> wheels.Wheel:
+    """The published wheel is not repaired, so that it stays the file that PyPI has."""
+    published = this.plan.download(artifact)
+    name = wheel_names.parse(published.file) if published else None
+    assert published and name, "the pins list only wheels"
+    console.note(f"downloading {published.file}; --wheels jaxlib,plugin,pjrt compiles it from this tree instead")
+    with files.scratch(this.place("scratch")) as scratch:
+        listing = os.path.join(scratch, "requirements.txt")
+        files.write(listing, f"jaxlib=={name.version} --hash=sha256:{published.sha256}\n".encode(), durable=False)
+        wanted = [f"--python-version={artifact.python}", f"--abi={name.abi}", f"--platform={name.platform}"]
+        arguments = ["download", *pip.WHEELS_ONLY, *wanted, "--require-hashes", "-r", listing, "--dest", scratch]
+        python = os.path.join(this.tools.folder, "bin", "python")
+        pip.run([python, "-I", "-m", "pip"], arguments, step=f"downloading {published.file}")
+        return _cache_finished(this, artifact, wheels.read(os.path.join(scratch, published.file)))
 
 
 def _compile(this: _Run, python: Interpreter, artifacts: List[Artifact]) -> Dict[Artifact, str]:

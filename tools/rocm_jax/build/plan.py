@@ -1,12 +1,14 @@
 """What a build will do, as data: its wheels, their keys and its command lines. Nothing here touches a file."""
 
 import os
+import re
 from typing import Dict, List, NamedTuple, Optional, Sequence
 
 from rocm_jax import cache, credentials
 from rocm_jax.inputs import bazel, compilers, jax_tree
 from rocm_jax.inputs.compilers import Compiler
 from rocm_jax.inputs.jax_tree import Tree
+from rocm_jax.inputs.jaxlib import Published
 from rocm_jax.inputs.rocm import Rocm
 from rocm_jax.inputs.sources import Sources
 from rocm_jax.wheel import repair_lock, wheel_names
@@ -44,6 +46,11 @@ class Plan(NamedTuple):
     platform: str
     requirements: List[str]
     wheelhouse: str
+    # The wheels that build.py compiles, and by Python, the jaxlib that is downloaded instead.
+    roles: List[str]
+    published: Dict[str, Published]
+    version_suffix: str
+    git_hash: str
     # The SHA-256 of each input of the compilation, and the hash of those with all else that decides it.
     inputs: Dict[str, str]
     compile_key: str
@@ -51,7 +58,16 @@ class Plan(NamedTuple):
     @property
     def artifacts(self) -> List[Artifact]:
         per_python = [Artifact(role, python) for python in self.pythons for role in (JAXLIB, PLUGIN)]
-        return [Artifact(PURE), *per_python[:2], Artifact(PJRT), *per_python[2:]]
+        ordered = [*per_python[:2], Artifact(PJRT), *per_python[2:]]
+        return [Artifact(PURE), *(each for each in ordered if each.role in self.roles or self.download(each))]
+
+    def download(self, artifact: Artifact) -> Optional[Published]:
+        return self.published.get(artifact.python or "") if artifact.role == JAXLIB else None
+
+    def has_version(self, artifact: Artifact, version: str) -> bool:
+        """Whether that is the version of the artifact. A wheel's name spells a suffix with other separators."""
+        expected = self.tree.version + (self.version_suffix if artifact.role in self.roles else "")
+        return re.sub("[._-]", "", version.lower()) == re.sub("[._-]", "", expected.lower())
 
     @property
     def key(self) -> str:
@@ -66,6 +82,9 @@ class Plan(NamedTuple):
         return cache.key_of([self.compile_key, artifact])
 
     def finished_key(self, artifact: Artifact) -> str:
+        published = self.download(artifact)
+        if published:
+            return cache.key_of(published)
         return repair_key(self.compiled_key(artifact), self.platform, self.requirements)
 
     def artifacts_of(self, python: str) -> List[Artifact]:
@@ -73,7 +92,7 @@ class Plan(NamedTuple):
         return [
             artifact
             for artifact in self.artifacts
-            if artifact.role != PURE and (artifact.python or self.pythons[0]) == python
+            if artifact.role in self.roles and (artifact.python or self.pythons[0]) == python
         ]
 
 
@@ -122,8 +141,11 @@ def _own_options(plan: Plan) -> List[str]:
     options = []
     if plan.tree.has_wheel_rules:  # the rules do not see JAX_RELEASE, and would make X.Y.Z.dev0+selfbuilt
         options.append("--repo_env=ML_WHEEL_TYPE=release")
-    if "rocm_clang_local" in plan.tree.rocm_configs:  # in these releases, --config=rocm selects no HIP toolchain
-        options += ["--config=rocm_clang_local", f"--action_env=CLANG_COMPILER_PATH={plan.compiler.path}"]
+    if plan.version_suffix:
+        options.append(f"--repo_env=ML_WHEEL_VERSION_SUFFIX={plan.version_suffix}")
+    if plan.git_hash:
+        options.append(f"--//jaxlib/tools:jaxlib_git_hash={plan.git_hash}")
+    options += _toolchain_options(plan)
     if _needs_rocm_rc(plan):  # it lists its own targets with --repo_env, which beats build.py's --action_env
         options.append("--repo_env=TF_ROCM_AMDGPU_TARGETS=" + ",".join(plan.gpu_targets))
         options.append(f"--repo_env=ROCM_PATH={plan.rocm.path}")
@@ -132,6 +154,18 @@ def _own_options(plan: Plan) -> List[str]:
         if plan.tree.has_module_file:
             options.append(f"--override_module=xla={plan.xla.root}")
     return options
+
+
+def _toolchain_options(plan: Plan) -> List[str]:
+    """Each of these configurations sets its own clang and targets, so ours must follow it."""
+    if plan.compiler.kind == compilers.HERMETIC:
+        return ["--config=rocm_release_wheel" if plan.tree.has_release_config else "--config=rocm_clang_hermetic"]
+    own_clang = f"--action_env=CLANG_COMPILER_PATH={plan.compiler.path}"
+    if "rocm_clang_local" in plan.tree.rocm_configs:
+        # Here the release configuration would bring the hermetic clang, so only its setting for run paths is taken.
+        run_paths = ["--@local_config_rocm//rocm:rocm_path_type=link_only"] * plan.tree.has_release_config
+        return ["--config=rocm_clang_local", own_clang, *run_paths]
+    return ["--config=rocm_release_wheel", own_clang] if plan.tree.has_release_config else []
 
 
 def recorded_commands(plan: Plan) -> List[List[str]]:
@@ -143,6 +177,8 @@ def recorded_commands(plan: Plan) -> List[List[str]]:
         bazel_options=[option for option in plan.bazel_options if bazel.affects_wheels(option)],
     )
     builds = [
-        [f"python{each}", *build_command(general, each, plan.artifacts_of(each), "OUT", "RC")] for each in plan.pythons
+        [f"python{each}", *build_command(general, each, plan.artifacts_of(each), "OUT", "RC")]
+        for each in plan.pythons
+        if plan.artifacts_of(each)
     ]
     return [["python", "-m", *PURE_COMMAND], *builds]

@@ -5,10 +5,10 @@ import os
 import tempfile
 from typing import Dict, NamedTuple, Optional
 
-from gpuforge.base import console, digests, files, processes
+from gpuforge.base import console, digests, files, processes, rebuilds
 from gpuforge.errors import ChildError, MissingError, Problems
 from rocm_jax import cache
-from rocm_jax.build import build_py, progress
+from rocm_jax.build import build_py, kernel_check, progress
 from rocm_jax.build.plan import Plan
 from rocm_jax.build.probe import Findings
 from rocm_jax.gpu import zstd
@@ -29,13 +29,15 @@ def inspect(found: Findings, options: argparse.Namespace, problems: Problems) ->
     for path in options.python:
         problems.attempt(interpreters.check_named, path)
     pythons = [problems.attempt(interpreters.find, version, options.python) for version in found.pythons]
-    if found.compiler:
+    if found.compiler and found.compiler.kind != compilers.HERMETIC:
         problems.attempt(_check_compiler, found.compiler)
     problems.attempt(zstd.library)
     problems.attempt(wheelhouse.check_writable, found.wheelhouse)
     if found.plan:
         problems.attempt(_check_no_overwrite, found.plan)
-        _warn(found.plan, options.compiler == compilers.GCC and not options.clang_path)
+        if _needs_kernel_check(found.plan, options.check):
+            problems.attempt(kernel_check.run, found.plan)
+        _warn(found.plan, options.compiler in (None, compilers.GCC) and not options.clang_path)
     return {each.version: each for each in pythons if each}
 
 
@@ -51,6 +53,14 @@ def run(found: Findings, options: argparse.Namespace, problems: Problems) -> Pre
     return Prerequisites(pythons, tools)
 
 
+def _needs_kernel_check(plan: Plan, asked: bool) -> bool:
+    """A missing hipcc has been reported already, and a rebuild repeats a build that is known to have worked."""
+    if not plan.gpu_targets or not os.access(plan.rocm.hipcc, os.X_OK):
+        return False
+    with_gpu_code = [artifact for artifact in plan.artifacts if artifact.role in wheel_names.WITH_GPU_CODE]
+    return asked or (not rebuilds.rebuilding() and bool(progress.of(plan).to_compile(with_gpu_code)))
+
+
 def _check_compiler(compiler: compilers.Compiler) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         files.write(os.path.join(scratch, "probe.cc"), _PROGRAM.encode())
@@ -64,15 +74,15 @@ def _check_compiler(compiler: compilers.Compiler) -> None:
 def _check_no_overwrite(plan: Plan) -> None:
     def to_be_written(file: str) -> bool:
         name = wheel_names.parse(file)
-        return bool(
-            name
-            and name.version == plan.tree.version
-            and name.platform in ("any", plan.platform)
-            and any(artifact.matches(name) for artifact in plan.artifacts)
-        )
+        if not name or file in [each.file for each in plan.published.values()]:
+            return bool(name)
+        own = [artifact for artifact in plan.artifacts if not plan.download(artifact) and artifact.matches(name)]
+        is_for_platform = name.platform == "any" or plan.platform in name.platform.split(".")
+        return is_for_platform and any(plan.has_version(artifact, name.version) for artifact in own)
 
     finished = progress.of(plan).finished.values()
-    wheelhouse.check_no_overwrite(plan.wheelhouse, to_be_written, set(map(digests.of_file, finished)))
+    known = {*map(digests.of_file, finished), *(each.sha256 for each in plan.published.values())}
+    wheelhouse.check_no_overwrite(plan.wheelhouse, to_be_written, known)
 
 
 def _dry_run_build_py(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
@@ -86,7 +96,8 @@ def _dry_run_build_py(plan: Plan, pythons: Dict[str, Interpreter]) -> None:
 
 def _warn(plan: Plan, asked_for_gcc: bool) -> None:
     caveats = [jax_tree.caveat(plan.tree, plan.rocm.label), rocm.caveat(plan.rocm)]
-    if plan.tree.has_wheel_rules and asked_for_gcc:
+    caveats.append(jax_tree.plugin_caveat(plan.tree, plan.rocm.label, wheel_names.JAXLIB in plan.roles))
+    if plan.compiler.kind == compilers.CLANG and plan.tree.has_wheel_rules and asked_for_gcc:
         caveats.append(f"JAX {plan.tree.version} builds only with clang, so gcc is not used")
     if plan.tree.always_passes_clang_flags and plan.compiler.kind == compilers.GCC:
         caveats.append(f"JAX {plan.tree.version} passes -Qunused-arguments, which gcc rejects; pass --compiler clang")

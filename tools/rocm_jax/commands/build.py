@@ -55,9 +55,12 @@ def _build(found: probe.Findings, options: argparse.Namespace, problems: Problem
             for artifact, wheel in wheels.items()
         ]
         repairs = [
-            arguments for wheel in wheels.values() for arguments in repair.recorded_commands(wheel, plan.platform)
+            arguments
+            for artifact, wheel in wheels.items()
+            if not plan.download(artifact)
+            for arguments in repair.recorded_commands(wheel, plan.platform)
         ]
-        inputs = {**plan.inputs, **tool_inputs(plan.requirements)}
+        inputs = {**plan.inputs, **tool_inputs(plan.requirements), **dict(plan.published.values())}
         recipe = wheelhouse.Recipe(plan.key, _arguments(plan, options), inputs, recorded_commands(plan) + repairs)
         return wheelhouse.publish(plan.wheelhouse, recipe, finished)
 
@@ -76,6 +79,10 @@ def _arguments(plan: Plan, options: argparse.Namespace) -> List[str]:
         f"--compiler={plan.compiler.kind}",
         "--gpu-targets=" + ",".join(plan.gpu_targets),
         f"--plat={plan.platform}",
+        "--wheels=" + ",".join(plan.roles),
+        *["--jaxlib-from-pypi"] * bool(plan.published),
+        *["--rocm-sdk"] * options.rocm_sdk,
+        *([f"--version-suffix={plan.version_suffix}", f"--git-hash={plan.git_hash}"] * plan.tree.has_wheel_rules),
         *(f"{flag}={paths.portable(path, plan.wheelhouse)}" for flag, path in named_paths if path),
         *(f"{flag}={paths.portable_name(path, plan.wheelhouse)}" for flag, path in named_programs if path),
         *(f"--bazel-option={option}" for option in kept),

@@ -29,7 +29,8 @@ def _details(plan: Plan, pythons: Dict[str, Interpreter]) -> Dict[str, Any]:
         if artifacts:
             python = pythons[version].path if version in pythons else f"python{version}"
             commands.append([python, *build_command(plan, version, artifacts, "OUT", "RC")])
-    actions = {**dict.fromkeys(done.compiled, "repair"), **dict.fromkeys(done.finished, "reuse")}
+    actions = dict.fromkeys(filter(plan.download, plan.artifacts), "download")
+    actions.update({**dict.fromkeys(done.compiled, "repair"), **dict.fromkeys(done.finished, "reuse")})
     return {
         "jax": plan.tree.version,
         "wheelhouse": plan.wheelhouse,

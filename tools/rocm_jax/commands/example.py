@@ -4,12 +4,14 @@ import argparse
 import os
 import sys
 
-from gpuforge.base import files, locks, roots
+from gpuforge.base import files, locks, roots, text
 from rocm_jax.commands import build
 
 _FOLDER = "build/rocm_jax"
 _INPUTS = f"{_FOLDER}/example"
 _ROCM_VERSION = "6.4.1"
+# Release 0.1.0 laid out this stand-in, which cannot pass the preflight's kernel.
+_FAILING_HIPCC = "#!/bin/sh\necho 'This stand-in compiles nothing.' >&2\nexit 1\n"
 
 
 def run(options: argparse.Namespace) -> None:
@@ -20,6 +22,9 @@ def run(options: argparse.Namespace) -> None:
 
         python, version, _ = interpreters.for_tools([])
     link = os.path.abspath(f"{_INPUTS}/python{version}")
+    if text.read_if_any(f"{_INPUTS}/rocm/bin/hipcc") == _FAILING_HIPCC:
+        os.unlink(f"{_INPUTS}/rocm/bin/hipcc")
+        _lay_out(python, link)
     if not os.path.exists(link):
         _lay_out(python, link)
     options.jax_path, options.rocm_path = f"{_INPUTS}/jax", f"{_INPUTS}/rocm"

@@ -1,4 +1,4 @@
-"""`rocm-jax zipapp`: this package, gpuforge's base and the lock as one file, whose bytes depend on nothing else."""
+"""`rocm-jax zipapp`: this package, gpuforge's base and its pins as one file, whose bytes depend on nothing else."""
 
 import argparse
 import io
@@ -9,6 +9,7 @@ from typing import Dict
 
 from gpuforge.base import console, digests, files, roots, text
 from gpuforge.errors import UsageError
+from rocm_jax.inputs import jaxlib
 from rocm_jax.wheel import repair_lock
 
 _SHEBANG = b"#!/usr/bin/env python3\n"
@@ -33,6 +34,7 @@ def _members() -> Dict[str, bytes]:
         found = roots.own_files(os.path.join(roots.PACKAGES, folder))
         members.update({f"{folder}/{name}": content for name, content in found.items()})
     members[f"gpuforge/bundle/{repair_lock.NAME}"] = text.encoded(text.read_text(repair_lock.PATH))
+    members[f"gpuforge/bundle/{jaxlib.PINS}"] = text.encoded(text.read_text(jaxlib.PINS_PATH))
     members["__main__.py"] = members["rocm_jax/__main__.py"]
     return {name: content.replace(b"\r\n", b"\n") for name, content in members.items()}  # all of them are text
 

@@ -7,6 +7,8 @@ from typing import NamedTuple, Optional
 from gpuforge.errors import MissingError
 
 GCC, CLANG = "gcc", "clang"
+# The clang that JAX pins and Bazel downloads. It has no path here.
+HERMETIC = "hermetic"
 
 
 class Compiler(NamedTuple):
@@ -15,13 +17,15 @@ class Compiler(NamedTuple):
 
 
 def find(kind: str, clang_path: Optional[str], needs_clangxx: bool) -> Compiler:
+    if kind == HERMETIC:
+        return Compiler(kind, "")
     if kind == GCC:
-        path, where = _which(GCC), "on PATH"
+        path, where = which(GCC), "on PATH"
     elif clang_path:
-        path, where = _which(clang_path), f"at {clang_path}"
+        path, where = which(clang_path), f"at {clang_path}"
     else:
         path, where = (
-            newest_clang("/usr/lib", needs_clangxx) or _which(CLANG),
+            newest_clang("/usr/lib", needs_clangxx) or which(CLANG),
             "in /usr/lib/llvm-N/bin or on PATH",
         )
     if not path:
@@ -37,12 +41,12 @@ def newest_clang(base: str, needs_clangxx: bool) -> Optional[str]:
             clang, clangxx = (
                 os.path.join(base, f"llvm-{major}", "bin", each) for each in (name, name.replace(CLANG, "clang++"))
             )
-            if _which(clang) and (os.path.exists(clangxx) or not needs_clangxx):
+            if which(clang) and (os.path.exists(clangxx) or not needs_clangxx):
                 return clang
     return None
 
 
-def _which(program: str) -> Optional[str]:
+def which(program: str) -> Optional[str]:
     """As `shutil.which`. Importing shutil would take a twentieth of an up-to-date run."""
     places = [program] if os.sep in program else [os.path.join(folder, program) for folder in os.get_exec_path()]
     return next((path for path in places if os.path.isfile(path) and os.access(path, os.X_OK)), None)

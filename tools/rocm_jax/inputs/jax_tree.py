@@ -12,7 +12,10 @@ ROCM_RC = "build/rocm/rocm.bazelrc"
 
 _OLDEST = "0.4.36"
 _NEWEST_TRIED = "0.11.0"
-_FIRST_WITH_WHEEL_RULES = "0.7.1"
+FIRST_WITH_WHEEL_RULES = "0.7.1"
+FIRST_WITH_PUBLISHED_JAXLIB = "0.10.1"
+# Up to here, jaxlib has a fixed list of the plugins that it looks for.
+_LAST_WITH_FIXED_PLUGINS = "0.11.0"
 
 
 class Tree(NamedTuple):
@@ -27,7 +30,21 @@ class Tree(NamedTuple):
     @property
     def has_wheel_rules(self) -> bool:
         """Whether `bazel build` makes the wheels. These releases also compile with clang alone."""
-        return numbers(self.version) >= numbers(_FIRST_WITH_WHEEL_RULES)
+        return numbers(self.version) >= numbers(FIRST_WITH_WHEEL_RULES)
+
+    @property
+    def uses_published_jaxlib(self) -> bool:
+        """Whether AMD builds only the plugin and pjrt of this release, and takes jaxlib from PyPI."""
+        return numbers(self.version) >= numbers(FIRST_WITH_PUBLISHED_JAXLIB)
+
+    @property
+    def has_release_config(self) -> bool:
+        """Only this configuration gives the wheels their run paths to ROCm."""
+        return "rocm_release_wheel" in self.rocm_configs
+
+    @property
+    def has_hermetic_clang(self) -> bool:
+        return "rocm_clang_hermetic" in self.rocm_configs
 
     @property
     def always_passes_clang_flags(self) -> bool:
@@ -63,6 +80,43 @@ def read(path: str) -> Tree:
         version=version,
         pythons=sorted(map(".".join, locks), key=numbers),
         rocm_configs=sorted(_configs(tree.text(ROCM_RC)) - _configs(tree.text(".bazelrc"))),
+    )
+
+
+def head(tree: Tree) -> Optional[str]:
+    """The commit that the tree is at. git is not asked, since a container's user seldom owns the checkout."""
+
+    def content(*parts: str) -> str:
+        path = os.path.join(*parts)
+        return (text.read_if_any(path) or "").strip() if os.path.isfile(path) else ""
+
+    # In a linked worktree or a submodule, `.git` is a file that names the git directory.
+    own = os.path.join(tree.path, content(tree.path, ".git")[len("gitdir: ") :] or ".git")
+    common = os.path.join(own, content(own, "commondir"))
+    found = content(own, "HEAD")
+    if found.startswith("ref: "):
+        ref = found[len("ref: ") :]
+        packed = re.search(rf"(?m)^(\w+) {re.escape(ref)}$", content(common, "packed-refs"))
+        found = content(common, ref) or (packed.group(1) if packed else "")
+    return found if len(found) == 40 and not found.strip("0123456789abcdef") else None
+
+
+def hipcc_flags(tree: Tree) -> Optional[str]:
+    """What the release's `--config=rocm` adds to every run of hipcc."""
+    found = re.search(r"(?m)^\w+:rocm --action_env=HIPCC_COMPILE_FLAGS_APPEND=(.+)", tree.text(ROCM_RC))
+    return found.group(1).strip().strip('"') if found else None
+
+
+def plugin_caveat(tree: Tree, rocm_label: str, compiles_jaxlib: bool) -> Optional[str]:
+    """A fork may have patched its own list, but that is of no use beside the published jaxlib."""
+    name = f"jax_rocm{rocm_label}_plugin"
+    if rocm_label in ("60", "7") or numbers(tree.version) > numbers(_LAST_WITH_FIXED_PLUGINS):
+        return None
+    if compiles_jaxlib and name in tree.text("jaxlib/plugin_support.py"):
+        return None
+    return (
+        f"the jaxlib of JAX {tree.version} loads only rocm7 and rocm60 plugins, so it will not find {name}; "
+        "use a newer JAX, or add that name to jaxlib/plugin_support.py and pass --wheels jaxlib,plugin,pjrt"
     )
 
 

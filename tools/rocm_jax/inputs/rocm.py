@@ -4,24 +4,29 @@ import os
 import re
 from typing import NamedTuple, Optional, Sequence
 
-from gpuforge.base import console, files, text
-from gpuforge.errors import MissingError, UsageError
+from gpuforge.base import console, digests, files, memos, processes, text
+from gpuforge.errors import ChildError, MissingError, UsageError
 from rocm_jax.gpu import targets
+from rocm_jax.inputs import compilers
 
 _OLDEST_MAJOR = 6
+_DEFAULT_VERSION = "6.1.1"
+_SDK = "rocm-sdk"
+# The numbers, and then what a nightly or a release candidate adds, as in 10.1.0a20260807.
+_VERSION = r"([1-9][0-9]?(?:\.[0-9]+){0,2})(?:(?:a|b|rc)[0-9]+)?(?:\.(?:post|dev)[0-9]+)*(?:\+[\w.-]+)?"
 _VERSION_FILE = ".info/version"
 _TARGETS_FILE = "bin/target.lst"
 
 
 class Rocm(NamedTuple):
     path: str
-    # As the user gave it.
+    # As the user gave it, or else as the installation does.
     version: str
 
     @property
     def label(self) -> str:
         """The number in the names of the published wheels."""
-        major = self.version.partition(".")[0]
+        major = _major(self.version)
         return "60" if major == "6" else major
 
     @property
@@ -33,17 +38,61 @@ class Rocm(NamedTuple):
         return (text.read_if_any(os.path.join(self.path, _VERSION_FILE)) or "").strip()
 
 
-def locate(version: str, path: Optional[str], base: str = "/opt") -> Rocm:
-    versioned = os.path.join(base, f"rocm-{version}")
-    return Rocm(os.path.realpath(path or (versioned if os.path.isdir(versioned) else f"{base}/rocm")), version)
+def locate(version: Optional[str], path: Optional[str], base: str = "/opt") -> Rocm:
+    """The installation at `path`, else the one in `base`. With no `version`, ROCm 7 and newer say their own."""
+    versioned = os.path.join(base, f"rocm-{version or _DEFAULT_VERSION}")
+    found = Rocm(os.path.realpath(path or (versioned if os.path.isdir(versioned) else f"{base}/rocm")), "")
+    if version is not None:
+        return found._replace(version=version)
+    installed = found.installed_version().partition("-")[0]
+    is_newer = re.fullmatch(_VERSION, installed) and int(_major(installed)) > _OLDEST_MAJOR
+    return found._replace(version=installed if is_newer else _DEFAULT_VERSION)
+
+
+def has_sdk() -> bool:
+    return bool(compilers.which(_SDK))
+
+
+def from_sdk(version: Optional[str]) -> Rocm:
+    """The ROCm of AMD's Python packages."""
+    found = locate(version, _ask_sdk("path", "--root"))
+    return found if version or found.installed_version() else found._replace(version=_ask_sdk("version"))
+
+
+def _ask_sdk(*arguments: str) -> str:
+    """The answer is remembered until pip installs `rocm-sdk` again, or the folder that it names is gone."""
+    fix = 'install AMD\'s "rocm[libraries,devel]" packages and put their rocm-sdk on PATH, or pass --rocm-path'
+    program = compilers.which(_SDK)
+    if not program:
+        raise MissingError(f"there is no {_SDK} on PATH", fix)
+    question, evidence = [_SDK, os.path.abspath(program), *arguments], digests.stamp(os.stat(program))
+    answer = memos.recall(question, evidence)
+    if not answer or (arguments[0] == "path" and not os.path.isdir(answer)):
+        try:
+            said = processes.run([program, *arguments], step=f"asking {_SDK} for its {arguments[0]}").stdout
+        except ChildError as error:
+            raise MissingError(error.cause, fix) from None
+        answer = said.strip().rpartition("\n")[2]
+        if not answer:
+            raise MissingError(f"`{_SDK} {' '.join(arguments)}` printed nothing", fix)
+        memos.remember(question, evidence, answer)
+    return answer
 
 
 def check_version(version: str) -> None:
-    if not re.fullmatch(r"[1-9][0-9]?(\.[0-9]+){0,2}", version) or int(version.partition(".")[0]) < _OLDEST_MAJOR:
+    if not re.fullmatch(_VERSION, version) or int(_major(version)) < _OLDEST_MAJOR:
         raise UsageError(
             f"--rocm-version {version!r} is not a version of ROCm {_OLDEST_MAJOR} or newer",
-            "write it like 6.4.1 or 7.0",
+            "write it like 6.4.1, 7.0 or 10.1.0a20260807",
         )
+
+
+def _numbers(version: str) -> str:
+    return version[: len(version) - len(version.lstrip("0123456789."))].rstrip(".")
+
+
+def _major(version: str) -> str:
+    return _numbers(version).partition(".")[0]
 
 
 def check(rocm: Rocm) -> None:
@@ -51,16 +100,18 @@ def check(rocm: Rocm) -> None:
         what = "has no bin/hipcc" if os.path.isdir(rocm.path) else "does not exist"
         raise MissingError(f"ROCm was not found: {rocm.path} {what}", "install ROCm's HIP SDK, or pass --rocm-path")
     installed = rocm.installed_version().partition("-")[0]
-    if installed and installed.partition(".")[0] != rocm.version.partition(".")[0]:
+    if installed and _major(installed) != _major(rocm.version):
         raise UsageError(
             f"{rocm.path} is ROCm {installed}, not {rocm.version}",
-            f"pass --rocm-version {installed}, or another --rocm-path",
+            f"pass --rocm-version {installed}, or another --rocm-path"
+            if _major(installed) not in ("3", "4", "5")
+            else f"install ROCm {_OLDEST_MAJOR} or newer, or pass another --rocm-path",
         )
 
 
 def caveat(rocm: Rocm) -> Optional[str]:
     installed = rocm.installed_version().partition("-")[0]
-    if installed and not (installed + ".").startswith(rocm.version + "."):
+    if installed and not (_numbers(installed) + ".").startswith(_numbers(rocm.version) + "."):
         return f"building with ROCm {installed} at {rocm.path}, although --rocm-version is {rocm.version}"
     return None
 
@@ -71,7 +122,9 @@ def checked_target(rocm: Rocm, target: str) -> str:
     names = " ".join(os.listdir(bitcode)) if os.path.isdir(bitcode) else ""
     own = {"gfx" + number for number in re.findall(r"oclc_isa_version_(\S+)\.bc", names)}
     name = targets.processor(targets.checked(target))
-    if name != targets.SPIRV and name not in (own or targets.processors()):
+    # A strict target shares its processor's library, and whether ROCm knows it is left to the kernel that is compiled.
+    is_known = name.replace("-strict", "") in own if own else name in targets.processors()
+    if name != targets.SPIRV and not is_known and name not in own:
         import difflib
 
         close = ", ".join(difflib.get_close_matches(name, sorted(own or targets.processors()), cutoff=0.8))

@@ -41,7 +41,10 @@ def compile_extension(options: argparse.Namespace, python: str, for_rocm: bool) 
     with tempfile.TemporaryDirectory() as scratch:
         if for_rocm:
             # An empty library takes the place of HIP's, so that the wheel depends on one that it must not hold.
-            soname, hip = f"libamdhip64.so.{options.rocm_version[0]}", os.path.join(scratch, "hip.so")
+            soname, hip = (
+                f"libamdhip64.so.{'6' if options.rocm_version == '60' else '7'}",
+                os.path.join(scratch, "hip.so"),
+            )
             subprocess.check_call([*compiler, "-x", "c", os.devnull, f"-Wl,-soname,{soname}", "-o", hip])
             code = ",".join(map(str, offload_bundle(options.rocm_amdgpu_targets.split(","))))
             flags += [f"-DGPU_CODE={code}", "-Wl,--no-as-needed", hip, "-Wl,-rpath,$ORIGIN/../rocm/lib:/opt/rocm/lib"]
@@ -78,6 +81,9 @@ def build_wheel(options: argparse.Namespace, wheel: str) -> str:
     tag = ("py3-none" if "pjrt" in wheel else f"{cpython}-{cpython}") + "-manylinux2014_" + os.uname().machine
     library = compile_extension(options, python, for_rocm="rocm" in wheel)
     version = runpy.run_path("jax/version.py")["_version"]
+    for option in options.bazel_options:
+        if option.startswith("--repo_env=ML_WHEEL_VERSION_SUFFIX="):
+            version += option.rpartition("=")[2].replace("-", ".")
     return pack(options.output_path, name, version, tag, {f"{name}/__init__.py": b"", f"{name}/_extension.so": library})
 
 
