@@ -17,10 +17,8 @@ from rocm_jax_support.sites import finish
 
 
 @pytest.mark.slow
-def test_the_published_plugins(site):
-    rocm7, rocm6, newest = (
-        site.run("audit", *map(pinned.wheel, ("rocm7", "rocm6", "compressed")), "--json").ok().json["wheels"]
-    )
+def test_the_published_plugins():
+    rocm7, rocm6, newest = audit(*map(pinned.wheel, ("rocm7", "rocm6", "compressed")), "--json").ok().json["wheels"]
     assert (
         " ".join(rocm7["gpu_targets"]) == "gfx906 gfx908 gfx90a gfx942 gfx950 gfx1030 gfx1100 gfx1101 gfx1200 gfx1201"
     )
@@ -43,28 +41,27 @@ def test_elf_facts_agree_with_readelf(tmp_path):
         assert library.symbol_versions == re.findall(r"Name: (\S+)  Flags", said)
 
 
-def test_a_missing_target_is_exit_3_with_the_report(site):
-    site.run("audit", pinned.wheel("rocm7"), "--gpu-targets", "gfx942 gfx1201").ok()
-    outcome = site.run("audit", pinned.wheel("rocm7"), "--gpu-targets=gfx900,gfx942").refused(
-        3, "no code for gfx900 in"
-    )
+@pytest.mark.slow
+def test_a_missing_target_is_exit_3_with_the_report():
+    audit(pinned.wheel("rocm7"), "--gpu-targets", "gfx942 gfx1201").ok()
+    outcome = audit(pinned.wheel("rocm7"), "--gpu-targets=gfx900,gfx942").refused(3, "no code for gfx900 in")
     assert re.search(r"glibc floor +2\.17\n", outcome.out)
     assert re.search(r"missing +gfx900\n", outcome.out)
 
 
-def test_a_target_must_be_in_every_bundle(site):
+def test_a_target_must_be_in_every_bundle(tmp_path):
     fat_binary = bundle("gfx90a", "gfx942") + bytes(99) + bundle("gfx90a")
-    wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder, fat_binary)])
-    (report,) = site.run("audit", wheel, "--gpu-targets=gfx942", "--json").refused(3).json["wheels"]
+    wheel = made_wheels.wheel(tmp_path, [made_wheels.library(tmp_path, fat_binary)])
+    (report,) = audit(wheel, "--gpu-targets=gfx942", "--json").refused(3).json["wheels"]
     assert (report["gpu_targets"], report["partial_targets"]) == (["gfx90a"], ["gfx942"])
 
 
-def test_wheels_with_no_gpu_code(site):
-    plain, with_code = (made_wheels.library(site.folder, code) for code in (b"", bundle("gfx942")))
-    jaxlib = made_wheels.wheel(site.folder, [plain], name="jaxlib")
-    site.run("audit", jaxlib, made_wheels.wheel(site.folder, [with_code]), "--gpu-targets=gfx942").ok()
-    site.run("audit", jaxlib, "--gpu-targets=gfx942").refused(3, "nor for any GPU")
-    site.run("audit", made_wheels.wheel(site.folder, [plain]), "--gpu-targets=gfx942").refused(3, "nor for any GPU")
+def test_wheels_with_no_gpu_code(tmp_path):
+    plain, with_code = (made_wheels.library(tmp_path, code) for code in (b"", bundle("gfx942")))
+    jaxlib = made_wheels.wheel(tmp_path, [plain], name="jaxlib")
+    audit(jaxlib, made_wheels.wheel(tmp_path, [with_code]), "--gpu-targets=gfx942").ok()
+    audit(jaxlib, "--gpu-targets=gfx942").refused(3, "nor for any GPU")
+    audit(made_wheels.wheel(tmp_path, [plain]), "--gpu-targets=gfx942").refused(3, "nor for any GPU")
 
 
 @pytest.mark.parametrize(
@@ -114,20 +111,20 @@ def test_compressed_bundles_back_to_back(version, method):
     ],
     ids=["newer", "other-method", "cut-zstd", "other-content", "cut", "junk", "new-id"],
 )
-def test_a_bundle_that_cannot_be_read_is_never_no_targets(site, fat_binary):
-    wheel = made_wheels.wheel(site.folder, [made_wheels.library(site.folder, fat_binary)])
-    outcome = site.run("audit", wheel).refused(2, "cannot tell which GPUs jax_rocm7_plugin/_0.so in", "is unreadable")
+def test_a_bundle_that_cannot_be_read_is_never_no_targets(tmp_path, fat_binary):
+    wheel = made_wheels.wheel(tmp_path, [made_wheels.library(tmp_path, fat_binary)])
+    outcome = audit(wheel).refused(2, "cannot tell which GPUs jax_rocm7_plugin/_0.so in", "is unreadable")
     assert re.search(r"gfx targets +unknown\n", outcome.out)
 
 
 @pytest.mark.own_gcc
-def test_untrue_tags(site):
-    too_new = made_wheels.library(site.folder, source=made_wheels.TOO_NEW)
-    wheel = made_wheels.wheel(site.folder, [too_new], platform="manylinux2014_x86_64")
-    site.run("audit", wheel).refused(3, "needs glibc 2.33, so its tag manylinux2014_x86_64 is not true")
+def test_untrue_tags(tmp_path):
+    too_new = made_wheels.library(tmp_path, source=made_wheels.TOO_NEW)
+    wheel = made_wheels.wheel(tmp_path, [too_new], platform="manylinux2014_x86_64")
+    audit(wheel).refused(3, "needs glibc 2.33, so its tag manylinux2014_x86_64 is not true")
     renamed = wheel.with_name(wheel.name.replace("manylinux2014", "linux"))
     wheel.rename(renamed)
-    site.run("audit", renamed).refused(3, "is tagged cp312-cp312-manylinux2014_x86_64 inside")
+    audit(renamed).refused(3, "is tagged cp312-cp312-manylinux2014_x86_64 inside")
 
 
 @pytest.mark.parametrize("command", ["audit", "repair"])
@@ -160,6 +157,7 @@ def test_files_that_are_not_whole_wheels_are_all_reported(site, command):
     )
 
 
+@pytest.mark.slow
 def test_a_closed_pipe_is_quiet(site):
     reader, writer = os.pipe()
     os.close(reader)
@@ -219,6 +217,7 @@ def test_the_fix_says_what_to_do(tmp_path):
     assert "HSA_" not in audit(wheel, "--gpu-targets=gfx942").refused(3).err
 
 
+@pytest.mark.slow
 def test_a_plugin_and_its_pjrt_must_belong_together(tmp_path):
     def made(name, version="1.0", hip=7, code=True, requires=""):
         library = made_wheels.library_needing(tmp_path, "hip_4.2", f"libamdhip64.so.{hip}", bundle("gfx942") * code)

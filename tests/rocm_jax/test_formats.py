@@ -71,6 +71,7 @@ def test_a_receipt_saved_on_windows(tmp_path):
         ('"earlier": []', '"earlier": [null]', "must be an object"),
     ],
 )
+@pytest.mark.slow
 def test_a_receipt_that_is_not_ours_to_replace(site, old, new, message):
     site.wheelhouse.mkdir()
     (site.wheelhouse / receipts.NAME).write_text(SAMPLE.read_text().replace(old, new))

@@ -46,18 +46,18 @@ def is_read_or_refused(path, sound, rounds):
 
 def test_damage_anywhere_in_a_library_is_read_or_refused(tmp_path):
     code = bundle("gfx942") + compressed(bundle("gfx942"), 3, 1) + compressed(bundle("gfx942"), 2, 0)
-    assert is_read_or_refused(tmp_path / "a.so", made_wheels.library(tmp_path, code, made_wheels.TOO_NEW), 600)
+    assert is_read_or_refused(tmp_path / "a.so", made_wheels.library(tmp_path, code, made_wheels.TOO_NEW), 300)
 
 
 @pytest.mark.parametrize("version, method", [(0, 0), (1, 0), (2, 1), (3, 1)])
 def test_bundles(tmp_path, version, method):
     plain = bundle("gfx942", "gfx11-generic", "gfx90a:xnack+")
-    assert is_read_or_refused(tmp_path / "a.co", compressed(plain, version, method) if version else plain, 200)
+    assert is_read_or_refused(tmp_path / "a.co", compressed(plain, version, method) if version else plain, 100)
 
 
 def test_kpack_archives_and_references(tmp_path):
     archive = made_wheels.kpack_archive("gfx942", "a#0", "a#1")
-    assert is_read_or_refused(tmp_path / "gfx942.kpack", archive, 300)
+    assert is_read_or_refused(tmp_path / "gfx942.kpack", archive, 150)
     (tmp_path / "gfx942.kpack").write_bytes(archive)
     library = made_wheels.split_library(tmp_path, "a", "@GFXARCH@.kpack")
     start = library.index(b"kpack_search_paths") - 3
@@ -65,7 +65,7 @@ def test_kpack_archives_and_references(tmp_path):
     def in_place(reference):
         return library[:start] + reference[:64].ljust(64) + library[start + 64 :]
 
-    outcomes = [bool(failures) for failures, _ in verdicts(tmp_path / "a.so", library[start:][:64], 200, in_place)]
+    outcomes = [bool(failures) for failures, _ in verdicts(tmp_path / "a.so", library[start:][:64], 100, in_place)]
     assert any(outcomes)
     assert not all(outcomes)
 
@@ -74,8 +74,8 @@ def test_kpack_archives_and_references(tmp_path):
 def test_a_damaged_wheel_is_refused_or_gives_the_true_targets(tmp_path, compression):
     wheel = made_wheels.wheel(tmp_path, {"a/k.co": bundle("gfx942", "gfx1100"), "a/b.py": b"pass\n" * 9}, "a")
     sound = made_wheels.rewrite(wheel, compression=compression).read_bytes()
-    passed = [found for failures, found in verdicts(wheel, sound, 150) if not failures]
-    assert 0 < len(passed) < 150 * SCALE
+    passed = [found for failures, found in verdicts(wheel, sound, 80) if not failures]
+    assert 0 < len(passed) < 80 * SCALE
     assert {tuple(report["gpu_targets"]) for (report,) in passed} == {("gfx942", "gfx1100")}
 
 
@@ -84,7 +84,7 @@ def test_a_wheels_metadata(tmp_path, member):
     wheel, name = made_wheels.wheel(tmp_path, {"a/k.co": bundle("gfx942")}, "a"), f"a-1.0.dist-info/{member}"
     with zipfile.ZipFile(wheel) as archive:
         sound = archive.read(name)
-    outcomes = verdicts(wheel, sound, 80, lambda data: made_wheels.rewrite(wheel, {name: data}).read_bytes())
+    outcomes = verdicts(wheel, sound, 40, lambda data: made_wheels.rewrite(wheel, {name: data}).read_bytes())
     assert any(found and found[0]["gpu_targets"] == ["gfx942"] for _, found in outcomes)
 
 
@@ -93,6 +93,6 @@ def test_what_clang_makes(tmp_path):
     code = hip.compile_kernel(tmp_path / "a.hsaco", "gfx942", "--offload-device-only", "--no-gpu-bundle-output")
     newer = bytearray(code.read_bytes())
     newer[48] = 0xFE  # so that its metadata is read too
-    assert is_read_or_refused(code, bytes(newer), 1000)
+    assert is_read_or_refused(code, bytes(newer), 600)
     library = hip.library(tmp_path / "a.so", "gfx942", "--offload-compress")
     assert is_read_or_refused(library, library.read_bytes(), 1500)

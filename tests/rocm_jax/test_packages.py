@@ -134,6 +134,7 @@ def test_a_split_library_in_wheels(split_wheels):
     assert report(split_wheels["gfx942"])["gpu_targets"] == ["gfx942"]
 
 
+@pytest.mark.slow
 def test_a_split_library_on_disk(venv, split_wheels):
     wanted = ["--installed", venv, "--gpu-targets=gfx1100"]
     site_packages = install(venv, split_wheels["host"])

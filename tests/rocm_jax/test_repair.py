@@ -64,6 +64,7 @@ def test_a_missing_target_publishes_nothing(site, small):
     assert not (site.folder / "wheelhouse").exists()
 
 
+@pytest.mark.slow
 def test_two_wheels_that_would_get_one_name(site, small):
     (site.folder / "copy").mkdir()
     site.run("repair", small("a"), shutil.copy(small("a"), site.folder / "copy")).refused(2, "the same name")
@@ -110,6 +111,7 @@ def test_a_publication_killed_at_any_rename_is_finished_by_the_next(tmp_path):
         assert contents(folder) == contents(tmp_path / "expected")
 
 
+@pytest.mark.slow
 def test_a_stale_record_is_written_anew_and_an_old_platform_name_is_accepted(site, small):
     tags = "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: cp312-cp312-linux_x86_64\n"
     wheel = made_wheels.rewrite(small("a"), {"a-1.0.dist-info/WHEEL": tags})

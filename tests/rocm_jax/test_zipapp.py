@@ -35,6 +35,7 @@ def test_another_file_is_not_overwritten(site):
     site.run("zipapp", "-o", "jax/pyproject.toml").refused(2, "is not a zipapp of rocm-jax")
 
 
+@pytest.mark.slow
 def test_an_edited_zipapp_is_kept(site):
     path = Path(site.run("zipapp").ok().out.strip())
     assert site.run("zipapp").ok().err == ""

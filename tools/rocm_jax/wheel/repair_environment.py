@@ -61,7 +61,7 @@ def _install(tools: RepairEnvironment, requirements: List[str], python: str, scr
     inside = [os.path.join(tools.folder, "bin", "python"), "-I", "-m"]
     # venv would install pip too, but hides why it failed.
     processes.stream([*inside, "ensurepip"], step="installing pip", env=dict(pip.environment(), TMPDIR=scratch))
-    pip.install([*inside, "pip"], requirements, step="installing the repair tools")
+    pip.install([*inside, "pip"], requirements, step="installing the repair tools", compile_now=False)
 
 
 def _has_patchelf(tools: RepairEnvironment) -> bool:
