@@ -26,12 +26,12 @@ def main():
 @pytest.fixture
 def script(tmp_path):
     """Runs a line of Python as the body of a tool."""
-    (tmp_path / "rr_native").mkdir()
-    (tmp_path / "rr_native/__init__.py").touch()
-    (tmp_path / "rr_native/cli.py").write_text(CLI)
+    (tmp_path / "ptx_fuel").mkdir()
+    (tmp_path / "ptx_fuel/__init__.py").touch()
+    (tmp_path / "ptx_fuel/cli.py").write_text(CLI)
 
     def run(code):
-        start = "import sys; early = set(sys.modules); from gpuforge import scripts; sys.exit(scripts.rr_native())"
+        start = "import sys; early = set(sys.modules); from gpuforge import scripts; sys.exit(scripts.ptx_fuel())"
         child = python(start, "do", code, cwd=tmp_path)
         out, err = child.communicate()
         assert (child.returncode, err) == (7, "")

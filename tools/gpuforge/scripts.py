@@ -36,7 +36,7 @@ def triton_pins() -> int:
 
 def _run(tool: str) -> int:
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
-    if tool != "rocm_jax":  # It needs no pathlib.
+    if tool not in ("rocm_jax", "rr_native"):  # When they are up to date, these two need no pathlib.
         _import_pathlib_alone()
     import argparse
 
