@@ -6,6 +6,8 @@ import shutil
 
 import pytest
 
+from gpuforge.base import locations
+from gpuforge.commands import verify
 from ptx_fuel_support import programs
 from ptx_fuel_support.commands import ALGORITHM, BUILD, EXAMPLE, write
 
@@ -36,11 +38,12 @@ def test_an_edited_page_is_kept(command, tmp_path, source):
     assert [(tmp_path / name).read_text() for name in ("k.html", "k.html.edited")] == [page, f"{page}<p>my note"]
 
 
-def test_an_output_that_is_a_link_stays_one_and_verifies(command, tmp_path, source):
+def test_an_output_that_is_a_link_stays_one_and_verifies(command, tmp_path, source, monkeypatch):
     (tmp_path / "link.ptx").symlink_to("elsewhere/real.ptx")
     printed = command("meter", source, "-o", "link.ptx").stdout.strip()
     assert (printed, (tmp_path / "link.ptx").is_symlink()) == (str(tmp_path / "link.ptx"), True)
-    command(printed, "--rebuild", module="gpuforge.commands.verify")
+    monkeypatch.setenv("PYTHONPATH", str(locations.PACKAGES))
+    assert verify.main([printed, "--rebuild"]) == 0
     assert json.loads(command("meter", source, "-o", "link.ptx", "--json").stdout)["up_to_date"]
 
 
