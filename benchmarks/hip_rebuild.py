@@ -1,22 +1,28 @@
-"""What hip-rebuild costs, against one bare compile and link of the same source."""
+"""What the hook costs against gcc, and what a helper's build costs against one bare compile and link."""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from benchmarks import measuring
 from benchmarks.measuring import Ratio
 from gpuforge.base import console, processes
 from gpuforge.store import cache
-from hip_rebuild import build, cli, recipes, request, wheels
+from hip_rebuild import cli
 from hip_rebuild.backends import BACKENDS
+from hip_rebuild.helper import build, recipes, request, wheels
+from hip_rebuild_support import machines
 
-ROUNDS = 7
+ROUNDS = 5
+HOOK_LIMIT_MB = 300
 MEMORY_LIMIT_MB = 150
 _PEAK_MEMORY = """
 import resource, sys
@@ -40,7 +46,7 @@ def bare_build(name: str, folder: Path) -> Callable[[], object]:
     shutil.copytree(build.helper(wanted), folder)
     shutil.copytree(wheels.sources(wanted.backend, wanted.release, None) / wanted.backend.folder, folder / "triton")
     where = build.places(wanted.recipe.toolchains, folder / "triton")
-    commands = [[recipes.expand(word, where) for word in command] for command in wanted.recipe.commands]
+    commands = [[recipes.expand(argument, where) for argument in command] for command in wanted.recipe.commands]
     return lambda: [measuring.command(*command, cwd=folder)() for command in commands]
 
 
@@ -57,15 +63,41 @@ def times(name: str, folder: Path) -> Iterator[Ratio]:
     took = measuring.medians({**actions, "python": start_up}, ROUNDS)
     yield Ratio(f"{name}: first build / bare compile and link", took["first"], took["bare"], 3)
     yield Ratio(f"{name}: unchanged rerun / bare compile and link", took["rerun"], took["bare"], 1 / 5)
-    yield Ratio(f"{name}: unchanged rerun / python -c pass", took["rerun"], took["python"], 6)
+    yield Ratio(f"{name}: unchanged rerun / python -c pass", took["rerun"], took["python"], 3.5)
+
+
+def hook(folder: Path) -> Iterator[Ratio]:
+    """Two copies of one Linux Python with a real Triton: one has the hook, and the other has gcc and the headers."""
+    for python, triton in (("3.12", "3.6.0"), ("3.14", "3.9.0")):
+        hooked, stock = (machines.Linux(folder / triton / name, python).add_triton(triton) for name in ("hook", "gcc"))
+        size = json.loads(hooked.install("--json").stdout)["hook"]["bytes"]
+        gcc = {"CC": "gcc", "PATH": os.environ["PATH"], "CPATH": str(hooked.hook / "python")}
+        launches: dict[str, Callable[[], object]] = {
+            "hook": partial(first_launch, hooked, {}),
+            "gcc": partial(first_launch, stock, gcc),
+        }
+        measuring.medians(launches, 1)  # This writes Triton's bytecode.
+        took = measuring.medians(launches, 5)
+        yield Ratio(f"Triton {triton}: first launch with the hook / with gcc", took["hook"], took["gcc"], 1)
+
+    starts = {name: measuring.command(each.python, "-c", "pass") for name, each in (("hook", hooked), ("no", stock))}
+    took = measuring.medians(starts, 200)
+    yield Ratio("the hook's share of python -c pass / the limit", (took["hook"] - took["no"]) * 1e3, 2, 1, "ms")
+    yield Ratio("the hook's size on Linux / the limit", size / 1e6, HOOK_LIMIT_MB, 1, "MB")
+
+
+def first_launch(machine: Any, variables: Mapping[str, str]) -> None:
+    """A whole process on an empty Triton cache: it imports Triton, compiles one kernel and launches it."""
+    machines.assert_launched(machine.launch(env=variables))
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
+        ratios = list(hook(folder))
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
         memory = cold_peak_memory(folder)
-        measuring.report([*(ratio for name in BACKENDS for ratio in times(name, folder)), memory])
+        measuring.report([*ratios, *(ratio for name in BACKENDS for ratio in times(name, folder)), memory])
 
 
 if __name__ == "__main__":

@@ -4,18 +4,20 @@ from pathlib import Path
 import pytest
 
 from gpuforge.store import cache
-from hip_rebuild_support import running
+from hip_rebuild.target import wine
+from hip_rebuild_support import machines, running
 
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """Of the user's cache only the downloads are shared, so every helper is built anew and none is left behind."""
-    downloads, folder = cache.slots() / "downloads", tmp_path_factory.mktemp("cache")
-    downloads.mkdir(parents=True, exist_ok=True)
+    """The user's cache lends only what is slow to fetch and unpack, so every helper is built anew."""
+    shared, folder = cache.slots(), tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUFORGE_CACHE", str(folder))
         cache.slots().mkdir(parents=True)
-        (cache.slots() / "downloads").symlink_to(downloads)
+        for kind in ("downloads", "toolchains", "test-wheels"):
+            (shared / kind).mkdir(parents=True, exist_ok=True)
+            (cache.slots() / kind).symlink_to(shared / kind)
         yield
     shutil.rmtree(folder)
 
@@ -52,9 +54,9 @@ def cold(tmp_path_factory, mirror):
 def refused(tmp_path):
     """Asserts that a run in tmp_path ends with this code and these words, and leaves it as it was."""
 
-    def check(words, code, cause, fix="", **options):
+    def check(argv, code, cause, fix="", **options):
         before = sorted(tmp_path.rglob("*")), running.contents(tmp_path)
-        done = running.run(*words, cwd=tmp_path, **options)
+        done = running.run(*argv, cwd=tmp_path, **options)
         said, _, advice = done.stderr.partition("\nfix: ")
         assert (done.returncode, done.stdout) == (code, ""), done.stderr
         assert cause in said and advice and fix in advice, done.stderr
@@ -62,3 +64,40 @@ def refused(tmp_path):
         assert (sorted(tmp_path.rglob("*")), running.contents(tmp_path)) == before
 
     return check
+
+
+@pytest.fixture(scope="session")
+def wine_environment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wine")
+    with wine.pristine(folder) as environment:
+        yield environment
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def linux(tmp_path):
+    """Makes a Linux machine with that CPython."""
+    yield lambda python="3.12": machines.Linux(tmp_path, python)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def installed(tmp_path_factory):
+    """A Linux machine with Triton 3.6 and the hook, installed with no GPU driver in sight. Tests only read it."""
+    machine = machines.Linux(tmp_path_factory.mktemp("installed"), "3.12").add_triton("3.6.0")
+    machine.before = machine.listing()
+    machine.printed = machine.install("--json", env={"LD_LIBRARY_PATH": ""})
+    yield machine
+    shutil.rmtree(machine.folder)
+
+
+@pytest.fixture
+def cured(linux, installed):
+    """A copy of that machine in another folder."""
+    return linux().copy_of(installed)
+
+
+@pytest.fixture
+def windows(tmp_path, wine_environment):
+    yield lambda python="3.12": machines.Windows(tmp_path, python, wine_environment)
+    shutil.rmtree(tmp_path)

@@ -1,9 +1,14 @@
 """Each refusal has the right exit code, names cause and fix, and writes nothing."""
 
+import os
+import re
+
 import pytest
 
-from gpuforge.base import receipts
+from gpuforge.base import locations, receipts
+from gpuforge.errors import UsageError
 from gpuforge.provision import downloads
+from hip_rebuild import releases
 from hip_rebuild_support import inputs, running
 
 SEARCH_PATHS = b'static const char *hipLibSearchPaths[] = {"/*py_libhip_search_path*/"};'
@@ -54,8 +59,8 @@ def test_a_wheel_without_the_headers(tmp_path, refused):
 
 
 def test_an_unpinned_release(tmp_path, refused):
-    for words in (["--triton", "3.4.0.post21"], ["--wheel", inputs.wheel(tmp_path, version="3.4.0.post21")]):
-        refused(words, 2, "3.4.0.post21 is not pinned", "3.7.1.post27")
+    for argv in (["--triton", "3.4.0.post21"], ["--wheel", inputs.wheel(tmp_path, version="3.4.0.post21")]):
+        refused(argv, 2, "3.4.0.post21 is not pinned", "3.7.1.post27")
 
 
 @pytest.mark.parametrize(
@@ -74,6 +79,7 @@ def test_a_source_without_its_anchor(tmp_path, refused, name, old, new, cause):
     refused(["--wheel", wheel, "--manifest", inputs.manifest(wheel, name)], 2, cause)
 
 
+@pytest.mark.slow
 def test_a_source_that_does_not_compile(tmp_path, refused):
     wheel = inputs.wheel(tmp_path, edit=lambda source: source + b"\n#error the compiler's own words\n")
     refused(["--wheel", wheel, "--manifest", inputs.manifest(wheel)], 1, "error: the compiler's own words")
@@ -97,6 +103,7 @@ def test_an_output_of_a_newer_gpuforge(tmp_path, refused, built):
     refused(["--output", "out"], 2, "has format 2", "upgrade")
 
 
+@pytest.mark.slow
 def test_no_network_on_a_cold_cache(refused, cold):
     with running.no_network() as offline:
         refused(["--backend", "hip"], 4, "triton-windows", "connect to the network", env=cold() | offline)
@@ -104,20 +111,61 @@ def test_no_network_on_a_cold_cache(refused, cold):
         refused(["--backend", "hip", "--wheel", wheel], 4, "ziglang", "connect to the network", env=cold() | offline)
 
 
+@pytest.mark.parametrize("flag", ["--wheel", "--manifest"])
+def test_an_input_that_is_huge_or_endless_is_refused_unread(tmp_path_factory, refused, flag):
+    folder = tmp_path_factory.mktemp("inputs")
+    with (folder / "huge").open("wb") as file:
+        file.truncate(20 << 30)
+    refused([flag, folder / "huge"], 2, "larger than the limit")
+    (folder / "huge").unlink()
+    os.mkfifo(folder / "pipe")
+    refused([flag, folder / "pipe"], 2, "pipe")
+
+
+def test_a_stream_as_the_output(refused):
+    refused(["--output", "/dev/stdout"], 2, "/dev/stdout")
+
+
+def test_a_python_that_is_no_program(tmp_path):
+    (tmp_path / "python").write_bytes(b"\0not a program")
+    (tmp_path / "python").chmod(0o755)
+    done = running.run("status", "--python-exe", "./python", cwd=tmp_path)
+    assert done.returncode in (1, 4) and "Exec format error" in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ('"releases": {', '"releases": [], "x": {', "releases is []"),
+        ('"also_serves": [', '"also_serves": ["9.9", ', "names 9.9, which is not pinned"),
+        ('"helpers": {', '"helpers": 1, "x": {', "helpers is 1"),
+    ],
+)
+def test_pins_of_the_wrong_shape(tmp_path, monkeypatch, old, new, cause):
+    (tmp_path / "hip_rebuild.json").write_text((locations.PINS / "hip_rebuild.json").read_text().replace(old, new))
+    monkeypatch.setattr(locations, "PINS", tmp_path)
+    with pytest.raises(UsageError, match=re.escape(cause)):
+        releases.load()
+
+
 def test_a_load_test_without_wine(tmp_path, refused):
     refused(["--load-test"], 4, "needs Wine", "apt-get install wine", env={"PATH": str(tmp_path)})
 
 
 @pytest.mark.parametrize(
-    ("words", "cause"),
+    ("argv", "cause"),
     [
         (["--python-exe", "python.exe"], "--python-exe does not apply to build"),
         (["install", "--python-exe", "python.exe", "--output", "out"], "--output does not apply to install"),
         (["record", "--dry-run"], "--dry-run does not apply to record"),
         (["install"], "which Python"),
         (["--backend", "hip", "install", "--python-exe", "absent.exe"], "no program absent.exe"),
-        (["install", "--python-exe", running.COMMAND[0]], "not a Windows program"),
+        (["install", "--cache-only", "--python-exe", running.COMMAND[0]], "not a Windows program"),
+        (["status", "--cache-only"], "--cache-only does not apply to status"),
+        (["uninstall"], "which Python"),
+        (["install", "--python-exe", "/bin/true"], "gave no answer"),
+        (["--backend", "hip", "--triton", "3.5.0.post21"], "does not run on Windows"),
     ],
 )
-def test_options_that_do_not_fit(refused, words, cause):
-    refused(words, 2, cause)
+def test_options_that_do_not_fit(refused, argv, cause):
+    refused(argv, 2, cause)

@@ -4,10 +4,13 @@ import itertools
 import os
 import signal
 import sys
-import time
 from pathlib import Path
 
+import pytest
+
 from hip_rebuild_support import running
+
+pytestmark = pytest.mark.slow
 
 
 def test_eight_builds_on_one_cold_cache(tmp_path, cold, built):
@@ -33,9 +36,8 @@ def test_kill_during_each_announced_step_then_damage_to_each_cache_entry(tmp_pat
         if step is None:
             break
         killed_in.append(step)
-        time.sleep(0.1)
         os.killpg(build.pid, signal.SIGKILL)
-        running.finish(build)
+        assert running.finish(build).returncode == -signal.SIGKILL
     assert running.finish(build).returncode == 0
     assert {step.split()[0] for step in killed_in} == {"downloading", "unpacking", "building"}
     assert running.contents(tmp_path / "out") == running.contents(built["hip"].parent)

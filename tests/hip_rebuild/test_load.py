@@ -3,7 +3,8 @@
 import pytest
 
 from gpuforge.errors import BuildError
-from hip_rebuild import cli, load_test, request
+from hip_rebuild import cli, load_test
+from hip_rebuild.helper import request
 from hip_rebuild_support import running
 
 pytestmark = pytest.mark.wine
@@ -15,17 +16,17 @@ CASES = {
 
 
 @pytest.mark.parametrize(
-    "words",
+    "argv",
     [
         "--backend all",
-        "--backend all --triton 3.8.0.post29 --python 3.13",
-        "--backend hip --triton 3.6.0.post26 --python 3.11",  # it borrows another release's headers
+        "--backend all --triton 3.8.0.post29 --python 3.14",
+        "--backend hip --triton 3.5.1.post23 --python 3.10",  # It is built with another release's headers.
     ],
 )
-def test_helpers_pass_every_case(tmp_path, words):
+def test_helpers_pass_every_case(tmp_path, argv):
     folder = tmp_path / "Zoë's build"
     folder.mkdir()
-    for helper in running.helpers(*words.split(), "--load-test", cwd=folder):
+    for helper in running.helpers(*argv.split(), "--load-test", cwd=folder):
         assert helper["load_test"] == CASES[helper["backend"]]
 
 

@@ -36,6 +36,7 @@ def test_it_has_what_wangps_loader_checks(tmp_path, name, older_source, driver):
     assert newer["driver_source_sha256"] == digests.of_content(folder / "driver-original.c")
 
 
+@pytest.mark.slow
 def test_foreign_fields_are_carried_over_and_ours_are_replaced(tmp_path, built):
     [helper] = running.helpers("--manifest", SAMPLE, cwd=tmp_path)
     expected = json.loads(built["hip"].with_name("manifest_hip.json").read_text())
@@ -45,6 +46,7 @@ def test_foreign_fields_are_carried_over_and_ours_are_replaced(tmp_path, built):
     assert helper["sha256"] == helper["recorded_sha256"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BACKENDS)
 def test_our_own_manifest_builds_the_same_again(tmp_path, built, name):
     ours = built[name].with_name(BACKENDS[name].manifest)
@@ -63,6 +65,7 @@ def test_it_may_be_saved_as_windows_saves_it(tmp_path):
     assert manifest_of(other[0]) == manifest_of(clean[0])
 
 
+@pytest.mark.slow
 def test_it_can_pin_a_release_that_we_do_not_with_crlf_sources(tmp_path, built):
     wheel = inputs.wheel(tmp_path, version="3.9.0", edit=lambda source: source.replace(b"\n", b"\r\n"))
     edited = digests.of_content(built["cuda"].with_name("cuda_utils.c"))
@@ -92,6 +95,11 @@ def test_it_can_pin_a_release_that_we_do_not_with_crlf_sources(tmp_path, built):
 def test_a_faulty_manifest(tmp_path, refused, fields, code, cause):
     wheel = inputs.wheel(tmp_path)
     refused(["--wheel", wheel, "--manifest", inputs.manifest(wheel, **fields)], code, cause)
+
+
+def test_a_version_that_cannot_be_compared(tmp_path, refused):
+    wheel = inputs.wheel(tmp_path, version="3.7rc1")
+    refused(["--wheel", wheel, "--manifest", inputs.manifest(wheel, version="3.7rc1")], 2, "is not a version")
 
 
 def test_options_that_contradict_it(refused):

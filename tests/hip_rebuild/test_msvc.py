@@ -15,13 +15,13 @@ def call_in(folder):
 
 
 def folders_after(flag, argv):
-    return [Path(word.removeprefix(flag)) for word in argv if word.startswith(flag)]
+    return [Path(argument.removeprefix(flag)) for argument in argv if argument.startswith(flag)]
 
 
 def test_cuda_with_cl(tmp_path, built):
     msvc, sdk, _ = inputs.toolset(tmp_path, built["cuda"].read_bytes())
-    words = ["--msvc", msvc.relative_to(tmp_path), "--sdk", sdk]
-    [helper] = running.helpers(*words, cwd=tmp_path, env={"CL": "/Od", "INCLUDE": "stale"})
+    argv = ["--msvc", msvc.relative_to(tmp_path), "--sdk", sdk]
+    [helper] = running.helpers(*argv, cwd=tmp_path, env={"CL": "/Od", "INCLUDE": "stale"})
     call = call_in(tmp_path)
     (triton, python), (cuda, libs) = folders_after("/I/", call["argv"]), folders_after("/LIBPATH:", call["argv"])
     assert call["argv"] == [
@@ -51,8 +51,8 @@ def test_cuda_with_cl(tmp_path, built):
 
 def test_hip_with_clang_cl(tmp_path, built):
     msvc, sdk, clang_cl = inputs.toolset(tmp_path, built["hip"].read_bytes(), "10.0.26100.0")
-    words = ["--backend", "hip", "--msvc", msvc, "--sdk", sdk, "--sdk-version", "10.0.26100.0", "--clang-cl", clang_cl]
-    running.helpers(*words, cwd=tmp_path)
+    argv = ["--backend", "hip", "--msvc", msvc, "--sdk", sdk, "--sdk-version", "10.0.26100.0", "--clang-cl", clang_cl]
+    running.helpers(*argv, cwd=tmp_path)
     call = call_in(tmp_path)
     assert call["argv"][:12] == [
         str(clang_cl),
@@ -74,7 +74,7 @@ def test_hip_with_clang_cl(tmp_path, built):
         "/WX",
         "-Wno-msvc-not-found",
     ]
-    options = [word for word in call["argv"][1:] if word != "hip_utils.c"]
+    options = [argument for argument in call["argv"][1:] if argument != "hip_utils.c"]
     source = built["hip"].with_name("hip_utils.c")
     done = subprocess.run([*clang, f"/Tc{source}", *options], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0 and "-cc1" in done.stderr, done.stderr

@@ -5,8 +5,8 @@ import sys
 import zipfile
 
 from gpuforge.base import digests
-from hip_rebuild import wheels
 from hip_rebuild.backends import BACKENDS, abi
+from hip_rebuild.helper import wheels
 from hip_rebuild_support.running import default_release
 
 VERSION = "3.7.1.post27"
@@ -47,7 +47,8 @@ here = pathlib.Path(__file__).parent
 (here / "call.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "files": os.listdir()}))
 if not (here / "result.pyd").exists():
     sys.exit("fatal error C1083: stand-in failure")
-shutil.copyfile(here / "result.pyd", next(word for word in sys.argv if word.startswith("/OUT:")).removeprefix("/OUT:"))
+[output] = [argument.removeprefix("/OUT:") for argument in sys.argv if argument.startswith("/OUT:")]
+shutil.copyfile(here / "result.pyd", output)
 """
 
 

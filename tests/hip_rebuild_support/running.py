@@ -10,16 +10,17 @@ from contextlib import contextmanager
 
 from gpuforge.base import locations
 from gpuforge.provision import downloads, toolchains
-from hip_rebuild import cross, releases
+from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS
+from hip_rebuild.helper import cross
 
 COMMAND = [sys.executable, "-m", "hip_rebuild"]
 
 
-def start(*words, cwd, env=None, command=COMMAND, **options):
+def start(*argv, cwd, env=None, command=COMMAND, **options):
     environment = {**os.environ, "PYTHONPATH": str(locations.PACKAGES), **(env or {})}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
-    return subprocess.Popen([*command, *map(str, words)], cwd=cwd, env=environment, **pipes, **options)
+    return subprocess.Popen([*command, *map(str, argv)], cwd=cwd, env=environment, **pipes, **options)
 
 
 def finish(process):
@@ -27,13 +28,13 @@ def finish(process):
     return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
 
-def run(*words, **options):
-    return finish(start(*words, **options))
+def run(*argv, **options):
+    return finish(start(*argv, **options))
 
 
-def helpers(*words, **options):
+def helpers(*argv, **options):
     """What a run that must succeed reports with --json."""
-    done = run(*words, "--json", **options)
+    done = run(*argv, "--json", **options)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)["helpers"]
 
@@ -73,4 +74,4 @@ def no_network():
         unanswered.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unanswered.getsockname()[1]}"
         pip = {"CONFIG_FILE": os.devnull, "INDEX_URL": url, "EXTRA_INDEX_URL": url, "FIND_LINKS": "", "RETRIES": "0"}
-        yield {"CONDA_CHANNEL_ALIAS": url, **{f"PIP_{name}": value for name, value in pip.items()}}
+        yield {"CONDA_CHANNEL_ALIAS": url, "PIP_NO_INDEX": "", **{f"PIP_{name}": value for name, value in pip.items()}}

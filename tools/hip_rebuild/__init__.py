@@ -1,1 +1,1 @@
-"""Builds Triton's CUDA and HIP driver helpers for Windows CPython, from any host."""
+"""Lets Triton run without a C compiler, and builds its driver helpers for Windows CPython from any host."""

@@ -6,23 +6,28 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge.base import console
+from gpuforge.base import command_line, console
 from gpuforge.errors import UsageError
-from hip_rebuild import msvc, outputs, request
 from hip_rebuild.backends import BACKENDS, PYTHONS
+from hip_rebuild.helper import msvc, outputs, request
+
+__all__ = ["main", "parser"]
 
 _BUILD_OPTIONS = ("wheel", "manifest", "msvc", "sdk", "sdk_version", "clang_cl", "load_test", "dry_run")
 # The options that each action takes, besides --backend and --json. One flat parser lets them come in any order.
 _ACTIONS = {
     "build": ("output", "triton", "python", *_BUILD_OPTIONS),
-    "install": ("python_exe", *_BUILD_OPTIONS),
-    "record": (),
+    "install": ("python_exe", "cache_only", *_BUILD_OPTIONS),
+    "uninstall": ("python_exe",),
+    "status": ("python_exe",),
+    "record": ("triton",),
 }
 
 
 def parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="hip-rebuild", description="Build Triton's CUDA or HIP driver helper for Windows, and print its path."
+    parser = command_line.Parser(
+        prog="hip-rebuild",
+        description="Let a Python's Triton run without a C compiler, or build its CUDA or HIP helper for Windows.",
     )
     add = parser.add_argument
     add(
@@ -30,7 +35,8 @@ def parser() -> argparse.ArgumentParser:
         nargs="?",
         choices=_ACTIONS,
         default="build",
-        help="build it (the default); install it into the Triton of --python-exe; or record its hashes in pins/",
+        help="build a helper (the default); install or uninstall the hook in --python-exe, or show its status; "
+        "record the helpers' hashes in pins/",
     )
     add("--backend", choices=[*BACKENDS, "all"], help="the helper to build (default: cuda; to install: all that fit)")
     add("--output", type=Path, metavar="DIR", help="a new, empty or earlier output folder (default: under build/)")
@@ -46,7 +52,8 @@ def parser() -> argparse.ArgumentParser:
     add("--sdk", type=Path, metavar="DIR", help="with --msvc: the Windows SDK, Windows Kits/10")
     add("--sdk-version", metavar="VERSION", help=f"with --msvc: the SDK's version (default: {msvc.SDK_VERSION})")
     add("--clang-cl", type=Path, metavar="FILE", help="with --msvc: compile with this clang-cl.exe, as hip must")
-    add("--python-exe", metavar="PYTHON", help="for install: the Windows Python whose Triton needs the helper")
+    add("--python-exe", metavar="PYTHON", help="for install, uninstall and status: the Python that runs Triton")
+    add("--cache-only", action="store_true", help="for install: leave no hook, and only fill Triton's cache (Windows)")
     add("--load-test", action="store_true", help="call through the helper in the real Triton (needs Windows or Wine)")
     add("--json", action="store_true", help="print one JSON object, not paths")
     add("--dry-run", action="store_true", help="print the plan; download and write nothing")
@@ -58,36 +65,49 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(options: argparse.Namespace) -> None:
-    for name in {name for names in _ACTIONS.values() for name in names} - set(_ACTIONS[options.action]):
+    for name in sorted({name for names in _ACTIONS.values() for name in names} - set(_ACTIONS[options.action])):
         if getattr(options, name):
             takers = " or ".join(f"`hip-rebuild {action}`" for action, names in _ACTIONS.items() if name in names)
             flag = "--" + name.replace("_", "-")
             raise UsageError(f"{flag} does not apply to {options.action}", f"leave it out, or use it with {takers}")
-    if options.action == "install":
-        from hip_rebuild import install
+    if options.cache_only:
+        from hip_rebuild import triton_cache
+
+        triton_cache.install(options)
+    elif options.action == "install":
+        from hip_rebuild.hook import install
 
         install.run(options)
+    elif options.action == "uninstall":
+        from hip_rebuild.hook import uninstall
+
+        uninstall.run(options)
+    elif options.action == "status":
+        from hip_rebuild.hook import status
+
+        status.run(options)
     elif options.action == "record":
         from hip_rebuild import record
 
-        record.run(as_json=options.json)
+        record.run(options.triton, as_json=options.json)
     else:
         _build(options)
 
 
 def _build(options: argparse.Namespace) -> None:
     requests = request.resolve(options)
-    folders = outputs.choose(requests, options.output)
+    folders = outputs.choose(requests, options.output, each_apart=options.backend == "all" and not options.manifest)
     paths = [folder / wanted.binary for wanted, folder in zip(requests, folders, strict=True)]
     if options.dry_run:
-        from hip_rebuild import plans
+        from hip_rebuild.helper import plans
 
         plans.show(requests, paths, as_json=options.json)
         return
     if options.load_test:
-        from hip_rebuild import load_test, windows
+        from hip_rebuild import load_test
+        from hip_rebuild.target import wine
 
-        windows.launcher()  # better to hear now that Wine is missing than after a build
+        wine.launcher()  # It is better to hear now that Wine is missing than after a build.
 
     helpers = []
     for wanted, path in zip(requests, paths, strict=True):

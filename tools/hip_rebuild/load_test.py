@@ -12,11 +12,14 @@ from gpuforge.base import console, digests
 from gpuforge.errors import BuildError
 from gpuforge.provision import toolchains
 from gpuforge.store import cache, publish
-from hip_rebuild import build, cross, recipes, wheels, windows
-from hip_rebuild.request import Request
+from hip_rebuild.helper import build, cross, wheels
+from hip_rebuild.helper.request import Request
+from hip_rebuild.target import wine
+from hip_rebuild.target.interpreter import Interpreter
 
+_EXAMPLE = Path(__file__).with_name("example")
 _DRIVER_DLL = {"cuda": "nvcuda.dll", "hip": "amdhip64.dll"}
-_EXPORT_ALL = "-export-all-symbols"  # the vendors' headers declare their functions without dllexport
+_EXPORT_ALL = "-export-all-symbols"  # The vendors' headers declare their functions without dllexport.
 _STANDIN = {
     "cuda": cross.dll("standin_cuda.c", "nvcuda.dll", libraries=[_EXPORT_ALL]),
     "hip": [
@@ -30,16 +33,16 @@ def run(request: Request, helper: Path) -> list[str]:
     """The cases that `helper` passed. If it fails one, that is an error."""
     prefix = toolchains.ensure(f"windows-python-{request.python}")
     triton = wheels.importable(request.release, request.wheel_file)
-    order = {
+    job = {
         "backend": request.backend.name,
-        "helper": windows.guest_path(helper),
-        "standin": windows.guest_path(standin(request)),
+        "helper": wine.windows_path(helper),
+        "standin": wine.windows_path(standin(request)),
     }
     step = f"load-testing {request.title}"
-    with _scratch() as scratch, console.progress(step), windows.pristine(scratch) as environment:
+    with _scratch() as scratch, console.progress(step), wine.pristine(scratch) as environment:
         # With this compiler, a Triton that passed over the helper could not make its own.
-        environment |= {"PYTHONPATH": windows.guest_path(triton), "CC": "no-such-compiler"}
-        failures = windows.ask(prefix / "python.exe", "load_cases.py", order, environment, step, cwd=scratch)
+        environment |= {"PYTHONPATH": wine.windows_path(triton), "CC": "no-such-compiler"}
+        failures = Interpreter(prefix / "python.exe", environment).ask("load_cases", job, step, cwd=scratch).value
     for case, failure in failures.items():
         console.note(f"  {'FAILED' if failure else 'passed'}: {case}")
     if report := [f"{case}: {failure}" for case, failure in failures.items() if failure]:
@@ -53,7 +56,7 @@ def standin(request: Request) -> Path:
 
     def make(folder: Path) -> None:
         triton = wheels.sources(backend, request.release, request.wheel_file) / backend.folder
-        shutil.copytree(recipes.C_SOURCES, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        shutil.copytree(_EXAMPLE, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
         build.run(
             _STANDIN[backend.name], build.places(cross.TOOLCHAINS, triton), {}, folder, "building a stand-in driver"
         )

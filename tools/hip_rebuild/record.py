@@ -1,4 +1,4 @@
-"""`hip-rebuild record`, for maintainers: build every pinned helper, and write down the hashes in pins/."""
+"""`hip-rebuild record`, for maintainers: build the pinned helpers, and write down their hashes in pins/."""
 
 from __future__ import annotations
 
@@ -6,32 +6,50 @@ from typing import Any
 
 from gpuforge.base import console, digests, locations, pins, text
 from gpuforge.errors import UsageError
+from gpuforge.provision import archives, downloads
 from gpuforge.store import publish
-from hip_rebuild import build, cross, releases, wheels
-from hip_rebuild.backends import BACKENDS, PYTHONS, Backend
-from hip_rebuild.request import Request
+from hip_rebuild import releases
+from hip_rebuild.backends import BACKENDS, HIP, Backend
+from hip_rebuild.helper import build, cross, wheels
+from hip_rebuild.helper.request import Request
 
 
-def run(*, as_json: bool) -> None:
+def run(version: str | None, *, as_json: bool) -> None:
     if locations.INSTALLED:
         raise UsageError("record changes gpuforge's own pins, and this is an installed copy", "run it in a checkout")
-    data = pins.load(releases.PINS)
-    # Set aside first, so that no build is held to the hashes that it replaces.
-    before = {version: pin.pop("recorded", {}) for version, pin in data["releases"].items()}
-    after = {version: {name: _hashes(data, version, BACKENDS[name]) for name in BACKENDS} for version in before}
-    for version, recorded in after.items():
-        data["releases"][version]["recorded"] = recorded
+    data = releases.load()
+    if version:
+        pins.refuse_unknown([version], list(data["releases"]))
+    changed = []
+    for name in [version] if version else data["releases"]:
+        pin = data["releases"][name]
+        # The old hashes are set aside first, so that no build is held to the hashes that it replaces.
+        before = pin.pop("recorded", {})
+        _note_hip_support(pin, data["default"])
+        backends = [backend for backend in BACKENDS.values() if backend.name not in pin.get("without", ())]
+        pin["recorded"] = {backend.name: _hashes(data, name, backend) for backend in backends}
+        if pin["recorded"] != before:
+            changed.append(name)
     path = locations.PINS / f"{releases.PINS}.json"
     publish.write(path, text.to_json(data))
 
-    changed = [version for version in after if after[version] != before[version]]
     console.note(f"new hashes for {', '.join(changed)}" if changed else "no hash changed")
     console.result([path], {"path": path, "changed": changed}, as_json=as_json)
 
 
+def _note_hip_support(pin: dict[str, Any], default: str) -> None:
+    """Some releases have a HIP backend that was never ported to Windows, and some ship none of HIP's headers."""
+    with archives.opened(downloads.fetch(next(iter(pin["wheels"].values())))) as wheel:
+        names, source = wheel.namelist(), f"{HIP.folder}/driver.c"
+        if source not in names or b"<windows.h>" not in wheel.read(source):
+            pin["without"] = [HIP.name]
+        elif f"{HIP.folder}/include/{HIP.header}" not in names:
+            pin.setdefault("headers_from", {HIP.name: default})
+
+
 def _hashes(data: dict[str, Any], version: str, backend: Backend) -> dict[str, object]:
     helpers = {}
-    for python in PYTHONS:
+    for python in data["releases"][version]["wheels"]:
         release = releases.pinned(backend, python, data).named(version)
         request = Request(backend, python, release, cross.recipe(backend, python))
         helpers[python] = digests.of_file(build.helper(request) / request.binary)

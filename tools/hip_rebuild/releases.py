@@ -11,6 +11,15 @@ from gpuforge.errors import UsageError
 from hip_rebuild.backends import Backend
 
 PINS = "hip_rebuild"
+_RECORDED = {"driver_source_sha256?": str, "driver_python_sha256?": str, "helpers?": {str: str}}
+_RELEASE = {
+    "wheels": {str: {"file": str, "sha256": str, "version": r"\d+\.\d+\..+"}},
+    "also_serves?": [str],
+    "headers_from?": {str: str},
+    "without?": [str],
+    "recorded?": {str: _RECORDED},
+}
+_SHAPE = {"default": str, "releases": {str: _RELEASE}}
 
 
 class Release(NamedTuple):
@@ -44,8 +53,15 @@ class Catalogue(NamedTuple):
     origin: str
     default: str
     releases: Mapping[str, Release]
+    # Pinned releases in which this backend does not run on Windows.
+    unported: tuple[str, ...] = ()
 
     def named(self, version: str) -> Release:
+        if version in self.unported:
+            raise UsageError(
+                f"the HIP backend of triton-windows {version} does not run on Windows, so it has no helper",
+                f"use one of {', '.join(self.releases)}",
+            )
         if version not in self.releases:
             raise UsageError(
                 f"triton-windows {version} is not pinned by {self.origin}",
@@ -54,19 +70,31 @@ class Catalogue(NamedTuple):
         return self.releases[version]
 
 
+def load() -> dict[str, Any]:
+    data = pins.load(PINS, _SHAPE)
+    for version, pin in data["releases"].items():
+        for other in [*pin.get("headers_from", {}).values(), *pin.get("also_serves", ())]:
+            if other not in data["releases"]:
+                raise UsageError(f"pins/{PINS}.json: {version} names {other}, which is not pinned", pins.RESTORE)
+    return data
+
+
 def pinned(backend: Backend, python: str, data: Mapping[str, Any] | None = None) -> Catalogue:
     """Our own catalogue, from `data` if the pins are already at hand."""
-    data = data or pins.load(PINS)
+    data = data or load()
     releases = {}
+    unported = tuple(version for version, pin in data["releases"].items() if backend.name in pin.get("without", ()))
     for version, pin in data["releases"].items():
+        if version in unported or python not in pin["wheels"]:
+            continue
         recorded = pin.get("recorded", {}).get(backend.name, {})
-        lender = data["releases"][pin.get("headers_from", {}).get(backend.name, version)]
+        headers_pin = data["releases"][pin.get("headers_from", {}).get(backend.name, version)]
         releases[version] = Release(
             wheel=pin["wheels"][python],
-            headers=lender["wheels"][python],
+            headers=headers_pin["wheels"].get(python, pin["wheels"][python]),
             driver_source_sha256=recorded.get("driver_source_sha256"),
             driver_python_sha256=recorded.get("driver_python_sha256"),
             also_serves=tuple(pin.get("also_serves", ())),
             helper_sha256=recorded.get("helpers", {}).get(python),
         )
-    return Catalogue("gpuforge", data["default"], releases)
+    return Catalogue("gpuforge", data["default"], releases, unported)

@@ -1,14 +1,16 @@
-"""`pins-update`: resolve toolchains and locks again, and print what changed."""
+"""`pins-update`: resolve toolchains and locks again, add new releases, and print what changed."""
 
 from __future__ import annotations
 
 import argparse
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
-from gpuforge.base import console, locations, lock_files, pins, text
+from gpuforge.base import console, locations, lock_files, pins, processes, text
 from gpuforge.errors import UsageError
-from gpuforge.provision import requirements, resolving, toolchains
+from gpuforge.provision import requirements, resolving, toolchains, tracking
 from gpuforge.store import publish
 
 # For each package of a pin: its version or file, and its hashes.
@@ -17,7 +19,7 @@ Contents = dict[str, tuple[str, str]]
 
 def parser() -> argparse.ArgumentParser:
     result = argparse.ArgumentParser(prog="gpuforge pins-update", description="Refresh pins and lock files.")
-    result.add_argument("names", nargs="*", metavar="NAME", help="a toolchain or a lock (default: all of them)")
+    result.add_argument("names", nargs="*", metavar="NAME", help="a toolchain, a lock or a tool (default: all)")
     result.add_argument("--dry-run", action="store_true", help="print the difference, and write nothing")
     result.add_argument("--json", action="store_true", help="print one JSON object")
     return result
@@ -30,13 +32,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _update(options: argparse.Namespace) -> None:
     if locations.INSTALLED and not options.dry_run:
         raise UsageError("these pins belong to an installed gpuforge", "run this in a checkout, or add --dry-run")
-    known = sorted({*toolchains.names(), *requirements.names()})
+    known = sorted({*toolchains.names(), *requirements.names(), *tracking.names()})
     pins.refuse_unknown(options.names, known)
     files: dict[Path, bytes] = {}
     changes: list[dict[str, str | None]] = []
+    kinds = ((toolchains.names(), _toolchain), (requirements.names(), _lock), (tracking.names(), _releases))
     for name in options.names or known:
         with console.progress(f"resolving {name}"):
-            for names, refresh in ((toolchains.names(), _toolchain), (requirements.names(), _lock)):
+            for names, refresh in kinds:
                 if name in names:
                     path, content, old, new = refresh(name)
                     files[path] = content
@@ -44,6 +47,10 @@ def _update(options: argparse.Namespace) -> None:
     if not options.dry_run:  # only now, so that a failure leaves every pin as it was
         for path, content in files.items():
             publish.write(path, content)
+        for name in tracking.names():
+            new_wheels = (str(each["package"]) for each in changes if each["pin"] == f"{name}.json")
+            for version in dict.fromkeys(wheel.partition("/")[0] for wheel in new_wheels):
+                _complete(name, version)
     console.note(f"{len(changes)} change(s)")
     lines = (
         f"{each['pin']}: {each['package']} {each['old'] or '(new)'} -> {each['new'] or '(gone)'}" for each in changes
@@ -72,6 +79,28 @@ def _lock(name: str) -> tuple[Path, bytes, Contents, Contents]:
     path, fresh = requirements.path(name), resolving.lock(name)
     old = requirements.entries(name) if path.exists() else []
     return path, fresh.encode(), contents(old), contents(requirements.parse(fresh, name))
+
+
+def _releases(name: str) -> tuple[Path, bytes, Contents, Contents]:
+    def contents(releases: dict[str, Any]) -> Contents:
+        return {
+            f"{version}/{python}": (wheel["file"], wheel["sha256"])
+            for version, release in releases.items()
+            for python, wheel in release["wheels"].items()
+        }
+
+    pin = pins.load(name, tracking.SHAPE)
+    fresh = tracking.with_new_wheels(pin)
+    content = text.to_json(pin | {"releases": fresh})
+    return locations.PINS / f"{name}.json", content, contents(pin["releases"]), contents(fresh)
+
+
+def _complete(tool: str, version: str) -> None:
+    """Have the tool add what only it can know of a release. It runs as a program, since gpuforge imports no tool."""
+    argv = [argument.replace("{version}", version) for argument in pins.load(tool)["track"]["then"]]
+    if processes.call([sys.executable, "-P", "-m", tool, *argv], stdout=2):
+        command = processes.quoted([tool.replace("_", "-"), *argv])
+        console.warn(f"{version} is pinned, but `{command}` failed: remove the cause, and run it again")
 
 
 def _difference(pin: str, old: Contents, new: Contents) -> Iterable[dict[str, str | None]]:

@@ -1,0 +1,193 @@
+"""The hook on Linux, in a real Triton: what it builds, what it survives, and when it steps aside."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gpuforge.base import digests
+from gpuforge.commands import verify
+from gpuforge_support import disks
+from hip_rebuild_support import machines, running
+
+MODULE = """
+#include <Python.h>
+{prelude}
+static PyObject *answer(PyObject *self, PyObject *unused) {{ return PyLong_FromLong({value}); }}
+static PyMethodDef methods[] = {{{{"answer", answer, METH_NOARGS}}, {{NULL}}}};
+static struct PyModuleDef definition = {{PyModuleDef_HEAD_INIT, "sample", NULL, -1, methods}};
+PyMODINIT_FUNC PyInit_sample(void) {{ return PyModule_Create(&definition); }}
+"""
+BUILD = """
+import json, sys
+from triton.runtime.build import compile_module_from_src
+print(compile_module_from_src(sys.argv[1], "sample", **json.loads(sys.argv[2])).answer())
+"""
+
+
+def build_module(machine, value, prelude="", env=None, **options):
+    return machine.run("-c", BUILD, MODULE.format(value=value, prelude=prelude), json.dumps(options), env=env)
+
+
+def our_lines(done):
+    return [line for line in done.stderr.splitlines() if line.startswith("gpuforge:")]
+
+
+def with_gcc(machine):
+    """The variables for a machine whose own compiler works. It borrows the hook's copy of Python's headers."""
+    return {"CC": "gcc", "PATH": os.environ["PATH"], "CPATH": str(machine.hook / "python")}
+
+
+def test_a_kernel_launches_only_with_the_hook(linux, installed):
+    machine = linux().add_triton("3.6.0")
+    assert f"No such file or directory: '{machines.STALE_CC}'" in machine.launch().stderr
+    machines.assert_launched(machine.copy_of(installed).launch())
+
+
+def test_what_install_prints(installed):
+    result = json.loads(installed.printed.stdout)
+    [helper] = result["helpers"]
+    path = installed.hook / "helpers/cuda/cuda_utils.cpython-312-x86_64-linux-gnu.so"
+    assert helper == {
+        "backend": "cuda",
+        "triton": "3.6.0",
+        "python": "3.12",
+        "path": str(path),
+        "sha256": digests.of_content(path),
+        "recorded_sha256": None,
+        "load_test": None,
+    }
+    made = {name for name in installed.listing() if name not in installed.before and "__pycache__" not in name}
+    paths = [Path(path) for path in result["hook"]["paths"]]
+    assert {installed.folder / name for name in made if (installed.folder / name).parent == installed.site} == {*paths}
+    assert result["hook"]["bytes"] < 300e6 and "no GPU driver was found" in installed.printed.stderr
+    assert verify.main([str(installed.hook)]) == 0
+
+
+def test_its_settings_have_the_stored_format(installed):
+    sample = json.loads((Path(__file__).with_name("samples") / "hook-1.json").read_text())
+    written = json.loads((installed.hook / "hook.json").read_text())
+    assert written["format"] == sample["format"]
+    assert {name: type(value) for name, value in written.items()} == {name: type(sample[name]) for name in sample}
+
+
+def test_a_python_that_never_imports_triton_loads_one_small_module(linux, installed):
+    listing = ["-c", "import sys; print(*sys.modules)"]
+    stock, hooked = (set(machine.run(*listing).stdout.split()) for machine in (linux(), installed))
+    assert hooked - stock - {"encodings.utf_8_sig"} == {"gpuforge_triton_hook"}
+
+
+def test_the_helper_is_served_without_compiling(cured):
+    (cured.hook / "ziglang/zig").unlink()
+    start = "from triton.backends.nvidia.driver import CudaUtils; print(CudaUtils().get_device_properties(0))"
+    assert "'multiprocessor_count': 42" in cured.run("-c", start).stdout
+
+
+@pytest.mark.slow
+def test_a_damaged_helper_is_compiled_again(cured):
+    [helper] = cured.hook.glob("helpers/cuda/*.so")
+    helper.unlink()
+    helper.write_bytes(b"damaged")
+    machines.assert_launched(cured.launch())
+
+
+@pytest.mark.slow
+def test_it_needs_no_network_no_cache_no_system_headers_and_no_right_to_write(cured):
+    disks.require_namespaces()
+    script = """
+        for each in /usr/include /usr/lib/gcc "$2"; do [ ! -d "$each" ] || mount -t tmpfs tmpfs "$each" || exit; done
+        mount --bind "$1" "$1" && mount -o remount,bind,ro "$1" && shift 2 && PATH= exec "$@"
+    """
+    zig = machines.toolchains.ensure("zig")
+    confined = ["unshare", "--map-root-user", "--mount", "--net", "sh", "-c", script, "sh", cured.folder, zig]
+    machines.assert_launched(cured.launch(before=confined, env={"PATH": os.environ["PATH"]}))
+    assert not [path for path in cured.hook.rglob("*") if path.is_symlink()]
+    assert "/tmp" not in (cured.hook / "hook.json").read_text()
+
+
+@pytest.mark.slow
+def test_eight_processes_share_an_empty_cache(cured):
+    for process in [cured.start_launch() for _ in range(8)]:
+        machines.assert_launched(running.finish(process))
+
+
+@pytest.mark.slow
+def test_it_survives_an_upgrade_of_triton_and_then_builds_cpp(linux):
+    machine = linux("3.14").add_triton("3.6.0")
+    machine.install()
+    machines.assert_launched(machine.add_triton("3.9.0").launch())
+
+    prelude = '#include <iostream>\n#include <map>\nstatic std::map<std::string, long> known{{"answer", 42}};'
+    assert build_module(machine, 'known.at("answer")', prelude, language="c++").stdout == "42\n"
+    # Triton's own way must still be told the language, which it does not pass to a hook.
+    done = build_module(machine, "1", "#include <no_such_header>", {"CXX": "no-such-cxx"}, language="c++")
+    assert len(our_lines(done)) == 1 and "no-such-cxx" in done.stderr
+
+
+def test_options_that_triton_keeps_from_a_hook_still_apply(cured):
+    done = build_module(cured, "ANSWER", ccflags=["-DANSWER=42"], env={"CPATH": "/nonexistent", "LDEMULATION": "arm"})
+    assert (done.stdout, done.stderr) == ("42\n", "")
+
+
+@pytest.mark.slow
+@pytest.mark.own_gcc
+@pytest.mark.parametrize(
+    ("prelude", "value", "options", "reason"),
+    [
+        ("", "42", {"ccflags": ["-Wl,-z,now"]}, "-Wl,-z,now is meant for your own compiler"),
+        ("#include <quadmath.h>", "ANSWER", {"ccflags": ["-DANSWER=42"]}, "'quadmath.h' file not found"),
+        ("static void leave(void) { fflush(stdout); }", "atexit(leave) + 42", {}, "no library has atexit"),
+    ],
+)
+def test_what_it_cannot_build_is_left_to_triton(cured, prelude, value, options, reason):
+    done = build_module(cured, value, prelude, with_gcc(cured), **options)
+    [line] = done.stderr.splitlines()
+    assert done.stdout == "42\n" and reason in line
+
+
+@pytest.mark.slow
+@pytest.mark.own_gcc
+@pytest.mark.parametrize("lost", ["ziglang/zig", "hook.json", "compiler.py"])
+def test_a_broken_hook_says_so_in_one_line(cured, lost):
+    (cured.hook / lost).unlink()
+    done = cured.launch(env=with_gcc(cured))
+    assert done.stdout.strip() == machines.LAUNCHED
+    assert len(our_lines(done)) == len(done.stderr.splitlines()) == 1
+
+
+@pytest.mark.slow
+def test_before_the_setting_existed_it_steps_aside_too(linux):
+    machine = linux("3.10").add_triton("3.1.0")
+    machine.install()
+    shutil.rmtree(machine.hook / "python")
+    done = machine.launch()
+    assert "'Python.h' file not found" in our_lines(done)[0] and f"'{machines.STALE_CC}'" in done.stderr
+
+
+OWN_HOOK = """
+import importlib.machinery, sys
+def mine(*arguments):
+    sys.exit("my own hook")
+class Early(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module):
+        super().exec_module(module)
+        module.build.impl = mine
+class Finder:
+    def find_spec(self, name, path, target=None):
+        if name == "triton.knobs" and sys.argv[1] == "before":
+            spec = importlib.machinery.PathFinder.find_spec(name, path)
+            spec.loader = Early(name, spec.origin)
+            return spec
+sys.meta_path.insert(0, Finder())
+import triton
+if sys.argv[1] == "after":
+    triton.knobs.build.impl = mine
+triton.backends.nvidia.driver.CudaUtils()
+"""
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_hook_of_the_users_own_wins(cured, when):
+    assert cured.run("-c", OWN_HOOK, when).stderr == "my own hook\n"

@@ -1,0 +1,202 @@
+"""`install`, `uninstall` and `status` on Linux, with their refusals and faults."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from gpuforge.provision import toolchains
+from gpuforge_support import disks
+from hip_rebuild_support import machines, running
+
+
+def fake_triton(machine, version, build="def _build(*arguments): pass"):
+    (machine.site / "triton/runtime").mkdir(parents=True)
+    (machine.site / "triton/__init__.py").write_text(f"import triton.runtime.build\n__version__ = {version!r}")
+    (machine.site / "triton/runtime/build.py").write_text(build)
+    return machine
+
+
+def assert_refused(machine, code, cause, fix, *argv):
+    before = machine.listing()
+    done = machine.tool("install", *argv)
+    said, _, advice = done.stderr.partition("\nfix: ")
+    assert (done.returncode, done.stdout) == (code, "") and cause in said and fix in advice, done.stderr
+    assert machine.listing() == before
+
+
+@pytest.mark.parametrize(
+    ("version", "build", "code", "cause", "fix"),
+    [
+        ("3.0.0", "def _build(): pass", 2, "Triton 3.0.0 has no compile step", 'pip install -U "triton>=3.1'),
+        ("4.0.0", "", 2, "Triton 4.0.0 has no compile step", "triton>=3.1,<3.10"),
+        ("3.2.0", "import setuptools", 4, "No module named 'setuptools'", "need setuptools"),
+    ],
+)
+def test_a_triton_that_cannot_be_cured(linux, version, build, code, cause, fix):
+    assert_refused(fake_triton(linux(), version, build), code, cause, fix)
+
+
+def test_a_python_without_triton(linux):
+    assert_refused(linux(), 4, "has no triton", "install it there")
+
+
+@pytest.mark.slow
+def test_a_python_that_is_too_old(tmp_path, refused):
+    python = toolchains.ensure("python-3.6") / "bin/python3.6"
+    refused(["install", "--python-exe", python], 2, "is Python 3.6", "CPython 3.10 to 3.14")
+
+
+@pytest.mark.slow
+def test_options_that_cannot_be_met(linux):
+    machine = linux().add_triton("3.6.0")
+    assert_refused(machine, 4, "no hip helper can be installed", "TRITON_LIBHIP_PATH", "--backend", "hip")
+    assert_refused(machine, 2, "--load-test needs triton-windows", "leave out --load-test", "--load-test")
+
+
+@pytest.mark.slow
+def test_a_dry_run_names_what_install_makes_and_writes_nothing(linux, installed):
+    machine = linux().add_triton("3.6.0")
+    plan, result = json.loads(machine.install("--dry-run", "--json").stdout), json.loads(installed.printed.stdout)
+    planned, made = ([*each["hook"]["paths"], each["helpers"][0]["path"]] for each in (plan, result))
+    assert planned == [path.replace(str(installed.folder), str(machine.folder)) for path in made]
+    assert machine.listing() == installed.before
+
+
+@pytest.mark.slow
+def test_a_second_install_changes_nothing_and_mends_damage(cured, installed):
+    with running.no_network() as offline:
+        again = cured.install(env=offline)
+    assert "unpacking" not in again.stderr and cured.listing() == installed.listing()
+    assert all(map(os.path.exists, again.stdout.splitlines()))
+
+    (cured.hook / "ziglang/zig").unlink()
+    (cured.hook / "attach.py").unlink()
+    (cured.hook / "attach.py").write_text("# mine")
+    assert "is kept as" in cured.install().stderr
+    assert (cured.hook / "attach.py.edited").read_text() == "# mine"
+    machines.assert_launched(cured.launch())
+
+
+def test_uninstall_removes_all_that_install_left(cured, installed):
+    done = cured.tool("uninstall")
+    assert done.returncode == 0 and str(cured.hook) in done.stdout.splitlines()
+    assert cured.listing() == installed.before
+
+
+@pytest.mark.slow
+def test_uninstall_removes_nothing_else(cured, installed):
+    mine = {"gpuforge_triton/python/notes.txt", "gpuforge_triton_notes.pth", "__pycache__/other.pyc"}
+    for name in [*mine, "gpuforge_triton/hook.json"]:
+        (cured.site / name).unlink(missing_ok=True)
+        (cured.site / name).write_text("# mine")
+    assert "stays, with the files in it that are yours" in cured.tool("uninstall").stderr
+    left = {name for name, content in running.contents(cured.site).items() if not name.startswith("triton")}
+    assert left == mine | {"gpuforge_triton/hook.json.edited"}
+    again = cured.tool("uninstall")
+    assert again.returncode == 0 and (cured.site / "gpuforge_triton/hook.json.edited").read_text() == "# mine"
+
+
+@pytest.mark.slow
+def test_status_names_the_cause_and_the_cure(linux, installed):
+    machine = linux().add_triton("3.6.0")
+    done = machine.tool("status", "--json")
+    status = json.loads(done.stdout)
+    assert (done.returncode, status["ok"], status["hook"]) == (4, False, "none")
+    assert "CC is stale: it names 'no-such-compiler'" in done.stderr and "no C headers" in done.stderr
+    assert "hip-rebuild install --python-exe" in status["cure"]
+    del machine.env["CC"]
+    assert "there is no C compiler on PATH" in machine.tool("status", env=machine.bare).stderr
+
+    machine.copy_of(installed).add_rocm()
+    done = machine.tool("status")
+    checks = [f"{backend} {part}: builds and loads" for backend in ("cuda", "hip") for part in ("helper", "launcher")]
+    assert (done.returncode, done.stdout.splitlines()[1:]) == (0, ["hook: gpuforge's", *checks])
+    assert not machine.triton_cache.exists()
+
+    (machine.hook / "ziglang/zig").unlink()
+    done = machine.tool("status", "--backend", "cuda")
+    assert done.returncode == 4 and "cuda launcher: fails" in done.stdout and "ziglang/zig" in done.stderr
+
+
+@pytest.mark.slow
+def test_status_does_not_say_ok_of_what_it_could_not_load(cured):
+    done = cured.tool("status", env={"LD_LIBRARY_PATH": ""})
+    assert done.returncode == 4 and "no cuda driver was found" in done.stderr
+
+
+DIE_AT_NTH_CHANGE = """
+import os, signal, sys
+left, events = int(os.environ["CHANGES"]), os.environ["EVENTS"].split()
+def count(event, arguments):
+    global left
+    if event in events and "site-packages" in str(arguments[0]) and (left := left - 1) < 0:
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(count)
+from hip_rebuild.cli import main
+sys.exit(main())
+"""
+
+
+def killed(machine, action, events, changes):
+    """Kill the command at that change to the site folder. The Python must then start without a word."""
+    env = {"EVENTS": events, "CHANGES": str(changes)}
+    done = machine.tool(action, env=env, command=[sys.executable, "-c", DIE_AT_NTH_CHANGE])
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    assert machine.run("-c", "import triton").stderr == ""
+
+
+@pytest.mark.slow
+def test_a_killed_install_or_uninstall_is_finished_by_the_next(linux, installed):
+    machine = linux().add_triton("3.6.0")
+    killed(machine, "install", "os.mkdir", 40)
+    assert machine.listing() != installed.before
+    assert machine.tool("uninstall").returncode == 0 and machine.listing() == installed.before
+
+    # The renames publish the folder, then the module, then the .pth file. A rerun skips those that are done.
+    for renames in (0, 1, 1):
+        killed(machine, "install", "os.rename", renames)
+    machine.install()
+    assert machine.listing() == installed.listing()
+    machines.assert_launched(machine.launch())
+
+    for removals in (1, 500):
+        killed(machine, "uninstall", "os.remove", removals)
+    assert machine.tool("uninstall").returncode == 0 and machine.listing() == installed.before
+
+
+@pytest.mark.slow
+def test_installs_that_race_leave_one_hook(linux, installed):
+    machine = linux().add_triton("3.6.0")
+    argv = ["install", "--python-exe", machine.python]
+    runs = [running.finish(each) for each in [running.start(*argv, cwd="/", env=machine.env) for _ in range(3)]]
+    assert [done.returncode for done in runs] == [0, 0, 0]
+    assert sum("unpacking the hook" in done.stderr for done in runs) == 1
+    assert machine.listing() == installed.listing()
+
+
+@pytest.mark.slow
+def test_a_read_only_target_loses_nothing(linux, installed):
+    disks.require_namespaces()
+    machine = linux().add_triton("3.6.0")
+    script = 'mount --bind "$1" "$1" && mount -o remount,bind,ro "$1" && shift && exec "$@"'
+    confined = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, "sh", machine.folder, *running.COMMAND]
+    done = machine.tool("install", command=confined)
+    assert done.returncode == 2 and "is read-only" in done.stderr and machine.listing() == installed.before
+
+    machine.copy_of(installed)
+    codes = {action: machine.tool(action, command=confined).returncode for action in ("install", "status", "uninstall")}
+    assert codes == {"install": 0, "status": 0, "uninstall": 2} and machine.listing() == installed.listing()
+
+
+@pytest.mark.slow
+def test_a_triton_in_the_users_own_folder_gets_the_hook_there(linux, tmp_path):
+    machine = linux()
+    user_site = tmp_path / "user/lib/python3.12/site-packages"
+    machines.link_all(machines.unpacked(machines.WHEELS["linux"]["3.6.0"]["3.12"]), user_site)
+    machine.env |= {"PYTHONNOUSERSITE": "", "PYTHONUSERBASE": str(tmp_path / "user")}
+    assert str(user_site / "gpuforge_triton") in machine.install().stdout.splitlines()
+    assert not os.listdir(machine.site)
+    assert str(user_site / "gpuforge_triton") in machine.tool("uninstall").stdout.splitlines()

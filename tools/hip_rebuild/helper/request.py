@@ -1,0 +1,119 @@
+"""From the user's options to exactly what is to be built. An unchanged rerun passes here, so imports stay light."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import NamedTuple
+
+from gpuforge.base import console, digests, receipts, text
+from gpuforge.errors import UsageError
+from gpuforge.provision import toolchains
+from hip_rebuild import releases
+from hip_rebuild.backends import BACKENDS, CUDA, HIP, Backend
+from hip_rebuild.helper import cross, manifests, msvc
+from hip_rebuild.helper.manifests import Manifest
+from hip_rebuild.helper.recipes import Recipe
+from hip_rebuild.releases import Catalogue, Release
+
+# The largest release is a twentieth of this.
+_WHEEL_LIMIT = 1 << 30
+
+
+class Request(NamedTuple):
+    backend: Backend
+    python: str
+    release: Release
+    recipe: Recipe
+    # Other releases that the helper is good for.
+    others: tuple[Release, ...] = ()
+    # The user's own copy of the release's wheel, known to have the right hash.
+    wheel_file: Path | None = None
+    manifest: Manifest | None = None
+    toolset: msvc.Toolset | None = None
+
+    @property
+    def binary(self) -> str:
+        return self.backend.binary(self.python)
+
+    @property
+    def title(self) -> str:
+        return f"the {self.backend.name.upper()} helper of Triton {self.release.version} for CPython {self.python}"
+
+    @property
+    def recorded_sha256(self) -> str | None:
+        """The hash that the helper should have. Only the cross build has all its inputs pinned."""
+        return None if self.toolset else self.release.helper_sha256
+
+    def key(self) -> str:
+        """A hash of everything that decides the output."""
+        tools = [*map(toolchains.identity, self.recipe.toolchains.values()), self.toolset and self.toolset.identity()]
+        sources = [self.release, self.others, self.manifest and self.manifest.fields]
+        return digests.of_data([tool_hash(), self.binary, self.recipe, tools, sources])
+
+    def arguments(self, folder: Path) -> list[str]:
+        """The command line that builds this again, when it is run in `folder`."""
+        argv = ["--backend", self.backend.name, "--triton", self.release.version, "--python", self.python]
+        paths: dict[str, Path | None] = {}
+        if self.manifest:  # A wheel that only a manifest pins may be in no registry.
+            paths |= {"--manifest": self.manifest.path, "--wheel": self.wheel_file}
+        if self.toolset:
+            paths |= {"--msvc": self.toolset.msvc, "--sdk": self.toolset.sdk, "--clang-cl": self.toolset.clang_cl}
+            argv += ["--sdk-version", self.toolset.sdk_version]
+        argv += [
+            argument for flag, path in paths.items() if path for argument in (flag, receipts.relative(path, folder))
+        ]
+        return [*argv, "--output", receipts.OUTPUT]
+
+
+def tool_hash() -> str:
+    """This changes whenever hip_rebuild's own code does."""
+    return digests.of_package(releases.__file__)
+
+
+def resolve(options: argparse.Namespace) -> list[Request]:
+    """One request for each backend that the options name."""
+    manifest = manifests.read(options.manifest) if options.manifest else None
+    if manifest:
+        _agree(manifest, "--backend", None if options.backend == "all" else options.backend, manifest.backend.name)
+        _agree(manifest, "--python", options.python, manifest.python)
+        return [_request(options, manifest.backend, manifest.python, manifest)]
+    backends = list(BACKENDS.values()) if options.backend == "all" else [BACKENDS.get(options.backend, CUDA)]
+    if len(backends) > 1 and options.triton in releases.pinned(HIP, HIP.python).unported:
+        console.note(f"the HIP backend of triton-windows {options.triton} does not run on Windows, so it is left out")
+        backends.remove(HIP)
+    return [_request(options, backend, options.python or backend.python, None) for backend in backends]
+
+
+def _agree(manifest: Manifest, flag: str, chosen: str | None, stated: str) -> None:
+    if chosen not in (None, stated):
+        raise UsageError(
+            f"{manifest.path} describes {manifest.fields['binary']}, which does not fit {flag} {chosen}",
+            f"pass {flag} {stated}, or another manifest",
+        )
+
+
+def _request(options: argparse.Namespace, backend: Backend, python: str, manifest: Manifest | None) -> Request:
+    catalogue = manifest.catalogue if manifest else releases.pinned(backend, python)
+    release = _release(catalogue, python, options.triton, options.wheel)
+    toolset = msvc.toolset(options, backend)
+    if toolset:
+        recipe = msvc.recipe(backend, python, toolset, manifest.fields.get("build_options", []) if manifest else [])
+    else:
+        recipe = cross.recipe(backend, python)
+    others = tuple(map(catalogue.named, release.also_serves))
+    return Request(backend, python, release, recipe, others, options.wheel, manifest, toolset)
+
+
+def _release(catalogue: Catalogue, python: str, version: str | None, wheel: Path | None) -> Release:
+    if not wheel:
+        return catalogue.named(version or catalogue.default)
+    text.refuse_large(wheel, _WHEEL_LIMIT)
+    digest = digests.of_file(wheel)
+    for release in [catalogue.named(version)] if version else catalogue.releases.values():
+        if release.wheel["sha256"] == digest:
+            return release
+
+    from hip_rebuild.helper import wheels
+
+    raise wheels.why_refused(wheel, digest, catalogue, python, version)

@@ -1,0 +1,1 @@
+"""The hook that lets the target's Triton build without a compiler: its files, and the commands that manage it."""
