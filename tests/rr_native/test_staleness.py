@@ -3,6 +3,8 @@
 import os
 import py_compile
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -134,6 +136,15 @@ def test_an_edit_that_is_undone_while_the_step_runs_is_not_cached(site, name):
     done = site.run(*DEC0, PROBE=probe)
     assert done.returncode == 1 and f"{file} changed during the build" in done.stderr
     assert file.read_bytes() == saved.read_bytes() and site.would_run(*DEC0) == {"dec0 pack"}
+
+
+@pytest.mark.slow
+def test_a_checkout_in_shared_memory_is_traced_like_any_other(site):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        moved = site.copy(Path(folder, "site"))
+        for _ in range(2):
+            moved.touch("enc1_pack.py")
+            assert moved.build(*DEC0) == {"dec0 pack"}
 
 
 @pytest.mark.slow

@@ -81,7 +81,7 @@ def _receipt(request: Request, graph: Graph, copied: list[str]) -> receipts.Rece
     states = {name: state for name, state in snapshot.states(watched).items() if not name.endswith("/")}
     return receipts.Receipt(
         tool=up_to_date.TOOL,
-        key=up_to_date.key(request, snapshot, watched),
+        key=up_to_date.key(request.arguments(), snapshot, watched),
         outputs={},
         arguments=request.arguments(),
         inputs={

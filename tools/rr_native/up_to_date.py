@@ -1,7 +1,8 @@
 """Is there anything to do? The receipt lists all that the last build read, so no plan is made and no program starts."""
 
+import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gpuforge.base import digests, rebuilds, receipts, roots, shapes
@@ -10,6 +11,8 @@ from rr_native.request import INCOMING, FromCapture, Request
 
 TOOL = "rr_native"
 _PINS = ("toolchains/glslang.json", "locks/rr_native_scripts.txt")
+# The example is left out: it decides nothing about a build, and has half of the package's files.
+_CODE_FOLDERS = ("", "inputs", "model", "steps", "steps/tracer")
 _DETAILS = {"steps": [str], "watched": [str]}
 
 
@@ -21,9 +24,9 @@ class Outcome(NamedTuple):
     command: list[str]
 
 
-def key(request: Request, snapshot: Snapshot, watched: Iterable[str]) -> str:
+def key(arguments: Sequence[str], snapshot: Snapshot, watched: Iterable[str]) -> str:
     pinned = [digests.of_content(os.path.join(roots.PINS, name)) for name in _PINS]
-    return digests.of_data([digests.of_package(__file__), pinned, request.arguments(), snapshot.states(watched)])
+    return digests.of_data([_own_code(), pinned, arguments, snapshot.states(watched)])
 
 
 def outcomes(request: Request) -> list[Outcome] | None:
@@ -36,7 +39,9 @@ def outcomes(request: Request) -> list[Outcome] | None:
     if receipt is None or receipt.arguments != request.arguments() or shapes.mismatch(receipt.details, _DETAILS):
         return None
     snapshot, titles = Snapshot(request), [title.partition(": ") for title in receipt.details["steps"]]
-    if len(titles) != len(receipt.commands) or receipt.key != key(request, snapshot, receipt.details["watched"]):
+    if len(titles) != len(receipt.commands) or receipt.key != key(
+        receipt.arguments, snapshot, receipt.details["watched"]
+    ):
         return None
     if receipts.changed(receipt, request.output):
         return None
@@ -44,3 +49,10 @@ def outcomes(request: Request) -> list[Outcome] | None:
         Outcome(stage, action, "cached", snapshot.argv(command))
         for (stage, _, action), command in zip(titles, receipt.commands, strict=True)
     ]
+
+
+@functools.cache
+def _own_code() -> str:
+    folders = (os.path.join(os.path.dirname(__file__), folder) for folder in _CODE_FOLDERS)
+    paths = (f"{folder}/{name}" for folder in folders for name in sorted(os.listdir(folder)) if name.endswith(".py"))
+    return digests.of_bytes(b"\0".join(map(roots.read_own, paths)))

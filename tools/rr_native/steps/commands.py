@@ -84,7 +84,7 @@ class Commands:
         if not any(name.startswith("d4r/") for name in read):
             _refuse_full_disk(folder)
             cause = f"{step.title}: what the script reads could not be recorded, so its result cannot be cached"
-            raise BuildError(cause, "keep gpuforge in a folder whose path has no colon, and d4r outside the cache")
+            raise BuildError(cause, "keep gpuforge in a folder whose path has no colon")
         return read
 
     def _dump(self, step: Step, folder: Path) -> Read:

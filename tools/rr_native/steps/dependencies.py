@@ -25,7 +25,7 @@ def of_script(log: Path, snapshot: Snapshot, scratch: Collection[str]) -> Read:
     fields = iter(os.fsdecode(log.read_bytes() if log.exists() else b"").split("\0"))
     records = list(zip(fields, fields, fields, strict=False))
     written = {path for kind, path, _ in records if kind == "write"}
-    ours = (*scratch, str(locations.cache()), str(locations.cache().resolve()), "/dev", "/proc", "/sys")
+    ours = (*scratch, str(locations.store()), str(locations.store().resolve()))
     read: Read = {}
     for kind, path, stamp in records:
         if kind == "variable":
@@ -90,7 +90,7 @@ def _name(path: str, snapshot: Snapshot, *, is_used: bool) -> str | None:
     """The input at `path`. Outside the checkout, Python's own look-ups do not count, nor what the plan lists."""
     holders = [root for root, folder in snapshot.roots.items() if _is_within(path, folder)]
     if not holders:
-        return path if is_used else None
+        return path if is_used and not path.startswith(("/proc/", "/sys/")) else None
     nearest = max(holders, key=lambda root: len(snapshot.roots[root]))
     return "d4r" + path.removeprefix(snapshot.roots["d4r"]) if nearest == "d4r" else None
 

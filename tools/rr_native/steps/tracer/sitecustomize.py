@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from typing import Any
 
 # Python and the pinned packages are in a step's key already. The script's own folder joins sys.path only later.
-_LIBRARIES = tuple(os.path.join(os.path.abspath(folder), "") for folder in sys.path)
+_FOLDERS = (os.path.join(os.path.abspath(folder), "") for folder in sys.path)
+_LIBRARIES = tuple(folder for folder in _FOLDERS if not os.path.abspath(sys.argv[0]).startswith(folder))
 _ENVIRON_MODULES = ("os", "collections.abc", "_collections_abc")
 _stat = os.stat
 _logged: set[str] = set()
