@@ -10,9 +10,9 @@ from typing import Any
 _ENTRY = re.compile(r"\.entry\s+([\w$]+)")
 # CuPy compiles a temporary file that it names by a hash, or a program with no name.
 _MAIN_FILE = re.compile(r'(\.file\s+\d+\s+)"(?:[^"]*[0-9a-f]{32,}\.cubin\.cu|[^"]*default_program)"')
-_MAX_THREADS_PER_BLOCK = 0  # the number of that attribute of a function
-_LARGEST_BLOCK = 1024
-_REGISTER_FILE, _WARP_SCHEDULERS, _REGISTER_STEP = 1 << 16, 4, 8
+_REGISTERS = 4  # the number of that attribute of a function
+# Registers are given out in steps, and with up to 32 for each thread a multiprocessor can be full.
+_STEP, _FREE_REGISTERS = 8, 32
 
 
 def meter_modules(compiler: Any, meter: Callable[..., str]) -> None:
@@ -54,27 +54,23 @@ def meter_modules(compiler: Any, meter: Callable[..., str]) -> None:
 
 
 def _load_metered(module: Any, source: str, driver: Any, plain_type: Any, meter: Callable[..., str]) -> None:
-    """The meter's registers must not make a kernel's largest block smaller, or a launch that worked would fail."""
+    """A kernel keeps the registers that it had. With more, fewer blocks run at once, or a large one not at all."""
     kernels = _ENTRY.findall(module.plain_ptx)
     name = f"cupy/{kernels[0] if kernels else 'module'}.cu"
     text = _MAIN_FILE.sub(lambda found: f'{found[1]}"{name}"', module.plain_ptx)
 
     def load(into: Any, ptx: str) -> dict[str, int]:
-        """Returns the largest block of each kernel."""
+        """Returns the registers of each kernel."""
         plain_type.load(into, ptx.encode())
-        return {each: driver.funcGetAttribute(_MAX_THREADS_PER_BLOCK, into.get_function(each).ptr) for each in kernels}
+        return {each: driver.funcGetAttribute(_REGISTERS, into.get_function(each).ptr) for each in kernels}
 
     try:
-        largest = load(module, meter(text, generated={name: source}))
-        if any(threads < _LARGEST_BLOCK for threads in largest.values()):
-            before = load(plain_type(), text)
-            if caps := {each: _most_registers(before[each]) for each in kernels if before[each] > largest[each]}:
+        used = load(module, meter(text, generated={name: source}))
+        if any(count > _FREE_REGISTERS for count in used.values()):
+            had = {
+                each: max(count + -count % _STEP, _FREE_REGISTERS) for each, count in load(plain_type(), text).items()
+            }
+            if caps := {each: had[each] for each in kernels if used[each] > had[each]}:
                 load(module, meter(text, generated={name: source}, registers=caps))
     except driver.CUDADriverError:
         load(module, meter(text, refusal="the driver rejected its metered PTX"))
-
-
-def _most_registers(threads: int) -> int:
-    """Each warp scheduler has a quarter of the register file, and gives it out in steps of 8 for each thread."""
-    rounded = -(-threads // (32 * _WARP_SCHEDULERS)) * 32 * _WARP_SCHEDULERS
-    return min(_REGISTER_FILE // rounded // _REGISTER_STEP * _REGISTER_STEP, 255)

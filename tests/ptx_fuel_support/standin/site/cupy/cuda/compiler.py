@@ -6,7 +6,7 @@ from pathlib import Path
 from cupy.cuda import function
 
 driver = types.SimpleNamespace(
-    CUDADriverError=type("CUDADriverError", (Exception,), {}), funcGetAttribute=lambda *_: 1024
+    CUDADriverError=type("CUDADriverError", (Exception,), {}), funcGetAttribute=lambda *_: 32
 )
 
 
