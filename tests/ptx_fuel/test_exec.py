@@ -307,6 +307,31 @@ def test_cupy_is_metered_and_its_cache_is_left_alone(run, tmp_path):
 
 
 @slow
+def test_inductor_is_kept_from_its_cache_and_its_clock_and_timed_kernels_are_marked(run, tmp_path):
+    folder = tmp_path / "torch/_inductor/runtime"
+    folder.mkdir(parents=True)
+    (folder / "cache_dir_utils.py").write_text(
+        "import os\ndef cache_dir(): return os.environ['TORCHINDUCTOR_CACHE_DIR']"
+    )
+    (folder / "triton_heuristics.py").write_text("class CachingAutotuner:\n def bench(self, call): call()")
+    (folder / "benchmarking.py").write_text("class Benchmarker:\n def benchmark_gpu(self, call): call()")
+    code = """
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = "mine"
+        from torch._inductor.runtime import benchmarking, cache_dir_utils, triton_heuristics
+        print(cache_dir_utils.cache_dir())
+        module = load()
+        triton_heuristics.CachingAutotuner().bench(lambda: launch(module.function("once")))
+        benchmarking.Benchmarker().benchmark_gpu(lambda: launch(module.function("count")))
+        launch(module.function("once"))
+    """
+    for options, launches in (([], 1), (["--autotune"], 2)):
+        done, record = run(code, *options)
+        assert "/metered-kernels/" in done.stdout
+        found = [(kernel.name, kernel.launches, bool(kernel.varies)) for kernel in record.kernels]
+        assert sorted(found) == [("count", 1, True), ("once", launches, False)]
+
+
+@slow
 def test_a_library_release_that_we_cannot_change_still_imports(run, tmp_path):
     (tmp_path / "triton").mkdir()
     (tmp_path / "triton/testing.py").write_text("renamed = 'works'")
