@@ -53,17 +53,23 @@ def _examine() -> Iterator[tuple[str, str, tuple[bool, str]]]:
     windows = sys.platform == "win32"
     yield "hip_rebuild", "--load-test", (True, "Windows") if windows else _program("wine", "Wine (apt install wine)")
     yield "ptx_fuel", "compile and meter", _pinned("nvcc")
-    yield "ptx_fuel", "run and bench", _gpu()
+    gpu = _gpu()
+    yield "ptx_fuel", "run and bench", gpu
+    yield "ptx_fuel", "exec and budget", _pinned("cupti") if gpu[0] else gpu
     yield "triton_pins", "check out", _program("git", "git (apt install git)")
     linux = sys.platform == "linux"
     yield "rocm_jax", "audit and repair", (linux, "pinned tools" if linux else "use a Linux machine or container")
     yield "rocm_jax", "build wheels", _rocm()
     yield "rr_native", "compile and check", _pinned("glslang")
-    yield "rr_native", "dump a capture", _d4r()
+    yield "rr_native", "build from the DLL", _d4r({})
+    yield "rr_native", "dump a capture", _d4r({"an AMD GPU and its driver, and ZLUDA": Path("/dev/kfd")})
 
 
 def _cache() -> tuple[bool, str]:
-    existing = locations.nearest_existing(locations.cache())
+    try:
+        existing = locations.nearest_existing(locations.cache())
+    except MissingError as error:
+        return False, error.fix
     if not (existing.is_dir() and os.access(existing, os.W_OK)):
         return False, f"cannot write to {existing}: set GPUFORGE_CACHE to another folder"
     return True, f"{locations.cache()}, {shutil.disk_usage(existing).free / 1e9:.1f} GB free"
@@ -99,11 +105,8 @@ def _rocm() -> tuple[bool, str]:
     return bool(found), str(found[-1].parents[1]) if found else "install ROCm under /opt, or name it with --rocm-path"
 
 
-def _d4r() -> tuple[bool, str]:
+def _d4r(also: dict[str, Path]) -> tuple[bool, str]:
     checkout = Path(os.environ.get("D4R_DIR", "."))
-    wanted = {
-        "a d4r checkout with ZLUDA (set D4R_DIR)": checkout / "engine" / "rr",
-        "an AMD GPU and its driver": Path("/dev/kfd"),
-    }
+    wanted = {"a d4r checkout (set D4R_DIR)": checkout / "engine" / "rr", **also}
     missing = [what for what, path in wanted.items() if not path.exists()]
     return not missing, f"install {' and '.join(missing)}" if missing else str(checkout.resolve())
