@@ -1,5 +1,6 @@
 """`exec`, with the real collector and the real meter, on a stand-in driver."""
 
+import ctypes
 import json
 import os
 import signal
@@ -9,7 +10,8 @@ import textwrap
 
 import pytest
 
-from ptx_fuel.runtime import instrument, runfile
+from gpuforge.errors import MissingError
+from ptx_fuel.runtime import instrument, native, runfile
 from ptx_fuel_support.standin import machine, modules
 from ptx_fuel_support.standin.modules import fuel
 
@@ -332,6 +334,11 @@ def test_inductor_is_kept_from_its_cache_and_its_clock_and_timed_kernels_are_mar
 
 
 @slow
+def test_a_machine_without_a_c_compiler_uses_the_pinned_one(run, tmp_path):
+    assert counts(run("launch(load().function('once'))", PATH=str(tmp_path))[1]) == {"once": (1, 4)}
+
+
+@slow
 def test_a_library_release_that_we_cannot_change_still_imports(run, tmp_path):
     (tmp_path / "triton").mkdir()
     (tmp_path / "triton/testing.py").write_text("renamed = 'works'")
@@ -355,3 +362,15 @@ def test_refusals_come_before_the_command_runs(tmp_path, command, variables, exi
     done, _ = machine.run_exec(tmp_path, *command, **variables)
     assert (done.returncode, list(tmp_path.iterdir())) == (exit_code, [])
     assert message in done.stderr
+
+
+def test_cupti_is_the_newest_that_is_not_newer_than_the_driver(tmp_path, monkeypatch):
+    for major in (12, 13):
+        (tmp_path / f"libcupti.so.{major}").touch()
+    monkeypatch.delenv("PTX_FUEL_CUPTI", raising=False)
+    monkeypatch.setattr(native, "_cupti_folders", lambda: [tmp_path])
+    assert [native.cupti(driver)[-2:] for driver in (12080, 13000, 14010)] == ["12", "13", "13"]
+    monkeypatch.setattr(native, "_cupti_folders", list)
+    assert ctypes.CDLL(native.cupti(13000)).cuptiSubscribe
+    with pytest.raises(MissingError, match="no CUPTI library for this CUDA 12 driver"):
+        native.cupti(12080)

@@ -17,8 +17,8 @@ HERE = Path(__file__).parent
 def library():
     def build(folder):
         includes = [f"-I{toolchains.ensure(name)}/nvidia/cu13/include" for name in ("nvcc", "cupti")]
-        compiler = ["cc"] if shutil.which("cc") else [toolchains.ensure("gxx") / "bin/g++", "-xc"]
-        argv = [*compiler, "-shared", "-fPIC", *includes, HERE / "driver.c", "-ldl", "-o", folder / "libcuda.so.1"]
+        compiler = shutil.which("cc") or toolchains.ensure("gxx") / "bin/gcc"
+        argv = [compiler, "-shared", "-fPIC", *includes, HERE / "driver.c", "-ldl", "-o", folder / "libcuda.so.1"]
         subprocess.run(argv, check=True)
 
     key = [digests.of_file(HERE / "driver.c"), toolchains.identity("nvcc"), toolchains.identity("cupti")]

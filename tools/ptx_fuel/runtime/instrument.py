@@ -11,7 +11,6 @@ Beside the meter's limit and counters, the module gets these globals. TAG is a h
 from __future__ import annotations
 
 import json
-import os
 import re
 import sys
 import zlib
@@ -55,7 +54,11 @@ def instrument(
     )
     described: dict[str, Any] = {"profile": profile, "lines": lines, "layout": layout}
     if lines:
-        described |= {"hashes": _source_hashes(text)} if generated is None else {"generated": dict(generated)}
+        described |= (
+            {"hashes": _source_hashes(layout["files"].values())}
+            if generated is None
+            else {"generated": dict(generated)}
+        )
     calls = "".join(f"{name}\0" for name in _EXTERNAL.findall(text)) if relocatable else ""
     return metered + _globals(tag, layout["kernels"], described, calls)
 
@@ -92,9 +95,9 @@ def _tag(content: object) -> str:
     return digests.of_data([version(), content])[:16]
 
 
-def _source_hashes(text: str) -> dict[str, str]:
+def _source_hashes(paths: Iterable[str]) -> dict[str, str]:
     hashes = {}
-    for path in map(os.fsdecode, re.findall(rb'^\s*\.file\s+\d+\s+"([^"]*)"', text.encode(), re.MULTILINE)):
+    for path in paths:
         with suppress(OSError):
             hashes[path] = digests.of_content(path)
     return hashes

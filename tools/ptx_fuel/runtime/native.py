@@ -61,16 +61,16 @@ def cupti(driver: int) -> str:
 def collector() -> Path:
     """The collector's shared library, compiled once for this machine's C library."""
     sources = {path.name: digests.of_file(path) for path in sorted(_SOURCES.glob("*.[ch]"))}
+    own = shutil.which("cc") or shutil.which("gcc")
 
     def build(folder: Path) -> None:
-        own = shutil.which("cc") or shutil.which("gcc")
-        compiler = [own] if own else [str(toolchains.ensure("gxx") / "bin/g++"), "-xc"]
-        options = ["-shared", "-fPIC", "-O2", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete"]
+        compiler = own or toolchains.ensure("gxx") / "bin/gcc"
+        options = ["-std=gnu11", "-shared", "-fPIC", "-O2", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete"]
         files = [_SOURCES / name for name in sources if name.endswith(".c")]
-        argv: list[str | Path] = [*compiler, *options, *files, "-ldl", "-o", folder / "libptx-fuel.so"]
+        argv: list[str | Path] = [compiler, *options, *files, "-ldl", "-o", folder / "libptx-fuel.so"]
         processes.run(argv, step="compiling the collector", fix="install a working C compiler, such as gcc")
 
-    return cache.entry("collectors", [sources, platform.machine(), platform.libc_ver()], build) / "libptx-fuel.so"
+    return cache.entry("collectors", [sources, own, platform.machine(), platform.libc_ver()], build) / "libptx-fuel.so"
 
 
 def _cupti_folders() -> Iterator[Path]:
