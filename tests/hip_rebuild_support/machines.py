@@ -156,7 +156,8 @@ class Linux(Machine):
     def add_rocm(self):
         # Up to 3.4, Triton links a kernel with ROCm's lld, and passes `-flavor gnu` first.
         linker = self.folder.with_name("ld.lld")
-        linker.write_text(f'#!/bin/sh\nshift 2\nexec "{toolchains.ensure("zig")}/ziglang/zig" ld.lld "$@"\n')
+        zig = toolchains.ensure("zig") / "ziglang/zig"
+        linker.write_text(f'#!/bin/sh\n[ "$1" != -flavor ] || shift 2\nexec "{zig}" ld.lld "$@"\n')
         linker.chmod(0o755)
         self.env |= {"TRITON_LIBHIP_PATH": str(self.driver("hip")), "TRITON_HIP_LLD_PATH": str(linker)}
         return self

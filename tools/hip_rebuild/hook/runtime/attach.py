@@ -12,6 +12,8 @@ from typing import Any
 
 def attach(build: Any, compiler: Callable[..., str]) -> None:
     """`build` is the module triton.runtime.build, which has just been executed."""
+    if getattr(build._build, "__globals__", None) is not vars(build):
+        return  # Another import hook has already replaced the function.
     setting = getattr(getattr(build, "knobs", None), "build", None)
     if setting is None or not hasattr(setting, "impl"):
         # Up to 3.3 there is no setting. The backends import this name later, so they get our function.

@@ -153,6 +153,9 @@ def _absolute(folders: Iterable[str | None]) -> list[str]:
 
 def _run(template: Sequence[str], arguments: Sequence[str]) -> str:
     """Run a command of hook.json with more arguments, and return what it printed."""
+    if _WINDOWS:
+        # Triton may give paths in the extended form, in which the slash of an #include is no separator.
+        arguments = [argument.replace("\\\\?\\UNC\\", "\\\\").replace("\\\\?\\", "") for argument in arguments]
     command = [*(argument.replace("{hook}", str(HERE)) for argument in template), *arguments]
     environment = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     hidden = getattr(subprocess, "CREATE_NO_WINDOW", 0)  # A program with no console must not flash one.
