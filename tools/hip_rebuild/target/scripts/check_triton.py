@@ -9,7 +9,6 @@ import py_compile
 import shutil
 import sys
 import sysconfig
-from collections import defaultdict
 from contextlib import suppress
 from types import SimpleNamespace
 from typing import Any
@@ -76,4 +75,4 @@ class Metadata:
     """A compiled kernel that asks for nothing special, whichever fields this release reads."""
 
     def __getattr__(self, name: str) -> Any:
-        return defaultdict(int, {"warp_size": 32, "num_ctas": 1, "tensordesc_meta": None})[name]
+        return {"warp_size": 32, "num_ctas": 1, "cluster_dims": (1, 1, 1), "tensordesc_meta": None}.get(name, 0)
