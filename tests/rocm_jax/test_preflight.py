@@ -93,6 +93,7 @@ def test_argparse_does_not_repeat_a_password(site):
     assert (outcome.code, "hunter2" in outcome.err, "https://***@host" in outcome.err) == (2, False, True)
 
 
+@pytest.mark.slow
 def test_trees_that_are_not_checkouts(site):
     site.run("nowhere", "--dry-run").refused(2, "is not a folder")
     site.run("bin", "--dry-run").refused(2, "is not a JAX tree")
@@ -100,17 +101,20 @@ def test_trees_that_are_not_checkouts(site):
     site.build("--dry-run").refused(2, "has no build/build.py")
 
 
+@pytest.mark.slow
 def test_a_python_that_the_release_has_no_requirements_for(site):
     for version in ("3_9", "3_11", "3_13_ft"):
         (site.jax / f"build/requirements_lock_{version}.txt").touch()
     site.build("--dry-run").refused(2, "cannot be built for Python 3.12", "from 3.9,3.11\n")
 
 
+@pytest.mark.slow
 def test_the_default_python_versions_work(site):
     plan = site.run("jax", "--rocm-path=rocm", "--dry-run", "--json").json
     assert {wheel["python"] for wheel in plan["wheels"]} == {None, "3.10", "3.12"}
 
 
+@pytest.mark.slow
 def test_rocm_says_which_processors_it_has(site):
     for number in ("90a", "1300"):
         program(site.rocm / f"amdgcn/bitcode/oclc_isa_version_{number}.bc")
@@ -118,6 +122,7 @@ def test_rocm_says_which_processors_it_has(site):
     site.build("--dry-run", "--gpu-targets=gfx1200").refused(2, "cannot compile for gfx1200")
 
 
+@pytest.mark.slow
 def test_files_saved_on_windows_read_the_same(site):
     (site.rocm / ".info/version").write_bytes(b"\xef\xbb\xbf\r\n6.4.1-1\r\n")
     (site.jax / "jax/version.py").write_bytes(b'\xef\xbb\xbf_version = "0.6.0"\r\n')

@@ -135,6 +135,7 @@ def test_the_suffix_and_the_commit_are_inputs(release, monkeypatch):
     assert [planned("--version-suffix=")[0].key, planned()[0].key] == keys[::2]
 
 
+@pytest.mark.slow
 def test_head_is_read_on_a_branch_and_in_a_worktree(tmp_path):
     def git(*arguments):
         identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
@@ -151,6 +152,7 @@ def test_head_is_read_on_a_branch_and_in_a_worktree(tmp_path):
     assert head(tmp_path) == head(tmp_path / "linked") == git("rev-parse", "HEAD")
 
 
+@pytest.mark.slow
 def test_rocm_comes_from_rocm_sdk_which_is_asked_once(release):
     site = release()
     assert "there is no rocm-sdk" in planned(rocm=["--rocm-sdk"])[1]
@@ -164,6 +166,7 @@ def test_rocm_comes_from_rocm_sdk_which_is_asked_once(release):
     assert "Could not load the rocm[devel]" in planned(rocm=["--rocm-sdk"])[1]
 
 
+@pytest.mark.slow
 def test_rocm_10_is_warned_of_where_jaxlib_cannot_load_its_plugin(release):
     site = release(rocm="10.1.0")
     outcome = site.build("--rocm-version=10.1.0a20260807", "--dry-run").ok()
@@ -177,6 +180,7 @@ def test_rocm_10_is_warned_of_where_jaxlib_cannot_load_its_plugin(release):
     assert not jax_tree.plugin_caveat(tree._replace(version="0.11.1"), "10", compiles_jaxlib=False)
 
 
+@pytest.mark.slow
 def test_a_hipcc_that_compiles_nothing_stops_the_build(site):
     script(site.rocm / "bin/hipcc", "echo 'error: cannot find ROCm device library'; exit 1")
     site.build("--dry-run").refused(4, "cannot compile a kernel", "cannot find ROCm device library")

@@ -42,13 +42,13 @@ def test_a_rerun_finishes_whichever_git_command_was_the_last(world, checkout, ki
     repin_everything(world)
     count = world.root / "count"
     # Each run gets further than the last, so every one but the first also starts from a kill.
-    for last in range(3, 1000, 5):
+    for kills, last in enumerate(range(2, 1000, 3)):  # noqa: B007
         count.write_text("")
         code = killed(f'echo >> "{count}"; [ $(wc -l < "{count}") -lt {last} ] || {{ kill -9 $PPID; exit 1; }}')
         if code != -signal.SIGKILL:
             break
         assert world.checkout.exists() == (before != "nothing")
-    assert (code, last > 25) == (0, True)
+    assert (code, kills > 6) == (0, True)
     checkout("--checkout-dir=fresh")
     assert state(world.checkout) == state(world.root / "fresh")
     assert not list(world.root.glob(".triton*"))

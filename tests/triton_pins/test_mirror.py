@@ -185,6 +185,14 @@ def test_a_damaged_mirror_is_made_again(world, checkout, victim):
 
 
 @pytest.mark.slow
+def test_a_mirror_that_has_lost_its_packs_is_made_again(world, checkout):
+    head = checkout()["head"]
+    for file in world.root.glob("cache/*/slots/mirror/*/work/git/objects/pack/*"):
+        file.unlink()
+    assert checkout("--checkout-dir=second")["head"] == head
+
+
+@pytest.mark.slow
 def test_parallel_checkouts_share_one_mirror_and_fetch_once(world):
     folders = ["one", "two", "two", "three"]
     running = [start("checkout", "--gitrepo-origin", world.url, "--checkout-dir", folder) for folder in folders]

@@ -98,7 +98,11 @@ def status(options: Namespace) -> int:
         lines.append(f"the wheels {'do not match' if wrong_wheels else 'match'} the pin{edits.listed(wrong_wheels)}")
     mismatches = state.mismatches + wrong_wheels
     details = _summary(plan, _ref(plan, made, commit), commit) | vars(state) | checks.announce(options, found)
-    details |= {"matches": not mismatches, "clean": not state.local_work, "mismatches": mismatches}
+    details |= {
+        "matches": not mismatches,
+        "clean": not state.local_work if has_checkout else None,
+        "mismatches": mismatches,
+    }
     console.result([*lines, *console.table(checks.rows(details))], details, as_json=options.json)
     if state.mismatches:
         console.note("fix: run `triton-pins checkout` with the same options")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 
 from gpuforge.base import text
@@ -26,14 +25,14 @@ def direct(git_dir: StrPath, ref: str) -> str:
     """What `ref` itself holds: a hash, or `ref: ` and another ref's name. It is empty if there is no such ref."""
     if loose := read(os.path.join(git_dir, ref)).strip():
         return loose
-    packed = re.search(rf"^(\w+) {re.escape(ref)}$", read(os.path.join(git_dir, "packed-refs")), re.MULTILINE)
-    return packed[1] if packed else ""
+    rows = (line.partition(" ") for line in read(os.path.join(git_dir, "packed-refs")).split("\n"))
+    return next((value for value, _, name in rows if name == ref), "")
 
 
 def branch(git_dir: StrPath) -> str | None:
     """The branch that HEAD is on, unless it is detached."""
-    found = re.fullmatch(r"ref: refs/heads/(.+)", direct(git_dir, "HEAD"))
-    return found[1] if found else None
+    before, _, name = direct(git_dir, "HEAD").partition("ref: refs/heads/")
+    return None if before or not name else name
 
 
 def head(git_dir: StrPath) -> str:

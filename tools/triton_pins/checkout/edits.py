@@ -18,7 +18,7 @@ from triton_pins.planning import layout
 from triton_pins.planning.plan import Plan
 
 _MOST_SHOWN = 20
-_CLOCK_TICK_SECONDS = 0.02
+_CLOCK_TICK_SECONDS = 0.03
 
 
 def known_clean(plan: Plan, record: Record) -> bool:
@@ -55,8 +55,9 @@ def note_new(draft: Path, plan: Plan, record: Record) -> None:
         prefix = os.path.join(parent, "").removeprefix(os.path.join(draft, ""))
         paths += [prefix + name for name in (*folders, *files) if name != ".git"]
     stamp, newest = _stamp(draft, paths)
-    if not digests.is_settled(newest):
-        time.sleep(_CLOCK_TICK_SECONDS)
+    deadline = time.monotonic() + _CLOCK_TICK_SECONDS
+    while not digests.is_settled(newest) and time.monotonic() < deadline:
+        time.sleep(0.001)
     if digests.is_settled(newest):
         _remember(plan, record, stamp, paths)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
+from typing import NamedTuple
 
 from gpuforge.base import console, files, text
 from gpuforge.checkouts import comparison, objects, refs
@@ -19,15 +19,14 @@ from triton_pins.planning import layout, urls
 _LINE_ENDINGS = {"core.autocrlf": "false", "core.eol": "lf"}
 
 
-@dataclass(frozen=True)
-class Move:
+class Move(NamedTuple):
     repository: process.Repository
     # None before a repository is first checked out, and after a submodule is dropped.
     old: str | None
     new: str | None
     # By ref; None deletes the tag.
-    tags: Mapping[str, str | None] = field(default_factory=dict)
-    settings: Mapping[str, str] = field(default_factory=dict)
+    tags: Mapping[str, str | None] = MappingProxyType({})
+    settings: Mapping[str, str] = MappingProxyType({})
     submodule_paths: Sequence[str] = ()
 
 
@@ -46,6 +45,7 @@ def perform(move: Move) -> None:
         return
     _hide_submodules(move)
     _set_refs(move)
+    _attach(repository)
 
 
 def fill(moves: Sequence[Move]) -> None:
@@ -57,7 +57,11 @@ def fill(moves: Sequence[Move]) -> None:
         move.repository.run("read-tree", str(move.new))
         _hide_submodules(move)
         move.repository.run("-c", "checkout.workers=0", "checkout-index", "--all", "--index")
-        _set_refs(move)
+        for ref, commit in {**move.tags, "HEAD": move.new}.items():
+            if commit:
+                (file := move.repository.git_dir / ref).parent.mkdir(exist_ok=True)
+                file.write_bytes(f"{commit}\n".encode())
+        _attach(move.repository)
 
     for move in moves:
         move.repository.folder.mkdir(parents=True, exist_ok=True)
@@ -101,14 +105,18 @@ def restore_line_endings(repository: process.Repository) -> None:
     found = comparison.compare(repository.folder, repository.git_dir, head)
     if not found.line_endings:
         return
+    # What is staged may exist nowhere else, and the index is about to be told of each file that is written.
+    staged = set(repository.fields("diff-index", "--cached", "--name-only", "-z", head))
+    names = [name for name in found.line_endings if name not in staged]
+    console.note(f"giving {len(names)} file(s) in {repository.folder} the line endings of a new checkout")
     with objects.opened(repository.git_dir) as store:
         converted = store.converted(head, found.entries)
-        for name in found.line_endings:
+        for name in names:
             content = (
                 converted[name].read_bytes() if name in converted else store.read("blob", found.entries[name].hash)
             )
             place(repository, name, content, executable=found.entries[name].mode == objects.EXECUTABLE)
-    repository.run("update-index", "-z", "--stdin", stdin=process.nul_separated(found.line_endings))
+    repository.run("update-index", "-z", "--stdin", stdin=process.nul_separated(names))
     _configure(repository, _LINE_ENDINGS)
 
 
@@ -129,6 +137,9 @@ def _set_refs(move: Move) -> None:
     repository, wanted = move.repository, {**move.tags, "HEAD": move.new}
     updates = "".join(f"update {ref} {to}\n" if to else f"delete {ref}\n" for ref, to in wanted.items())
     repository.run("update-ref", "--no-deref", "-m", "triton-pins", "--stdin", stdin=updates.encode())
+
+
+def _attach(repository: process.Repository) -> None:
     if not (repository.folder / ".git").exists():
         place(repository, ".git", submodules.gitfile(repository))
 
@@ -136,7 +147,7 @@ def _set_refs(move: Move) -> None:
 def _configure(repository: process.Repository, settings: Mapping[str, str]) -> None:
     file = repository.git_dir / "config"
     # Git takes a process for each setting. A repository that `git init` has just made needs none replaced but `bare`.
-    if re.findall(r"^\s*\[(.*)\]", content := refs.read(file), re.MULTILINE) == ["core"]:
+    if process.is_pristine(content := refs.read(file)):
         sections: dict[str, list[str]] = {"core": [line for line in content.split("\n")[1:] if line]}
         for key, value in settings.items():
             section, _, name = key.rpartition(".")

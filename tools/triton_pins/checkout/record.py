@@ -60,7 +60,7 @@ def read(folder: Path) -> Record | None:
 
 def is_inside(path: str) -> bool:
     """Whether a stored path is one that the system can take, and stays in the checkout."""
-    return receipts.stays_inside(path) and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", path)
+    return receipts.stays_inside(path) and (path.isprintable() or not re.search("[\0\ud800-\udc7f\udd00-\udfff]", path))
 
 
 def write(folder: Path, plan: Plan, record: Record) -> None:
@@ -76,7 +76,7 @@ def write(folder: Path, plan: Plan, record: Record) -> None:
         inputs=inputs | plan.patch_digests(),
         details={field: getattr(record, field) for field in _DETAILS},
     )
-    publish.write(receipts.inside(folder / ".git"), receipt.to_bytes())
+    publish.write(receipts.inside(folder / ".git"), receipt.to_bytes(), durable=False)
 
 
 def is_current(record: Record, plan: Plan, commit: str | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from gpuforge.errors import UsageError
 from triton_pins.checkout.moves import Move
@@ -14,8 +14,7 @@ from triton_pins.planning import layout, urls
 from triton_pins.planning.plan import Plan
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     """One repository as it should be."""
 
     repository: Repository
@@ -24,7 +23,7 @@ class Target:
     head: str
     hipified: bool
     children: list[submodules.Submodule]
-    patches: dict[str, str] = field(default_factory=dict)
+    patches: dict[str, str]
 
     def move_from(self, old: str | None) -> Move:
         settings = {"remote.origin.url": self.remote.url, "advice.detachedHead": "false"}
@@ -56,8 +55,9 @@ class Gatherer:
 
     def _top(self, repository: Repository, remote: Remote, commit: str) -> Target:
         plan = self._plan
+        repository.create()
         self._supply(repository, remote, commit, plan.depth)
-        if repository.commit_of(commit) != commit:
+        if repository.run("cat-file", "-t", commit) != "commit":
             raise UsageError(f"{commit} from {remote.source} is not a commit", "give a commit's hash, or a tag's name")
         head, patches = commits.stack(repository, commit, plan)
         children = submodules.declared(repository, head, remote.url) if plan.submodules else []
@@ -65,13 +65,13 @@ class Gatherer:
 
     def _submodule(self, parent: Target, child: submodules.Submodule) -> Target:
         repository = child.repository(parent.repository)
+        repository.create_beside(parent.repository)
         trusted = parent.remote.trusted and urls.is_local(parent.remote.url) and urls.is_local(child.url)
         remote = Remote(child.url, f"the submodule {child.path} of {parent.remote}", parent.remote.retries, trusted)
         self._supply(repository, remote, child.commit, self._plan.depth or (1 if child.shallow else None))
         children = submodules.declared(repository, child.commit, child.url)
-        return Target(repository, remote, child.commit, child.commit, hipified=False, children=children)
+        return Target(repository, remote, child.commit, child.commit, hipified=False, children=children, patches={})
 
     def _supply(self, repository: Repository, remote: Remote, commit: str, depth: int | None) -> None:
         self.origins_used.add(remote.url)
-        repository.create()
         mirror.supply(remote, repository, commit, depth)

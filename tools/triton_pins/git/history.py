@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuforge.store import publish
 from triton_pins.git.process import Repository
 
 
-@dataclass(frozen=True)
-class _Cut:
+class _Cut(NamedTuple):
     """A commit's history down to some depth."""
 
     # Commits whose parents are in the cut too, and those whose parents are not.

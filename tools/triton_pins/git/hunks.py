@@ -6,13 +6,12 @@ import codecs
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 _HEADER = re.compile(rb"@@ -(\d{1,9})(?:,(\d{1,9}))? \+\d+(?:,(\d{1,9}))? @@")
 
 
-@dataclass(frozen=True)
-class Hunk:
+class Hunk(NamedTuple):
     # The file that it changes, by its name before the patch, and the line where the patch expects it.
     path: str
     line: int

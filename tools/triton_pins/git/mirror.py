@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from gpuforge.base import console
+from gpuforge.checkouts import refs
 from gpuforge.store import cache, publish
 from triton_pins.git import history, process
 from triton_pins.git.process import Repository
@@ -49,7 +50,9 @@ def _holding(remote: Remote, commit: str, depth: int | None) -> Iterator[Reposit
     """The mirror, locked, with `commit` in it."""
     with _locked(remote.url) as mirror:
         mirror.create()
-        if not history.has(mirror, commit, depth):
+        # A fetch writes its ref last, so in a mirror with whole history that ref vouches for every object.
+        is_whole = refs.direct(mirror.git_dir, f"refs/pins/{commit}") == commit and not history.shallow_commits(mirror)
+        if not is_whole and not history.has(mirror, commit, depth):
             _clear_unfinished_fetch(mirror)
             try:
                 with console.progress(f"fetching {commit[:12]} from {remote}"):

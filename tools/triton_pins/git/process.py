@@ -9,9 +9,8 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpuforge.base import processes
 from gpuforge.checkouts import objects, refs
@@ -108,8 +107,7 @@ def nul_separated(paths: Sequence[str]) -> bytes:
     return os.fsencode("".join(f"{path}\0" for path in paths))
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(NamedTuple):
     """One path in the difference between two trees. `mode` and `blob` are those of the second."""
 
     path: str
@@ -119,8 +117,7 @@ class Change:
     blob: str
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(NamedTuple):
     """Both paths are absolute, and always passed to git, so that it never finds an enclosing repository instead."""
 
     folder: Path
@@ -167,6 +164,16 @@ class Repository:
             arguments = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
             output(attempt(*arguments, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
 
+    def create_beside(self, other: Repository) -> None:
+        """As `create`, with no process: `git init` has found out for `other` what this file system can do."""
+        config = refs.read(other.git_dir / "config")
+        if not self.git_dir.exists() and is_pristine(config):
+            (self.git_dir / "refs").mkdir(parents=True)
+            (self.git_dir / "config").write_bytes(config.encode())
+            (self.git_dir / "HEAD").write_bytes(b"ref: refs/heads/main\n")
+            (self.git_dir / "objects/pack").mkdir(parents=True)
+        self.create()
+
     def commit_of(self, ref: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}").stdout.strip() or None
 
@@ -192,12 +199,18 @@ class Repository:
 
     def gitlinks(self, commit: str | None) -> dict[str, str]:
         """The commit of each submodule, by its path."""
-        return {change.path: change.blob for change in self.changes(None, commit) if change.mode == GITLINK_MODE}
+        rows = (row.partition("\t") for row in self.fields("ls-tree", "-r", "-d", "-z", commit or EMPTY_TREE))
+        return {path: entry.split()[2] for entry, _, path in rows if entry.startswith(GITLINK_MODE)}
 
     def remove_stale_locks(self) -> None:
         """Only for a repository that a killed run of ours was writing, and that nobody else is."""
         for lock in (*self.git_dir.glob("*.lock"), *self.git_dir.glob("refs/**/*.lock")):
             lock.unlink(missing_ok=True)
+
+
+def is_pristine(config: str) -> bool:
+    """Whether a repository's configuration is still what `git init` wrote."""
+    return re.findall(r"^\s*\[(.*)\]", config, re.MULTILINE) == ["core"]
 
 
 def at(folder: Path) -> Repository:

@@ -6,7 +6,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpuforge.base import console, memos
 from gpuforge.base.system import interrupts
@@ -36,8 +36,7 @@ _UNREACHABLE = (
 )
 
 
-@dataclass(frozen=True)
-class Remote:
+class Remote(NamedTuple):
     url: str
     # The file or option that asked for something from this origin, for error messages.
     source: str

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
 from gpuforge.base import console
 from gpuforge.checkouts import refs
 from gpuforge.errors import UsageError
+from triton_pins.git import process
 from triton_pins.git.process import Repository
 from triton_pins.planning import urls
 
 
-@dataclass(frozen=True)
-class Submodule:
+class Submodule(NamedTuple):
     name: str
     path: str
     url: str
@@ -74,8 +74,9 @@ def _git_dir(folder: Path) -> Path | None:
 
 def _sections(repository: Repository, commit: str) -> dict[str, dict[str, str]]:
     sections: dict[str, dict[str, str]] = defaultdict(dict)
-    if repository.run("ls-tree", commit, ".gitmodules"):
-        for entry in repository.fields("config", "-z", "--no-includes", f"--blob={commit}:.gitmodules", "--list"):
+    done = repository.attempt("config", "-z", "--no-includes", f"--blob={commit}:.gitmodules", "--list")
+    if not done.returncode or repository.run("ls-tree", commit, ".gitmodules"):
+        for entry in process.output(done).split("\0")[:-1]:
             key, _, value = entry.partition("\n")
             if key.startswith("submodule."):
                 name, _, setting = key.removeprefix("submodule.").rpartition(".")

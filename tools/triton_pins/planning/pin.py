@@ -21,6 +21,7 @@ SCRIPT_WINDOWS_PIN = "ci_commit_pins/triton-windows.txt"
 
 _WINDOWS_PIN_FILE = "pins/triton_pins.json"
 _WINDOWS_BRANCH = "main-windows"
+_HEX_DIGITS = "0123456789abcdefABCDEF"
 _MAX_FILE_BYTES = 64 << 10
 # What git forbids in a ref's name, and a first character that would make it an option or a refspec.
 _NOT_A_REF = r"^$|^[-+]|[\x00-\x20\x7f~^:?*\[\\]|\.\.|@\{"
@@ -122,16 +123,16 @@ def requirement(torch_dir: Path, device: Device, *, release: bool) -> Requiremen
 
 def as_short_hash(ref: str) -> str | None:
     """`ref` in lower case if it could be the start of a commit's hash."""
-    return ref.lower() if re.fullmatch(r"[0-9a-fA-F]{4,39}", ref) else None
+    return ref.lower() if 4 <= len(ref) < 40 and not ref.strip(_HEX_DIGITS) else None
 
 
 def as_commit(ref: str) -> str | None:
     """`ref` in lower case if it is a whole commit hash, which needs no origin to resolve."""
-    return ref.lower() if re.fullmatch(r"[0-9a-fA-F]{40}", ref) else None
+    return ref.lower() if len(ref) == 40 and not ref.strip(_HEX_DIGITS) else None
 
 
 def _pin(origin: str, ref: str, source: str) -> Pin:
-    if re.search(_NOT_A_REF, ref) or not ref.isprintable():
+    if not as_commit(ref) and (re.search(_NOT_A_REF, ref) or not ref.isprintable()):
         raise UsageError(f"{source} gives {ref!r}, which is not a git ref", "give a commit hash, a branch or a tag")
     return Pin(urls.checked(origin, "--gitrepo-origin"), as_commit(ref) or ref, source)
 

@@ -18,7 +18,7 @@ def checked(url: str, source: str) -> str:
 
 def public(text: str) -> str:
     """`text` without the user name and password of any HTTP URL in it."""
-    return re.sub(r"(https?://)[^/\s]*@", r"\1", text, flags=re.IGNORECASE)
+    return re.sub(r"(https?://)[^/\s]*@", r"\1", text, flags=re.IGNORECASE) if "@" in text else text
 
 
 def identity(url: str) -> str:
