@@ -99,7 +99,7 @@ def test_verify_builds_the_model_again_without_touching_it(site):
     log = site.root / "ran"
     probe = f"open({str(log)!r}, 'a').write(script + ' ')"
     done = subprocess.run(verify, env=environment(PROBE=probe), capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 and "not as recorded" not in done.stderr, done.stderr
     assert {"phase_dump.py", "enc0_ref.py", "enc0_pack.py", "gen_enc0_m.py"} <= set(log.read_text().split())
     assert tree(site.model) == before
 

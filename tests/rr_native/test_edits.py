@@ -69,3 +69,11 @@ def test_a_receipt_of_the_first_release_still_says_what_is_ours(site, output):
     receipts.inside(folder).write_bytes(receipt._replace(details={"copied": receipt.details["copied"]}).to_bytes())
     edits = {"weights-dec0m.bin": edit(folder / "weights-dec0m.bin")}
     assert_kept(site.run("--stage", "dec0", "--output", folder, "-D", "GAIN=4.0"), folder, edits)
+
+
+@pytest.mark.slow
+def test_restore_removes_the_work_files_of_the_first_release_after_a_build_of_this_one(built):
+    receipt = receipts.read(receipts.inside(built.model))
+    receipts.inside(built.model).write_bytes(receipt._replace(details={"copied": []}).to_bytes())
+    built.build("--stage", "dec0")
+    assert "warning" not in run("restore", built.model).stderr and not (built.model / "native-work").exists()

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gpuforge.base import receipts
+from gpuforge.base import digests, receipts
 from gpuforge.errors import BuildError
 from gpuforge.provision import toolchains
 from rr_native import up_to_date
 from rr_native.inputs import checkout, preflight
-from rr_native.inputs.snapshot import NOT_A_FILE, Snapshot
+from rr_native.inputs.snapshot import NOT_A_FILE, Snapshot, State
 from rr_native.model import check, contents, manifest, publishing
 from rr_native.model.ownership import Written
 from rr_native.request import DEFAULT_WORK, FromCapture, Request
@@ -48,7 +48,7 @@ def _publish_dll(request: Request, graph: Graph) -> None:
     files |= {f"{DEFAULT_WORK}/{name}": data for name, data in _read(graph, graph.plan.intermediate_files()).items()}
     # An .npz is compressed, and its bytes may differ with the machine's zlib, so a rebuild does not compare them.
     subjects = [name for name in files if not name.endswith(".npz")]
-    publishing.export(Path(request.output), files, subjects, _receipt(request, graph, []), {}, request.jobs)
+    publishing.export(Path(request.output), files, subjects, _receipt(request, graph, [], {}), {}, request.jobs)
 
 
 def _publish_capture(request: Request, source: FromCapture, graph: Graph) -> None:
@@ -59,12 +59,16 @@ def _publish_capture(request: Request, source: FromCapture, graph: Graph) -> Non
         Path(source.work),
         Written.read(output),
     )
+    # What the result keeps of the model. It is the same in place, so a rebuild elsewhere finds the same inputs.
+    finished = contents.native_manifest(manifest.read(model), native, arithmetic)
+    kept = snapshot.states(f"model/{name}" for name in finished.files if name not in native)
+    kept[f"model/{manifest.NAME} with native stages"] = digests.of_bytes(finished.to_bytes())
     if request.in_place:
-        receipt = _receipt(request, graph, [])
+        receipt = _receipt(request, graph, [], kept)
         publishing.update(model, native, graph.plan.variant.preset, arithmetic, receipt, work, request.jobs)
         return
     copied = manifest.contents(model)
-    receipt = _receipt(request, graph, copied)
+    receipt = _receipt(request, graph, copied, kept)
     files = contents.from_model(model, copied, native, arithmetic)
     if changed := [name for name in copied if not snapshot.is_unchanged(f"model/{name}")]:
         raise BuildError(f"{model / changed[0]} changed during the build", "run again")
@@ -72,13 +76,12 @@ def _publish_capture(request: Request, source: FromCapture, graph: Graph) -> Non
     publishing.export(output, files, subjects, receipt, work, request.jobs)
 
 
-def _receipt(request: Request, graph: Graph, copied: list[str]) -> receipts.Receipt:
+def _receipt(request: Request, graph: Graph, copied: list[str], kept: Mapping[str, State]) -> receipts.Receipt:
     """The receipt, but for what publishing adds: the outputs, and what was written."""
     snapshot, steps = graph.snapshot, graph.steps()
     read = {name for step in steps for name in (*step.reads, *graph.results[step.title].read)}
-    read |= {*graph.plan.also_read, *(f"model/{name}" for name in copied)}
-    watched = dependencies.summary(read, snapshot)
-    states = {name: state for name, state in snapshot.states(watched).items() if not name.endswith("/")}
+    watched = dependencies.summary({*read, *graph.plan.also_read, *(f"model/{name}" for name in copied)}, snapshot)
+    states = {**snapshot.states(name for name in read if not name.endswith("/")), **kept}
     return receipts.Receipt(
         tool=up_to_date.TOOL,
         key=up_to_date.key(request.arguments(), snapshot, watched),

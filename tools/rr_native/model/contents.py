@@ -18,6 +18,8 @@ _FIX = "use the commit of d4r that rr-native follows"
 
 def native_manifest(live: Manifest, native: Collection[str], arithmetic: str | None) -> Manifest:
     """`live`, with each stage whose files are in `native` pointed at them."""
+    if live.problems:  # It had none when the build began.
+        raise BuildError(loader.listing(f"{manifest.NAME} changed during the build", live.problems), "run again")
     usual = {stage: native_files(stage) for stage in live.stages if native_files(stage)[0] in native}
     return live.with_files(usual).with_arithmetic(arithmetic or live.arithmetic)
 

@@ -34,7 +34,7 @@ def update(
     """Switch the model to the `native` files, unless it would then fail `check`."""
     with _editing(model):
         live, earlier = manifest.read(model), Written.read(model)
-        if live.problems or live.preset_letter != preset or (live.arithmetic == "gfx11" and not arithmetic):
+        if live.preset_letter != preset or (live.arithmetic == "gfx11" and not arithmetic):
             raise BuildError(f"{model / manifest.NAME} changed during the build", "run again")
         finished = contents.native_manifest(live, native, arithmetic)
         staged = {}
@@ -93,6 +93,10 @@ def copy_intermediate(sources: Mapping[str, Path], work: Path, earlier: Written)
                 keep_if_edited(work, name, hashes)
                 files.write(work / name, source.read_bytes(), durable=False)
         hashes[name] = digest
+    if (
+        earlier.work is None
+    ):  # The release that kept no hashes here took the whole folder for its own, as `restore` does.
+        hashes = _hashes(work, (path.relative_to(work).as_posix() for path in work.rglob("*") if path.is_file()))
     return hashes
 
 
