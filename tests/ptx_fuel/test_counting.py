@@ -1,6 +1,7 @@
 """The metered PTX itself, run on the CPU, against a count of the instructions that the unmetered PTX reaches."""
 
 import random
+import re
 import warnings
 
 import pytest
@@ -123,8 +124,8 @@ def test_the_first_slice_is_about_a_threads_share_of_the_limit(grid, block, limi
     machine = Machine(ptx.replace("%nctaid.x", str(grid)).replace("%ntid.x", str(block)))
     machine.memory.update(enumerate(limit.to_bytes(8, "little"), machine.symbols["gbl_FUELUSAGE"]))
     machine.launch("k", 1, 1, 0, 0)
-    share = min(limit // min(max(grid * block, 2**12), 2**19), 2**22)
-    assert share <= machine.totals().fuel - limit <= share + 8
+    share = min(1.5 * limit // min(max(grid * block, 2**13), 2**19), 2**22)
+    assert share - 2 <= machine.totals().fuel - limit <= share * 9 / 8 + 8
 
 
 def test_recursion_stops_before_it_overflows_a_stated_stack():
@@ -201,3 +202,50 @@ def test_the_signature_counts_trips_and_threads():
         launch(ptx, "long_run", 1, block, n)[0].totals().signature for block in (1, 2, 32, 64) for n in range(6)
     }
     assert len(signatures - {0}) == 24
+
+
+@pytest.mark.parametrize("loop", [programs.ONE_LANE_STUCK, programs.UNEVEN_TRIPS], ids=["one lane", "uneven"])
+@pytest.mark.parametrize(("instruction", "block"), [("mma", 32), ("wgmma", 128)])
+def test_no_matrix_instruction_runs_without_a_stopped_thread(instruction, block, loop):
+    """The emulator asserts that all its threads are there."""
+    ptx = programs.matrix_kernel(instruction, loop)
+    assert launch(metered(ptx, 5000), grid=1, block=block, n=0)[0].totals().status == "out of fuel"
+    assert launch(metered(ptx), grid=1, block=block, n=1)[0].totals()[::2] == (
+        launch(ptx, grid=1, block=block, n=1)[0].executed,
+        0,
+    )
+
+
+def test_a_wgmma_that_no_barrier_precedes_is_stopped_by_a_trap():
+    ptx = programs.matrix_kernel("wgmma", programs.UNEVEN_TRIPS.replace("bar.sync 0;", ""))
+    with pytest.raises(Trap):
+        launch(metered(ptx, 5000), grid=1, block=128, n=0)
+
+
+def test_stopped_threads_are_not_charged_the_expected_path():
+    """The first block to run is stopped, and the others leave at once."""
+    ptx = programs.kernel("L:\nadd.s32 %x, %x, %n;\nsetp.lt.s32 %p, %x, 100;\n@%p bra L;\n" + "not.b32 %x, %x;" * 200)
+    assert 300 < launch(metered(ptx, 300), grid=30, block=2, n=0)[0].totals().fuel < 300 + 2 * 500
+
+
+@pytest.mark.parametrize("place", ["loop", "function", "module", "nowhere"])
+def test_nounroll_keeps_a_loop_from_being_copied(place):
+    pragma = {each: '.pragma "nounroll";' if each == place else "" for each in ("loop", "function", "module")}
+    body = f"L:\n{pragma['loop']}\npopc.b32 %y, %x;\nadd.s32 %x, %x, 1;\nsetp.lt.s32 %p, %x, %n;\n@%p bra L;\nret;"
+    ptx = programs.kernel(body, before=pragma["module"]).replace(")\n{", f")\n{pragma['function']}\n{{")
+    assert metered(ptx).count("popc.b32 %y") == (2 if place == "nowhere" else 1)
+    if place == "loop":
+        assert re.search(r'(\S+):\s*\.pragma "nounroll";(?s:.*)bra \1;', metered(ptx))
+        assert_exact(ptx, block=3)
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_loop_that_shifts_is_exact_or_is_stopped(seed):
+    rng = random.Random(seed)
+    start = rng.choice(["mov.u32 %x, -9", "mov.u32 %x, 77", "shr.u32 %x, %n, 1", "mov.u32 %x, %n", "shr.s32 %x, %n, 1"])
+    shift = f"shr.{rng.choice('su')}32 %x, %x, {rng.choice([0, 1, 1, 3])}"
+    test = f"setp.{rng.choice(['ne', 'gt', 'ge', 'lt'])}.{rng.choice('su')}32 %p, %x, {rng.choice([0, 0, 1, -1])}"
+    ptx = programs.kernel(f"{start};\nL:\n{shift};\n{test};\n@%p bra L;\nret;")
+    shape = {"grid": 1, "block": 1, "n": 2**32 - 5}
+    totals = launch(metered(ptx, 200), **shape, patience=2000)[0].totals()
+    assert totals.error or totals.fuel == launch(ptx, **shape)[0].executed

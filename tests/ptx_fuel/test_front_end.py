@@ -11,7 +11,7 @@ from ptx_fuel.analysis.admission import source_name
 from ptx_fuel.ptx import induction, loops, statements
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.module import parse
-from ptx_fuel_support import naive, programs
+from ptx_fuel_support import mutations, naive, programs
 from ptx_fuel_support.programs import HEAD, kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -52,18 +52,10 @@ def test_layout_and_comments_are_kept_and_mean_nothing(seed):
 
 @pytest.mark.parametrize("seed", range(300))
 def test_damaged_ptx_is_metered_or_refused_but_never_a_crash(seed):
-    rng = random.Random(seed)
-    words = re.findall(
-        r"[\w%$.]+|\s+|.", programs.compiled("awkward.ptx") if seed % 3 == 0 else programs.random_graph(seed)
-    )
-    for _ in range(rng.randint(1, 3)):
-        at = rng.randrange(len(words))
-        words[at : at + rng.choice([0, 1, 1, 4, 9999])] = rng.choices([*words, *'{};:@"#(\0', "/*"], k=rng.randrange(3))
-        words += [" "]
-    text = "".join(words)
+    text = mutations.tokens_changed(seed)
     try:
         assert parse(text).source == text
-        ptx_fuel.meter(text, profile=rng.choice(["tig", "weighted"]))
+        ptx_fuel.meter(text, profile=("tig", "weighted")[seed % 2])
     except UsageError as error:
         assert 1 <= int(re.match(r"line (\d+): ", error.cause)[1]) <= text.count("\n") + 1
 

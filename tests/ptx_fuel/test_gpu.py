@@ -9,12 +9,15 @@ import struct
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import pytest
 
 import ptx_fuel
 from gpuforge.base import locations
+from ptx_fuel.analysis import upstream
 from ptx_fuel.bench import workloads
+from ptx_fuel.program import meter_program, read_counters
 from ptx_fuel.runtime.driver import Buffer, Device
 from ptx_fuel.runtime.host import Host
 from ptx_fuel_support import KERNELS, naive, programs
@@ -75,6 +78,13 @@ def take_count(program):
     return struct.unpack("Q", count.read())[0]
 
 
+def read_global(program, symbol):
+    address, size = device().call("cuModuleGetGlobal", program._module, symbol.encode())
+    content = bytearray(size)
+    device().call("cuMemcpyDtoH", content, address, size)
+    return bytes(content)
+
+
 def naive_count(ptx, *launch):
     program = loaded(naive.counting(ptx))
     output(program, *launch)
@@ -82,7 +92,9 @@ def naive_count(ptx, *launch):
 
 
 def assert_exact(ptx, *launch):
-    assert totals(host(ptx), *launch)[::2] == (naive_count(ptx, *launch), 0), launch
+    expected = naive_count(ptx, *launch)
+    for target in ("sm_75", "sm_80"):  # From sm_80 on, a warp has an instruction for its sum.
+        assert totals(host(ptx.replace("sm_75", target)), *launch)[::2] == (expected, 0), launch
     assert output(host(ptx).program, *launch) == output(loaded(ptx), *launch), launch
 
 
@@ -150,7 +162,7 @@ def test_100_runs_give_one_fuel_and_one_signature(source):
         assert seen.pop().signature
 
 
-@pytest.mark.parametrize("profile", ["weighted", "tig"])
+@pytest.mark.parametrize("profile", ["weighted", "tig-strict"])
 @pytest.mark.parametrize(
     "kernel", ["spin", "idle", "no_step", "around_barrier", "around_shuffle", "before_barrier", "deep", "wide"]
 )
@@ -159,6 +171,60 @@ def test_runaways_stop_on_time(kernel, profile):
         result = totals(host(programs.compiled("endless.cu"), profile, limit, stack=8192), kernel, grid, block, 0)
         assert result.error
         assert result.fuel <= limit + (limit if grid > 1 else limit // 50) + 600 * grid * block
+
+
+@pytest.mark.parametrize("header", [".visible .entry", ".entry"], ids=["charged", "lost"])
+@pytest.mark.parametrize("kernel", ["spin", "idle", "no_step", "around_barrier", "before_barrier", "deep", "wide"])
+def test_runaways_stop_within_the_margin_of_tig(kernel, header):
+    ptx = programs.compiled("endless.cu").replace(".visible .entry", header)
+    for grid, block, limit in [(1, 6, 10), (600, 128, 10**9)]:
+        result = totals(host(ptx, "tig", limit, stack=8192), kernel, grid, block, 0)
+        assert result.error
+        assert result.fuel <= (2 + 1.7) * limit + 600 * grid * block
+
+
+def test_threads_that_start_after_a_stop_spend_nothing():
+    result = totals(host(programs.compiled("endless.cu"), "weighted", 10**10), "spin", 200_000, 128, 0)
+    assert result.error
+    assert result.fuel < 2 * 10**10
+
+
+@pytest.mark.parametrize("loop", [programs.ONE_LANE_STUCK, programs.UNEVEN_TRIPS], ids=["one lane", "uneven"])
+@pytest.mark.parametrize("instruction", ["mma", "wgmma"])
+def test_a_kernel_of_matrix_instructions_is_stopped_and_then_works(instruction, loop):
+    if instruction == "wgmma" and not re.search("H[12]00", device().name):
+        pytest.skip("only Hopper has wgmma")
+    ptx = programs.matrix_kernel(instruction, loop)
+    assert totals(host(ptx, limit=10**8), "k", 300, 256, 0).status == "out of fuel"
+    assert totals(host(ptx, limit=10**8), "k", 300, 256, 1)[::2] == (naive_count(ptx, "k", 300, 256, 1), 0)
+
+
+def test_tig_has_the_networks_bill_for_what_it_loses():
+    prices = json.loads(Path(upstream.__file__).with_name("tig-costs.json").read_bytes())["prices"]
+    for way, ptx in programs.ways_to_lose().items():
+        reference = loaded(naive.network_count(ptx, prices))
+        output(reference, "k", 5, 77, 3)
+        assert totals(host(ptx, "tig"), "k", 5, 77, 3)[::2] == (take_count(reference), 0), way
+
+
+def test_under_tig_a_wait_that_costs_nothing_leaves_one_signature():
+    metered = host(programs.compiled("waiting.cu"), "tig")
+    assert len({totals(metered, "waits_for_flag", 32, 32, 5000) for _ in range(100)}) == 1
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+def test_a_programs_kernels_and_lines_equal_a_naive_count(target):
+    ptx = programs.compiled("awkward.cu", "-lineinfo").replace("sm_75", target)
+    text, layout = meter_program(ptx, tag="t", profile="count", lines=True)
+    counting, places = naive.counting_lines(ptx)
+    metered, reference, expected = device().load(text), device().load(counting), {}
+    for kernel in programs.kernel_names(ptx):
+        assert output(metered, kernel, 40, 100, 500) == output(reference, kernel, 40, 100, 500)
+        expected[kernel] = naive_count(ptx, kernel, 40, 100, 500), False
+    counts = read_counters(layout, read_global(metered, "__fuel_counters_t"))
+    assert counts.kernels == expected
+    lines = naive.by_line(places, read_global(reference, naive.LINES))
+    assert {place: each[:2] for place, each in counts.lines.items()} == lines
 
 
 def test_recursion_stops_on_fuel_alone():
@@ -248,9 +314,12 @@ def test_bench(tmp_path):
         command("meter", workloads.DATA / "workloads.cu", "--profile=count", "--nvcc=nvcc", "-o", baseline).returncode
         == 0
     )
-    kernels = json.loads(command("bench", "--baseline", baseline, "--json").stdout)["suites"]["workloads"]["kernels"]
+    kernels = json.loads(command("bench", "--baseline", baseline, "--tight", "--json").stdout)["suites"]["workloads"][
+        "kernels"
+    ]
     assert {name: found["fuel"]["tig"] for name, found in kernels.items()} == TIG_FUEL
     assert kernels["saxpy"]["fuel"]["baseline"] == 19 * 2**24
+    assert all(found["ratio"]["tight"] > 0 for found in kernels.values())
 
 
 def test_the_manuals_cupy_example(tmp_path):

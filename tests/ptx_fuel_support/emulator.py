@@ -1,6 +1,6 @@
 """Runs integer PTX on the CPU, metered or not, and counts the instructions that threads reach.
 
-It knows the meter's own few floats, and of a matrix instruction only that all its threads must be there.
+Of a matrix instruction it knows only that all its threads must be there.
 Threads take turns in a seeded order, and `activemask` sometimes splits a warp, as hardware may.
 """
 
@@ -37,7 +37,6 @@ _ARITHMETIC = {
     "shr": lambda a, b: a >> min(b & 0xFFFFFFFF, 64),
     "popc": int.bit_count,
     "bfind": lambda a: a.bit_length() - 1,
-    "rcp": lambda a: 1 / a,
     "selp": lambda a, b, p: a if p else b,
 }
 
@@ -188,9 +187,7 @@ class Machine:
             if operand[0] == "{":
                 low, high = map(value, _names(operand))
                 return high << 32 | low
-            if operand in self.symbols:
-                return self.symbols[operand]
-            return float(operand) if "." in operand else int(operand, 0)
+            return self.symbols[operand] if operand in self.symbols else int(operand, 0)
 
         def place(words, operand):
             base, _, offset = operand[1:-1].partition("+")
@@ -276,9 +273,6 @@ class Machine:
                 registers[operands[0]] = (
                     _ARITHMETIC[words[2]](holds, value(operands[3])) if operands[3:] else int(holds)
                 )
-            elif "f32" in words:
-                result = _ARITHMETIC[op](*map(value, operands[1:]))
-                registers[operands[0]] = min(int(result), 2**32 - 1) if "rzi" in words else result
             elif operands[0][0] == "{":
                 low, high = _names(operands[0])
                 registers[high], registers[low] = divmod(value(operands[1]), 1 << bits // 2)

@@ -13,6 +13,15 @@ _PIECE = re.compile(
     re.DOTALL | re.VERBOSE,
 )
 COUNTER, LINES = "naive_count", "naive_lines"
+_TAKE = f"""
+.visible .entry take_count(.param .u64 out) {{
+    .reg .b64 %out, %count;
+    ld.param.u64 %out, [out];
+    atom.global.exch.b64 %count, [{COUNTER}], 0;
+    st.u64 [%out], %count;
+    ret;
+}}
+"""
 
 
 def pieces(text):
@@ -26,16 +35,7 @@ def counting(text):
         out += [f"red.global.add.u64 [{COUNTER}], 1;\n", piece] if kind == "instruction" else [piece]
         if piece.startswith(".address_size"):
             out.append(f"\n.global .u64 {COUNTER};\n")
-    take = f"""
-.visible .entry take_count(.param .u64 out) {{
-    .reg .b64 %out, %count;
-    ld.param.u64 %out, [out];
-    atom.global.exch.b64 %count, [{COUNTER}], 0;
-    st.u64 [%out], %count;
-    ret;
-}}
-"""
-    return "".join(out) + take
+    return "".join(out) + _TAKE
 
 
 def counting_lines(text):
@@ -65,3 +65,23 @@ def by_line(places, data):
         most, total = lines.get(place, (0, 0))
         lines[place] = max(most, threads), total + threads
     return lines
+
+
+def network_count(text, prices):
+    """The module with a count by the rule of TIG's network, made line by line, and the kernel `take_count`."""
+    out, state, run, lines = [], "outside", 0, [line for line in text.split("\n") if line.strip()]
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        bare, before, after = line.strip(), [], []
+        if state == "outside" and bare.startswith((".visible .entry", ".func")):
+            state = "header"
+        elif state == "header" and bare == "{":
+            state, after = "body", [".reg .u64 %gathered;", "mov.u64 %gathered, 0;"]
+        elif state == "body" and bare == "}":
+            state = "outside"
+        elif state == "body":
+            run += prices.get(bare.split()[0], 0)
+            if bare == "ret;" or following.strip() == "}" or ("bra" in bare and not bare.startswith("//")):
+                before, run = [f"add.u64 %gathered, %gathered, {run};"], 0
+            before += [f"red.global.add.u64 [{COUNTER}], %gathered;"] * 2 if bare == "ret;" else []
+        out += [*before, line, *after, *([f".global .u64 {COUNTER};"] if bare.startswith(".address_size") else [])]
+    return "\n".join(out) + _TAKE

@@ -142,3 +142,72 @@ def random_counted_loop(seed):
     return kernel("\n".join(lines)).replace(
         ".reg .pred", f".reg .b{bits} %at, %next, %bound, %step;\n    .reg .pred %both, %other,"
     )
+
+
+def ways_to_lose():
+    """By name, modules in which TIG's script does not charge for all of a function. Each has the kernel `k`."""
+    loop = "and.b32 %z, %i, 7;\nL:\nadd.u32 %x, %x, 1;\nsub.s32 %z, %z, 1;\nsetp.gt.s32 %p, %z, 0;\n@%p bra L;\n"
+    odd, scope = "and.b32 %y, %i, 1;\nsetp.eq.u32 %p, %y, 1;\n", "{\nxor.b32 %x, %x, 1;\n}\n"
+    call = "{ // call\n.param .b32 a;\nst.param.b32 [a], %i;\ncall f, (a);\n} // call\n"
+
+    def callee(header, ending="ret;"):
+        registers = ".reg .b32 %i, %x, %y, %z;\n.reg .pred %p;\nld.param.u32 %i, [a];\nmov.u32 %x, 0;\n"
+        return f"{header} f(.param .b32 a)\n{{\n{registers}{loop}{ending}\n}}\n"
+
+    return {
+        "a lone brace": kernel(f"{loop}{scope}ret;"),
+        "a lone brace after the ret": kernel(f"{loop}{odd}@%p bra C;\nB:\nret;\nC:\n{scope}min.u32 %x, %x, 3;\nbra B;"),
+        "a call sequence": kernel(loop + call.replace(" // call", "") + "ret;", before=callee(".func")),
+        "exit": kernel(f"{loop}exit;"),
+        "exit in some threads": kernel(f"{loop}{odd}@%p exit;\nadd.u32 %x, %x, 1;\nret;"),
+        "a predicated ret": kernel(f"{loop}{odd}@%p ret;\nadd.u32 %x, %x, 1;\nret;"),
+        "a ret with a comment": kernel(f"{loop}ret; // done"),
+        "no ret": kernel(loop),
+        "a brace beside the header": kernel(f"{loop}ret;").replace(")\n{", ") {"),
+        "a hidden entry": kernel(f"{loop}{call}ret;", before=callee(".func")).replace(".visible ", ""),
+        "a weak function": kernel(f"{loop}{call}ret;", before=callee(".weak .func")),
+        "a visible function": kernel(f"{loop}{call}ret;", before=callee(".visible .func")),
+        "exit in a callee": kernel(f"{loop}{call}ret;", before=callee(".func", f"{odd}@%p exit;\nret;")),
+    }
+
+
+def matrix_kernel(instruction, loop):
+    """`loop` with the instruction for MATRIX. It finds the thread's number mod 64 in %z, and is endless if n is 0."""
+    words = ".reg .b32 %a<5>;\n.reg .b64 %d;\n.reg .pred %on;\nsetp.ne.u32 %on, %n, 7;\n"
+    words += "mov.u64 %d, tiles;\nshr.u64 %d, %d, 4;\nand.b64 %d, %d, 0x3fff;\nor.b64 %d, %d, 0x1000080000;\n"
+    words += "".join(f"mov.u32 %a{n}, %n;\n" for n in range(5))
+    keep = "".join(f"st.volatile.u32 [%out], %a{n};\n" for n in range(4))
+    text = {
+        "mma": "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%a0, %a1}, {%a2, %a3}, {%a4}, {%a0, %a1};",
+        "wgmma": "wgmma.fence.sync.aligned;\n"
+        "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%a0, %a1, %a2, %a3}, %d, %d, %on, 1, 1, 0, 0;\n"
+        "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;",
+    }[instruction]
+    body = f"{words}and.b32 %z, %i, 63;\n{loop.replace('MATRIX', text)}\n{keep}ret;"
+    module = kernel(body, before=".shared .align 1024 .b8 tiles[8192];")
+    return module.replace("7.0", "8.0").replace("sm_75", "sm_90a") if instruction == "wgmma" else module
+
+
+# One lane never leaves its loop, and the others wait for it.
+ONE_LANE_STUCK = """
+setp.ne.u32 %p, %z, 5;
+@%p bra JOIN;
+L:
+st.volatile.u32 [%out], %z;
+setp.eq.u32 %p, %n, 0;
+@%p bra L;
+JOIN:
+bar.sync 0;
+MATRIX"""
+# Lanes spend at different rates, so they run out on different trips.
+UNEVEN_TRIPS = """
+L:
+bar.sync 0;
+MATRIX
+setp.lt.u32 %p, %z, 40;
+@%p bra SKIP;
+st.volatile.u32 [%out], %z;
+st.volatile.u32 [%out], %z;
+SKIP:
+setp.eq.u32 %p, %n, 0;
+@%p bra L;"""

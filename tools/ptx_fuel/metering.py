@@ -48,7 +48,7 @@ def meter(
     calls, defined = Calls(module, metered), module.definitions()
     admission.check_functions([function for name, function in defined.items() if name in metered], calls, skipped)
     bills = _bills(module, profile, skipped)
-    options = Options(profile, HostTotals(), module.architecture, module.version, stack)
+    options = Options(profile, HostTotals(), module.architecture, module.has_warp_sums, stack)
     warnings = list(_warnings(_findings(module, metered, calls, bills), profile))
 
     known, bodies = Signatures(module), {}

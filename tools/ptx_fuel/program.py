@@ -64,7 +64,7 @@ def meter_program(
         counters[name] = {each.position: number for number, each in enumerate(planned, len(line_map))}
         line_map += [[[*place, *sums] for place, sums in each.lines.items()] for each in planned]
     array = CounterArray(tag, len(owners), len(line_map))
-    options = Options(profile, array, module.architecture, module.version)
+    options = Options(profile, array, module.architecture, module.has_warp_sums)
 
     loops = waiting.waiting_loops(module, functions.keys(), calls)
     varying = calls.reaching(name for name, found in loops.items() if found)

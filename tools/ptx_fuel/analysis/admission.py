@@ -9,7 +9,7 @@ from gpuforge.errors import UsageError
 from ptx_fuel import contract
 from ptx_fuel.analysis.calls import POINTER, Calls
 from ptx_fuel.ptx.module import Function, Module
-from ptx_fuel.ptx.statements import PtxError, Statement
+from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
 OLDEST_VERSION = (6, 2)  # for activemask
 OLDEST_ARCHITECTURE = 30  # for shuffles
@@ -19,6 +19,8 @@ _SYSTEM_PREFIX = "__cuda_syscall"
 
 _STATE = frozenset({*contract.GLOBALS, *contract.KERNELS})
 _OWN_STATE = (f"{contract.PRIVATE}shards", f"{contract.PRIVATE}limit_")
+# The meter reads these, so code that could redefine one could keep its fuel from being added.
+_SPECIAL_REGISTERS = frozenset({"%tid", "%ntid", "%ctaid", "%nctaid", "%laneid", "%lanemask_lt", "%smid"})
 _AGAIN = "meter the original source, once"
 
 
@@ -64,6 +66,8 @@ def check_module(module: Module) -> None:
         raise PtxError(size.line, "the meter needs 64-bit addresses", "compile it for a 64-bit host")
     for item in module.items:
         for statement in (item.header, *item.body) if isinstance(item, Function) else (item,):
+            if statement.kind is Kind.DIRECTIVE and "%" in statement.text:
+                _check_not_hiding(statement)
             if contract.PRIVATE in statement.text or contract.LIMIT in statement.text:
                 _check_unmetered(statement, item.name if isinstance(item, Function) else "the module")
     for directive in module.directives():
@@ -96,6 +100,11 @@ def _check_unmetered(statement: Statement, where: str) -> None:
         if contract.LIMIT in token:
             problem = f"{where} holds {contract.LIMIT}, which the host replaces with the limit: is it already metered?"
             raise PtxError(statement.line, problem, f"{_AGAIN}; write such a number in decimal")
+
+
+def _check_not_hiding(declaration: Statement) -> None:
+    if hidden := _SPECIAL_REGISTERS.intersection(declaration.operands):
+        raise PtxError(declaration.line, f"a declaration hides the special register {min(hidden)}", "rename it")
 
 
 def _check_names(statement: Statement, tokens: Iterable[str], where: str) -> None:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
 
 from ptx_fuel.ptx.flow import Block
 from ptx_fuel.ptx.loops import reachable
-from ptx_fuel.ptx.module import Function, Module, name_position
+from ptx_fuel.ptx.module import Function, Module, is_indirect, name_position
 from ptx_fuel.ptx.statements import Statement
 
 # Stands for every function whose address is taken.
@@ -39,8 +39,8 @@ class Calls:
                 if statement.opcode == "call":
                     self._link(function.name, [self.callee(statement)])
                     self._predicated.update([self.callee(statement)] if statement.guard else [])
-                elif not self._declared.isdisjoint(statement.operands):
-                    self._link(POINTER, self._declared.intersection(statement.operands))
+                if not self._declared.isdisjoint(statement.operands):
+                    self._link(POINTER, self._declared.intersection(_addresses(statement)))
 
         internal = self._internal(metered, relocatable)
         # Every call of these is sure to happen and names its callee, so the caller can pay for part of the callee.
@@ -61,7 +61,7 @@ class Calls:
 
     def callee(self, call: Statement) -> str:
         name = call.operands[name_position(call)]
-        return name if name in self._declared else POINTER
+        return name if name in self._declared and not is_indirect(call) else POINTER
 
     def callees(self, name: str) -> set[str]:
         return self._callees[name]
@@ -102,6 +102,14 @@ class Calls:
         elif self._callees[POINTER] <= internal and self._callers[POINTER] <= metered:
             return internal | {POINTER}
         return internal - self._callees[POINTER]
+
+
+def _addresses(statement: Statement) -> Sequence[str]:
+    """Its operands, but for the function that a direct call names, and the prototype of another."""
+    if statement.opcode != "call":
+        return statement.operands
+    at = name_position(statement)
+    return statement.operands[:-1] if is_indirect(statement) else statement.operands[at + 1 :]
 
 
 def counts_threads(statement: Statement) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from ptx_fuel.analysis.calls import Calls
@@ -25,7 +25,8 @@ _SCALABLE_STEPS = (1, 2, 4, 8, 16, 32)
 class Test(Enum):
     NONE = auto()
     HEADER = auto()  # at the top of a trip, after which the lanes are together again
-    LATCH = auto()  # as part of the branch that goes round again, which is cheaper
+    LATCH = auto()  # as part of the branch that goes round again, which is the cheapest for many trips
+    BACK_EDGE = auto()  # once a thread is sure to go round again, which is the cheapest for one trip
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class LoopPlan:
     strides: bool = False  # it steps by a register, as a grid-stride loop does
     copies: int = 1
 
+    @property
+    def tests_latch(self) -> bool:
+        return self.test in (Test.LATCH, Test.BACK_EDGE)
+
     def after(self, copy: int) -> int:
         """The copy that runs the next trip."""
         return copy if self.checked_first else (copy + 1) % self.copies
@@ -61,14 +66,21 @@ def plan_loops(
     """By header."""
     registers, untested = induction.Registers(graph), 0
     plans = {}
-    for loop in loops.find(graph):
+    found = loops.find(graph)
+    nested = {each.header for loop in found for each in loop.inner}
+    for loop in found:
         trip_cost = sum(costs[number] for number in loop.blocks)
         if loop.reducible and not loop.inner and loop.header not in free:
             allowance = min(_LARGEST_UNTESTED, _ALL_UNTESTED - untested)
-            plans[loop.header] = _innermost(graph, loop, trip_cost, allowance, registers, calls, may_copy)
+            plan = _innermost(graph, loop, trip_cost, allowance, registers, calls, may_copy)
+            # A grid-stride loop is outermost, and often makes one trip.
+            is_grid_stride = plan.strides and loop.header not in nested and _branches_back(graph, loop)
+            plans[loop.header] = replace(plan, test=Test.BACK_EDGE) if is_grid_stride else plan
             untested += trip_cost * plans[loop.header].most_trips
         else:
-            plans[loop.header] = LoopPlan(set(loop.blocks), loop.latches, trip_cost, Test.HEADER, loop.header in free)
+            is_plain = loop.reducible and loop.header not in free and _branches_back(graph, loop)
+            test = Test.BACK_EDGE if is_plain else Test.HEADER
+            plans[loop.header] = LoopPlan(set(loop.blocks), loop.latches, trip_cost, test, loop.header in free)
     return plans
 
 
@@ -101,12 +113,11 @@ def _innermost(
     may_copy: bool,
 ) -> LoopPlan:
     blocks = [graph.blocks[number] for number in loop.blocks]
-    header, latch = graph.blocks[loop.header], graph.blocks[loop.latches[0]]
+    header = graph.blocks[loop.header]
     size = sum(len(block.instructions) for block in blocks)
     is_simple, waits = all(map(_is_simple, blocks)), any(map(calls.waits, blocks))
     may_copy = may_copy and is_simple and not any(map(forbids_unrolling, header.statements))
-    branches_back = len(loop.latches) == 1 and latch.next != loop.header and latch.targets == (loop.header,)
-    branches_back = branches_back and latch.instructions[-1].opcode == "bra"
+    branches_back = _branches_back(graph, loop)
     single_block = len(blocks) == 1 and branches_back and header.next is not None
 
     counted = induction.counted(graph, loop, registers) if is_simple else None
@@ -136,6 +147,13 @@ def _innermost(
         strides=bool(counted) and step is None,
         copies=copies,
     )
+
+
+def _branches_back(graph: Graph, loop: loops.Loop) -> bool:
+    """Whether its only way round is a `bra` of one of its own blocks."""
+    latch = graph.blocks[loop.latches[0]]
+    is_only_way = len(loop.latches) == 1 and latch.next != loop.header and loop.latches[0] in loop.blocks
+    return is_only_way and latch.transfer is not None and latch.transfer.opcode == "bra"
 
 
 def _is_simple(block: Block) -> bool:

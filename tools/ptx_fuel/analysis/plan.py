@@ -22,6 +22,7 @@ from ptx_fuel.ptx.statements import PtxError
 LARGEST_COST = 1 << 24
 # A function of at most this many statements and this cost, which calls nothing, needs no test after a call of it.
 _SMALL_BODY, _SMALL_COST = 256, 1024
+_FEW_BRANCHES = 4
 
 
 class Role(Enum):
@@ -76,7 +77,9 @@ def plans(
     prepaid: dict[str, _Prepaid] = {}
 
     def plan_of(name: str, *, is_prepaid: bool) -> Plan:
-        return _plan(functions[name], profile, bills.get(name), calls, prepaid, is_prepaid, may_copy)
+        return _plan(
+            functions[name], profile, bills.get(name), calls, prepaid, is_prepaid, may_copy, module.has_warp_sums
+        )
 
     small = {}
     for name, function in functions.items():
@@ -104,6 +107,7 @@ def _plan(
     prepaid: Mapping[str, _Prepaid],
     is_prepaid: bool,
     may_copy: bool,
+    has_warp_sums: bool,
 ) -> Plan:
     graph = Graph(function)
     role = Role.KERNEL if function.is_kernel else Role.SHARING if function.name in calls.sharing else Role.STANDALONE
@@ -139,6 +143,9 @@ def _plan(
     after_stops = tested.union(*(graph.successors[number] for number in stopping_calls))
     bare_returns = endings.bare_returns(graph) if function.is_kernel else set()
     is_predictable = function.is_kernel and not may_recurse and not sharing
+    # Where one instruction sums a warp, a flush costs little more than a wrong guess, so only a safe guess is made.
+    if has_warp_sums and len(placed.edges) > _FEW_BRANCHES:
+        is_predictable = False
     return Plan(
         function=function,
         graph=graph,
@@ -152,7 +159,9 @@ def _plan(
         tested_calls={number for number in sharing if callees[number] not in prepaid},
         flushed_calls={number for number, callee in callees.items() if callee in calls.exiting} - sharing,
         may_stop=bool(tested or sharing) or (may_recurse and not function.is_kernel),
-        stop=stopping.plan_stop(function, graph, after_stops if function.is_kernel else {0, *after_stops}, calls),
+        stop=stopping.plan_stop(
+            function, graph, after_stops if function.is_kernel else {0, *after_stops}, loops, calls
+        ),
         expected=_expected(graph, placed, path_hash, loops) if is_predictable else None,
         bare_returns=bare_returns,
         endings=endings.shared(graph, calls, bare_returns),

@@ -6,11 +6,13 @@ and `wgmma` every thread of four warps, so the others must notice the exit first
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from ptx_fuel.analysis.calls import MATRICES, Calls, counts_threads
+from ptx_fuel.analysis.loop_tests import LoopPlan
 from ptx_fuel.ptx.flow import Graph
+from ptx_fuel.ptx.loops import reachable
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Statement
 
@@ -21,23 +23,30 @@ class StopPlan(NamedTuple):
     """A position is that of a statement in the function's body."""
 
     traps: bool = False  # whether a stop ends the whole launch, because other threads would wait for ever
-    drains: bool = False  # whether a `wgmma` may be in flight
+    draining: Set[int] = frozenset()  # the blocks in which a `wgmma` may be in flight
     warp_checks: Set[int] = frozenset()  # the matrix instructions before which a warp counts its lanes
     block_checks: Set[int] = frozenset()  # the barriers at which a block counts its threads
 
 
-def plan_stop(function: Function, graph: Graph, after_stops: Set[int], calls: Calls) -> StopPlan:
+def plan_stop(
+    function: Function, graph: Graph, after_stops: Set[int], loops: Mapping[int, LoopPlan], calls: Calls
+) -> StopPlan:
     """`after_stops` has the blocks that a thread may begin just after another has been stopped."""
-    drains = any(statement.opcode == "wgmma" for statement in function.body)
     if function.name not in calls.trapping:
         return StopPlan(warp_checks=_first(graph, after_stops, _is_matrix))
-    if after_stops and _can_count_threads(function, calls):
+    draining = _in_flight(graph)
+    # Only a whole warp can wait for a `wgmma`, and a loop keeps its warp whole for sure only if it has one itself.
+    tested = (loop for header, loop in loops.items() if header in after_stops and not draining.isdisjoint(loop.blocks))
+    in_step = all(
+        any(each.opcode == "wgmma" for n in loop.blocks for each in graph.blocks[n].instructions) for loop in tested
+    )
+    if after_stops and in_step and _can_count_threads(function, calls):
         found = _first(graph, after_stops, lambda each: is_block_barrier(each) or _is_warpgroup(each))
         if all(is_block_barrier(function.body[at]) for at in found):
             # Past a barrier that counts, every thread is there, so only what comes before one needs a warp's check.
             before = _first(graph, after_stops, lambda each: is_block_barrier(each) or _is_matrix(each))
-            return StopPlan(drains=True, warp_checks=before - found, block_checks=found)
-    return StopPlan(traps=True, drains=drains)
+            return StopPlan(draining=draining, warp_checks=before - found, block_checks=found)
+    return StopPlan(traps=True, draining=draining)
 
 
 def is_block_barrier(statement: Statement) -> bool:
@@ -50,6 +59,17 @@ def _is_matrix(statement: Statement) -> bool:
 
 def _is_warpgroup(statement: Statement) -> bool:
     return statement.opcode == "wgmma" and not statement.name.startswith("wgmma.wait_group")
+
+
+def _in_flight(graph: Graph) -> set[int]:
+    last = {
+        number: statement
+        for number, block in enumerate(graph.blocks)
+        for statement in block.instructions
+        if statement.opcode == "wgmma"
+    }
+    waited = {n for n, each in last.items() if not _is_warpgroup(each) and each.operands == ("0",) and not each.guard}
+    return reachable(last, lambda number: () if number in waited else graph.successors[number])
 
 
 def _can_count_threads(function: Function, calls: Calls) -> bool:

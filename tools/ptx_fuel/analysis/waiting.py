@@ -70,7 +70,9 @@ def _reads_afresh(statement: Statement) -> bool:
 
 def _deciding(graph: Graph, blocks: Sequence[int], calls: Calls, polling: Set[str]) -> set[int]:
     """Those of the blocks whose last branch depends on a value that one of them reads afresh."""
-    follows: dict[str | int, list[str | int]] = defaultdict(list)  # a register, or a block for its branch
+    follows: dict[str | int, list[str | int]] = defaultdict(
+        list
+    )  # registers, blocks for their branches, and "in BLOCK"
     sources: list[str | int] = []
     for number in blocks:
         block = graph.blocks[number]
@@ -80,9 +82,12 @@ def _deciding(graph: Graph, blocks: Sequence[int], calls: Calls, polling: Set[st
                 sources += results
             for operand in _read(statement):
                 follows[operand] += results
-            # A `mov` that only one side of a branch runs is how a compiler records which way the branch went.
-            if statement.opcode == "mov" and len(graph.predecessors[number]) == 1 and _is_constant(statement):
-                follows[graph.predecessors[number][0]] += results
+            # A constant that only one side of a branch sets is how a compiler records which way the branch went.
+            if statement.opcode == "mov" and _is_constant(statement):
+                follows[f"in {number}"] += results
+        if len(graph.predecessors[number]) == 1:
+            source = graph.predecessors[number][0]
+            follows[source if len(graph.successors[source]) > 1 else f"in {source}"].append(f"in {number}")
     return {each for each in loops.reachable(sources, follows.__getitem__) if isinstance(each, int)}
 
 

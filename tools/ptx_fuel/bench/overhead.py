@@ -23,7 +23,10 @@ from ptx_fuel.totals import with_limit
 LIMIT = 10**14
 
 
-def measure(settings: Settings, toolchain: Toolchain, baseline: Path | None, *, further: bool) -> dict[str, Any]:
+def measure(
+    settings: Settings, toolchain: Toolchain, baseline: Path | None, *, further: bool, tight: bool
+) -> dict[str, Any]:
+    """With `tight`, each kernel is also timed under a limit that equals its fuel."""
     device = Device()
     other = baseline and with_limit(text.read_text(baseline), LIMIT)
     toolchain = toolchain.available()
@@ -33,17 +36,19 @@ def measure(settings: Settings, toolchain: Toolchain, baseline: Path | None, *, 
         source = sources.single(workloads.DATA / f"{suite}.cu")
         plain = compiler.to_ptx(source, toolchain, settings.arch).ptx
         texts = {"unmetered": plain if contract.FINALIZE in plain else plain + host_totals.plain_contract()}
-        texts["metered"] = with_limit(pipeline.make(source, settings, toolchain).metered.text, LIMIT)
+        metered = pipeline.make(source, settings, toolchain).metered.text
+        texts["metered"] = with_limit(metered, LIMIT)
         if other and suite == "workloads":
             tig = pipeline.make(source, settings._replace(profile="tig"), toolchain).metered.text
             texts |= {"tig": with_limit(tig, LIMIT), "baseline": other}
         hosts = {name: Host(device.load(ptx)) for name, ptx in texts.items()}
         with console.progress(f"timing {suite}.cu"):
             kernels = {workload.kernel: _measured(workload, hosts, inputs) for workload in workloads.SUITES[suite]}
+            for workload in workloads.SUITES[suite] if tight else ():
+                _add_tight(kernels[workload.kernel], workload, metered, hosts["unmetered"], inputs)
         means = {
             name: statistics.geometric_mean(each["ratio"][name] for each in kernels.values())
-            for name in hosts
-            if name != "unmetered"
+            for name in next(iter(kernels.values()))["ratio"]
         }
         suites[suite] = {"kernels": kernels, "geometric_mean": means}
     return {"device": device.name, "profile": settings.profile, "suites": suites}
@@ -75,3 +80,10 @@ def _measured(workload: Workload, hosts: Mapping[str, Host], inputs: Program) ->
             )()
             fuel[name] = host.totals().fuel
     return {"microseconds": times, "ratio": {name: times[name] / times["unmetered"] for name in fuel}, "fuel": fuel}
+
+
+def _add_tight(found: dict[str, Any], workload: Workload, metered: str, unmetered: Host, inputs: Program) -> None:
+    fuel = found["fuel"]["tight"] = found["fuel"]["metered"]
+    hosts = {"unmetered": unmetered, "tight": Host(inputs.device.load(with_limit(metered, fuel)))}
+    times = timing.microseconds(workload, hosts, inputs, afresh=True)
+    found["microseconds"]["tight"], found["ratio"]["tight"] = times["tight"], times["tight"] / times["unmetered"]

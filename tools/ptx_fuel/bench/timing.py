@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Callable, Mapping
 
 from gpuforge.errors import BuildError
+from ptx_fuel import contract
 from ptx_fuel.bench import workloads
 from ptx_fuel.bench.workloads import Workload
 from ptx_fuel.runtime.driver import Buffer, Program
@@ -17,18 +18,26 @@ _LAUNCHES = 10
 _HOLD_CYCLES = 2_000_000
 
 
-def microseconds(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, float]:
-    """Medians. The meterings take turns on the same buffers, and launches are queued before the clock starts."""
+def microseconds(
+    workload: Workload, hosts: Mapping[str, Host], inputs: Program, *, afresh: bool = False
+) -> dict[str, float]:
+    """Medians. The meterings take turns on the same buffers, and launches are queued before the clock starts.
+
+    With `afresh` every launch begins with initialize_kernel, so that a limit of one launch's fuel is enough.
+    """
     arguments = workloads.arguments(workload, inputs)
     words = Buffer(inputs.device, WORDS.size * _LAUNCHES)
     hold = inputs.launcher("hold", [1], [1], [ctypes.c_int(_HOLD_CYCLES)])
 
     def timer(host: Host) -> Callable[[], float]:
         launch = host.program.launcher(workload.kernel, workload.grid, workload.block, arguments)
+        initialize = host.program.launcher(contract.INITIALIZE, [1], [1], [ctypes.c_uint64(0)])
         finalizers = [host.finalizer(words.address + offset) for offset in range(0, words.size, WORDS.size)]
 
         def enqueue() -> None:
             for finalize in finalizers:
+                if afresh:
+                    initialize()
                 launch()
                 finalize()
 

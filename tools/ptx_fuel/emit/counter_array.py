@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ptx_fuel.contract import PRIVATE
+from ptx_fuel.emit.addresses import WORD, Address
 from ptx_fuel.emit.host_totals import SHARD_BYTES, SHARD_COUNT
-from ptx_fuel.emit.registers import KERNEL
 
-WORD = 8
 # The host copies the whole array at every reading, so a large one has fewer shards.
 _LARGE_SHARD, _FEW_SHARDS = 4096, 8
 
@@ -53,23 +52,21 @@ class CounterArray:
     def load_limit(self, register: str) -> list[str]:
         return [f"ld.const.u64 {register}, [{PRIVATE}limit_{self.tag}];"]
 
-    def paid_address(self, register: str) -> list[str]:
-        return self._of_kernel(register, 0)
+    def paid(self, kernel: int | None) -> Address:
+        """A function that several kernels may call passes None, and finds the number in a register."""
+        return self._of_kernel(kernel, 0)
 
-    def flag_address(self, register: str) -> list[str]:
-        return self._of_kernel(register, WORD * self.kernels)
+    def flag(self, kernel: int | None) -> Address:
+        return self._of_kernel(kernel, WORD * self.kernels)
 
-    def shards_address(self, register: str) -> list[str]:
-        return self._of_kernel(register, self.first_shard)
+    def shard(self, kernel: int | None) -> Address:
+        return self._of_kernel(kernel, self.first_shard)
 
-    def lines_address(self, register: str) -> list[str]:
-        return self._address(register, self.first_shard + WORD * self.kernels)
+    def lines(self) -> Address:
+        return Address(self.symbol, self.first_shard + WORD * self.kernels)
 
-    def _address(self, register: str, offset: int) -> list[str]:
-        return [f"mov.u64 {register}, {self.symbol};", f"add.u64 {register}, {register}, {offset};"]
-
-    def _of_kernel(self, register: str, offset: int) -> list[str]:
-        return [*self._address(register, offset), f"mad.wide.u32 {register}, {KERNEL}, {WORD}, {register};"]
+    def _of_kernel(self, kernel: int | None, offset: int) -> Address:
+        return Address(self.symbol, offset + WORD * (kernel or 0), by_kernel=kernel is None)
 
     def fuel(self, words: Sequence[int], kernel: int) -> int:
         return (words[kernel] + self._sum(words, kernel)) % (1 << 64)

@@ -13,12 +13,14 @@ from ptx_fuel.emit import counter, flush, limit
 from ptx_fuel.emit.calling_convention import CallEditor
 from ptx_fuel.emit.counter_array import CounterArray
 from ptx_fuel.emit.options import Options
-from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS, Z
+from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
 from ptx_fuel.ptx.loops import reachable
 from ptx_fuel.ptx.signatures import Signatures
 from ptx_fuel.ptx.statements import Kind, Statement
+
+_SHORT_BLOCK = 16
 
 
 class BodyWriter:
@@ -33,10 +35,18 @@ class BodyWriter:
     ) -> None:
         """`number` is that of the function's own total, and `line_counters` are by position in the body."""
         self._plan, self._options, self._number, self._line_counters = plan, options, number, line_counters
+        self._kernel = None if plan.role is Role.SHARING else number
+        self._shard = options.totals.shard(self._kernel)
         self._calls = CallEditor(plan.function, options, calls, known)
-        self._tests = limit.LimitTests(plan, options)
+        self._tests, self._draining_tests = (
+            limit.LimitTests(plan, options, self._kernel, drains=each) for each in (False, True)
+        )
         self._blocks = plan.graph.blocks
         self._reachable = reachable([0], plan.graph.successors.__getitem__)
+        # A branch at a kernel's very top would hold back its first loads, so the slice is chosen after its first block.
+        first, second = self._blocks[1], self._blocks[min(2, len(self._blocks) - 1)]
+        is_plain = plan.graph.predecessors[1] == [0] and not first.call and second.depth == 1
+        self._chooses_late = plan.role is Role.KERNEL and is_plain
         self._text: list[str] = []
         self._tables = itertools.count()
         self._header_of = {block: header for header, loop in plan.loops.items() for block in loop.blocks}
@@ -53,19 +63,20 @@ class BodyWriter:
             for copy in range(1, loop.copies):
                 for number in sorted(loop.blocks):
                     self._block(number, copy)
+        self._add(self._tests.low_limit())
         for label, lines in self._stubs.items():
             self._add([f"{label}:", *lines])
         # An unmetered loop may call such a function for ever, so it tests the limit whenever it returns.
         pays = self._plan.role is Role.STANDALONE and self._options.hashes_paths
         for label, opcode in self._endings.items():
             pay = self._tests.pay() if pays else []
-            self._add([f"{label}:", *pay, *flush.flush(self._options, self._plan.expected), f"{opcode};"])
+            self._add([f"{label}:", *pay, *flush.flush(self._options, self._shard, self._plan.expected), f"{opcode};"])
         self._keep(closing.statements)
         return "".join(self._text)
 
     def _block(self, number: int, copy: int) -> None:
         block, plan = self._blocks[number], self._plan
-        statements = [self._edited(at, each) for at, each in enumerate(block.statements, block.start)]
+        statements = [self._edited(number, at, each) for at, each in enumerate(block.statements, block.start)]
         transfer = statements.pop() if block.transfer else None
         labels, annotations, rest = editing.opening(statements)
         if copy:
@@ -78,21 +89,31 @@ class BodyWriter:
         self._add([*self._arrival(number), *self._trip(number, copy), *self._defer(number)])
         self._add(self._count_threads(block))
         if number in plan.flushed_calls:
-            self._add([*self._tests.pay(), *flush.flush(self._options)])
+            self._add([*self._tests_in(number).pay(), *flush.flush(self._options, self._shard)])
         self._text += self._calls.sources(rest)
-        self._add(self._entry() if number == 0 else self._tests.test() if number in plan.tested_calls else [])
+        self._add(
+            self._entry() if number == 0 else self._tests_in(number).test() if number in plan.tested_calls else []
+        )
+        self._add(self._tests.choose_slice() if number == 1 and self._chooses_late else [])
         self._add(self._trip_end(number, copy))
         if transfer:
             self._transfer(number, copy, transfer)
         if block.next is not None:
             self._fall_through(number, copy, block.next)
 
-    def _edited(self, position: int, statement: Statement) -> Statement:
+    def _tests_in(self, number: int) -> limit.LimitTests:
+        return self._draining_tests if number in self._plan.stop.draining else self._tests
+
+    def _edited(self, number: int, position: int, statement: Statement) -> Statement:
         stop = self._plan.stop
         if position in stop.warp_checks:
-            return statement._replace(lead=editing.inserted(self._tests.check_warp(statement.guard)) + statement.lead)
+            return statement._replace(
+                lead=editing.inserted(self._tests_in(number).check_warp(statement.guard)) + statement.lead
+            )
         if stop.block_checks and stopping.is_block_barrier(statement):
-            return statement._replace(text="\n\t".join(self._tests.barrier(checks=position in stop.block_checks)))
+            return statement._replace(
+                text="\n\t".join(self._tests_in(number).barrier(checks=position in stop.block_checks))
+            )
         return statement
 
     def _entry(self) -> list[str]:
@@ -109,14 +130,14 @@ class BodyWriter:
             lines += [f"mov.u32 {PATH}, {plan.hash.seed:#x};" if options.hashes_paths else self._own_total()]
             lines += [f"mov.u32 {TRIPS}, 0;"] if options.counts_free_trips else []
             lines += tests.note_stack() if any(block.call for block in self._blocks) else []
-        lines += tests.choose_slice()
+        lines += [] if self._chooses_late else tests.choose_slice()
         # A function that calls may recurse, so it tests the limit as a loop does.
         if plan.may_recurse and plan.role is Role.SHARING:
             lines += [*tests.test_stack(), *tests.test(), *tests.count_free_trip()]
         elif plan.may_recurse and plan.role is Role.STANDALONE:  # It cannot see what its callers owe.
             lines += [*tests.pay(), *tests.count_free_trip(at_once=True)]
         if self._line_counters and isinstance(options.totals, CounterArray):
-            lines += flush.find_line_counters(options.totals, options)
+            lines += flush.find_line_counters(options.totals.lines(), options)
         return [*lines, f"mov.u64 {DEFERRED}, {plan.deferred[0]};"] if plan.deferred else lines
 
     def _own_total(self) -> str:
@@ -126,7 +147,7 @@ class BodyWriter:
         cost = self._plan.deferred.get(number) if number else 0
         lines = [f"add.u64 {DEFERRED}, {DEFERRED}, {cost};"] if cost else []
         if number in self._plan.reporting:
-            lines += [*self._options.totals.paid_address(Z), f"red.global.add.u64 [{Z}], {DEFERRED};"]
+            lines += [f"red.global.add.u64 {self._options.totals.paid(self._kernel).operand()}, {DEFERRED};"]
         return lines
 
     def _count_threads(self, block: Block) -> list[str]:
@@ -135,14 +156,26 @@ class BodyWriter:
         positions = filter(self._line_counters.__contains__, range(block.span.start, block.span.stop))
         return [line for position in positions for line in flush.count_threads(self._line_counters[position])]
 
-    # Edges. One that is the only way into its block is charged there, and any other as it is taken.
+    # Edges. One that is the only way into its block is charged there, and any other as it is taken. But ptxas turns a
+    # branch round a short block into predicates only while it stays short, so an edge into one is charged beforehand.
+
+    def _is_charged_before_branch(self, block: int) -> bool:
+        sources = self._plan.graph.predecessors[block]
+        if len(sources) != 1 or len(self._blocks[block].instructions) > _SHORT_BLOCK:
+            return False
+        source = self._blocks[sources[0]]
+        is_fork = len(source.successors) == 2 and not _is_indexed(source)
+        loop = self._plan.loops.get(sources[0])
+        leads_to_loop = any(target in self._plan.loops for target in self._blocks[block].successors)
+        return is_fork and not leads_to_loop and not (loop and loop.single_block)
 
     def _is_bypassed(self, block: int) -> bool:
         """Whether the edges into it go straight to a flush."""
         return block in self._plan.bare_returns
 
     def _is_charged_on_arrival(self, block: int) -> bool:
-        return len(self._plan.graph.predecessors[block]) == 1 and not self._is_bypassed(block)
+        is_only_way = len(self._plan.graph.predecessors[block]) == 1 and not self._is_bypassed(block)
+        return is_only_way and not self._is_charged_before_branch(block)
 
     def _arrival(self, block: int) -> list[str]:
         sources = self._plan.graph.predecessors[block]
@@ -171,10 +204,14 @@ class BodyWriter:
         if transfer.opcode == "bra":
             target = block.targets[0]
             self._add(self._departure((number, target), transfer.guard))
+            if block.next is not None and self._is_charged_before_branch(block.next):
+                self._add(self._charge((number, block.next), editing.negated(transfer.guard)))
             label, loop = self._diverted(number, target, copy), self._plan.loops.get(target)
-            if label and loop and number in loop.latches and self._tests_at(Test.LATCH, loop, loop.after(copy)):
+            if label and loop and number in loop.latches and loop.tests_latch and loop.is_tested(loop.after(copy)):
+                tests = self._tests_in(number)
+                branch_back = tests.branch_back if loop.test is Test.LATCH else tests.test_and_branch_back
                 self._text.append(transfer.lead)
-                self._add(self._tests.branch_back(transfer.guard, label, hashing_fuel=self._hashes_fuel(loop)))
+                self._add(branch_back(transfer.guard, label, hashing_fuel=self._hashes_fuel(loop)))
             else:
                 self._keep([editing.with_last_operand(transfer, label) if label else transfer])
         elif transfer.opcode == "brx":
@@ -206,7 +243,8 @@ class BodyWriter:
             self._add([f"$__fuel_out_{number}:"] if loop.copies > 1 else [])
             self._add(counter.end_hashing_fuel() if self._hashes_fuel(loop) else [])
         label = self._diverted(number, target, copy)
-        self._add([*self._departure((number, target)), *([f"bra {label};"] if label else [])])
+        charge = [] if self._is_charged_before_branch(target) else self._departure((number, target))
+        self._add([*charge, *([f"bra {label};"] if label else [])])
 
     def _leaving(self, number: int, opcode: str, guard: str) -> list[str]:
         prefix = f"@{guard} " if guard else ""
@@ -233,9 +271,6 @@ class BodyWriter:
     def _hashes_fuel(self, loop: LoopPlan) -> bool:
         return loop.single_block and self._options.hashes_paths
 
-    def _tests_at(self, place: Test, loop: LoopPlan, copy: int) -> bool:
-        return loop.test is place and loop.is_tested(copy)
-
     def _loop_entry(self, number: int) -> list[str]:
         """What runs once, between the header's own label and the one that the loop now goes back to."""
         lines = [f"$__fuel_case_{number}:"] if number in self._indexed else []
@@ -251,9 +286,9 @@ class BodyWriter:
     def _trip(self, number: int, copy: int) -> list[str]:
         lines = counter.mix() if number in self._plan.hash.mixing and self._options.hashes_paths else []
         loop = self._plan.loops.get(number)
-        if loop and self._tests_at(Test.HEADER, loop, copy) and self._plan.static_cost:
-            lines += self._tests.test(hashing_fuel=self._hashes_fuel(loop))
-        return [*lines, *self._tests.count_free_trip()] if loop and loop.free else lines
+        if loop and loop.test is Test.HEADER and loop.is_tested(copy) and self._plan.static_cost:
+            lines += self._tests_in(number).test(hashing_fuel=self._hashes_fuel(loop))
+        return [*lines, *self._tests_in(number).count_free_trip()] if loop and loop.free else lines
 
     def _trip_end(self, number: int, copy: int) -> list[str]:
         loop = self._plan.loops.get(number)
@@ -282,7 +317,7 @@ def _trips_added(loop: LoopPlan, copy: int) -> int:
 
 
 def _has_own_label(loop: LoopPlan) -> bool:
-    return loop.single_block or loop.copies > 1 or loop.test is Test.LATCH
+    return loop.single_block or loop.copies > 1 or loop.tests_latch
 
 
 def _label(block: int, copy: int) -> str:

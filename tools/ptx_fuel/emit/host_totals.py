@@ -7,6 +7,7 @@ hashes, which only grow; finalize_kernel moves what they have gained since its l
 from __future__ import annotations
 
 from ptx_fuel.contract import ERROR, FINALIZE, FUEL, GLOBALS, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
+from ptx_fuel.emit.addresses import Address
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import PtxError
 
@@ -74,15 +75,15 @@ class HostTotals:
     def load_limit(self, register: str) -> list[str]:
         return [f"mov.u64 {register}, {LIMIT};"]
 
-    def paid_address(self, register: str) -> list[str]:
-        return [f"mov.u64 {register}, {FUEL};"]
+    def paid(self, kernel: int | None) -> Address:
+        return Address(FUEL)
 
-    def flag_address(self, register: str) -> list[str]:
+    def flag(self, kernel: int | None) -> Address:
         """The host's word is 0 or an error, so its low half is enough, and takes one register fewer."""
-        return [f"mov.u64 {register}, {ERROR};"]
+        return Address(ERROR)
 
-    def shards_address(self, register: str) -> list[str]:
-        return [f"mov.u64 {register}, {SHARDS};"]
+    def shard(self, kernel: int | None) -> Address:
+        return Address(SHARDS)
 
 
 def prologue(kernel: Function, profile: str, charge: int) -> list[str]:

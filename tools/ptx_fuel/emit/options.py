@@ -15,7 +15,7 @@ class Options:
     profile: str
     totals: HostTotals | CounterArray
     architecture: int
-    version: tuple[int, int]
+    has_warp_sums: bool
     stack: int | None = None
 
     @property

@@ -14,11 +14,9 @@ LINES = "%__fuel_lines"  # the address of its shard of the line counters
 OWED, HASH, A, B, C, D = (f"%__fuel_r{number}" for number in range(6))
 X, Y, Z = (f"%__fuel_d{number}" for number in range(3))
 P, Q = (f"%__fuel_p{number}" for number in range(2))
-F, G = (f"%__fuel_f{number}" for number in range(2))
 
 DECLARATIONS = (
     f".reg .b32 {FUEL}, {SLICE}, {PATH}, {KERNEL}, {TRIPS}, {TOP}, %__fuel_r<6>;",
     f".reg .b64 {DEFERRED}, {LINES}, %__fuel_d<3>;",
     ".reg .pred %__fuel_p<2>;",
-    ".reg .f32 %__fuel_f<2>;",
 )

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -87,7 +88,7 @@ def _starts(body: Sequence[Statement]) -> set[int]:
             starts.add(at + 1)
         elif statement.opcode == "call":
             end = at + 1
-            while body[end].name.startswith(("ld.param", ".loc")) and body[end].kind is not Kind.LABEL:
+            while body[end].is_annotation or (body[end].opcode and body[end].name.startswith("ld.param")):
                 end += 1
             starts.add(end)
     return starts
@@ -117,7 +118,7 @@ def _jumps(function: Function) -> dict[int, list[int]]:
         elif statement.kind is Kind.CLOSE:
             scopes.pop()
         elif statement.name == ".branchtargets":
-            lists[at - 1] = [find(name, at) for name in statement.operands if name != ","]
+            lists[at - 1] = [find(name, at) for name in _listed(statement)]
         elif statement.opcode in ("bra", "brx"):
             is_direct = statement.opcode == "bra"
             if len(statement.operands) != (1 if is_direct else 3):
@@ -136,6 +137,13 @@ def _jumps(function: Function) -> dict[int, list[int]]:
         if cases > MAX_CASES:
             raise PtxError(body[at].line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
     return jumps
+
+
+def _listed(targets: Statement) -> Iterator[str]:
+    """The labels of a .branchtargets list, in which `L<2>` stands for L0 and L1."""
+    for entry in "".join(targets.operands).split(","):
+        family = re.fullmatch(r"(.+)<(\d{1,9})>", entry)
+        yield from (f"{family[1]}{number}" for number in range(int(family[2]))) if family else [entry]
 
 
 def _labels_by_scope(function: Function) -> dict[int, dict[str, int]]:

@@ -12,12 +12,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ptx_fuel.ptx.directives import is_identifier
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.loops import Loop
-from ptx_fuel.ptx.statements import Statement, is_identifier
+from ptx_fuel.ptx.statements import Statement
 
 _COMPARISON = re.compile(r"setp\.(lt|le|gt|ge|ne|eq)\.([sub])(32|64)")
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,18})")
+# How far before a loop to look for the value that its register starts with.
+_BLOCKS_SEARCHED = 4
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "ne": "eq", "eq": "ne"}
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "ne": "ne", "eq": "eq"}
 
@@ -73,10 +76,11 @@ def most_trips(graph: Graph, loop: Loop, registers: Registers) -> int | None:
     for test in (test for test in trip.tests() if is_number(test.bound)):
         if shifted := trip.stepped(test, trip.shift):
             # A shift to the right ends at 0, or at -1 if it keeps the sign. The test may lag a trip behind it.
-            if not test.holds(0) and not (shifted[1] == "s" and test.holds(-1)):
+            origin = _origin(graph, loop, shifted[0], test.bits, registers)
+            if not test.holds(0) and (shifted[1] != "s" or not test.holds(-1) or _is_non_negative(origin, test.bits)):
                 return test.bits + 2
         elif (stepped := trip.stepped(test, trip.sum)) and is_number(stepped[1]) and (step := int(stepped[1])):
-            start = _start(graph, loop, stepped[0], test.bits)
+            start = _number_set(_origin(graph, loop, stepped[0], test.bits, registers), test.bits)
             if start is not None:
                 first = start + step * stepped[2]
                 steps = abs((int(test.bound) - first) // step)
@@ -86,16 +90,35 @@ def most_trips(graph: Graph, loop: Loop, registers: Registers) -> int | None:
     return None
 
 
-def _start(graph: Graph, loop: Loop, register: str, bits: int) -> int | None:
-    """The number that `register` holds whenever the loop is entered, if the block before the loop sets it."""
+def _origin(graph: Graph, loop: Loop, register: str, bits: int, registers: Registers) -> Statement | None:
+    """The instruction whose result `register` holds whenever the loop is entered, through any copies of it."""
     entries = [block for block in graph.predecessors[loop.header] if block not in loop.latches]
-    if len(entries) != 1 or graph.blocks[entries[0]].depth != 1:
-        return None
-    writes = [each for each in graph.blocks[entries[0]].statements if register in written(each)]
-    if not writes or writes[-1].guard or not any(writes[-1] is each for each in _unscoped(graph, entries[0])):
-        return None
-    value = _sources(writes[-1])
-    return int(value[0]) if writes[-1].name in _moves(bits) and len(value) == 1 and is_number(value[0]) else None
+    for _ in range(_BLOCKS_SEARCHED):
+        if len(entries) != 1 or graph.blocks[entries[0]].depth != 1:
+            break
+        unscoped = set(map(id, _unscoped(graph, entries[0])))
+        for statement in reversed(graph.blocks[entries[0]].instructions):
+            if register in written(statement):
+                if statement.guard or id(statement) not in unscoped or statement.operands[:2] != (register, ","):
+                    return None
+                is_copy = statement.name in _moves(bits) and len(statement.operands) == 3
+                if not is_copy or statement.operands[-1] not in registers:
+                    return statement
+                register = statement.operands[-1]
+        entries = graph.predecessors[entries[0]]
+    return None
+
+
+def _number_set(origin: Statement | None, bits: int) -> int | None:
+    value = _sources(origin) if origin and origin.name in _moves(bits) else []
+    return int(value[0]) if len(value) == 1 and is_number(value[0]) else None
+
+
+def _is_non_negative(origin: Statement | None, bits: int) -> bool:
+    if origin and origin.name in (f"shr.u{bits}", f"shr.b{bits}"):
+        return is_number(_sources(origin)[-1]) and 0 < int(_sources(origin)[-1]) < bits
+    number = _number_set(origin, bits)
+    return number is not None and 0 <= number < 1 << bits - 1
 
 
 class _Test(NamedTuple):

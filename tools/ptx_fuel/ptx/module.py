@@ -5,9 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from ptx_fuel.ptx.statements import Kind, PtxError, Statement, is_identifier, split
+from ptx_fuel.ptx.directives import FUNCTIONS, SECTIONS, is_identifier
+from ptx_fuel.ptx.statements import Kind, PtxError, Statement, split
 
 MAX_NESTING = 256
 
@@ -55,7 +57,7 @@ class Module:
     def source(self) -> str:
         return "".join(item.source for item in self.items)
 
-    @property
+    @cached_property
     def version(self) -> tuple[int, int]:
         setting = self.setting(".version")
         found = re.fullmatch(r"(\d+)\.(\d+)", setting.operands[0])
@@ -63,7 +65,7 @@ class Module:
             raise PtxError(setting.line, "the directive .version is malformed")
         return int(found[1]), int(found[2])
 
-    @property
+    @cached_property
     def architecture(self) -> int:
         """The number of its target: 90 for sm_90a."""
         setting = self.setting(".target")
@@ -71,6 +73,11 @@ class Module:
         if not found:
             raise PtxError(setting.line, ".target names no architecture")
         return int(found[1])
+
+    @property
+    def has_warp_sums(self) -> bool:
+        """Whether it may use `redux`."""
+        return self.architecture >= 80 and self.version >= (7, 0)
 
     def definitions(self) -> dict[str, Function]:
         return {item.name: item for item in self.items if isinstance(item, Function) and item.body}
@@ -99,7 +106,7 @@ def parse(text: str) -> Module:
     for statement in statements:
         if statement.kind not in (Kind.DIRECTIVE, Kind.END):
             raise PtxError(statement.line, f"{statement.name} stands outside any function", "check that this is PTX")
-        if ".entry" not in statement.tokens and ".func" not in statement.tokens:
+        if statement.name in SECTIONS or FUNCTIONS.isdisjoint(statement.tokens):
             items.append(statement)
             continue
         name = statement.operands[name_position(statement)]
@@ -122,6 +129,11 @@ def name_position(statement: Statement) -> int:
     raise PtxError(statement.line, f"{statement.name} names no function")
 
 
+def is_indirect(call: Statement) -> bool:
+    """Whether it ends in a prototype or a list of targets. Its pointer may then have the name of a function."""
+    return name_position(call) < len(call.operands) - 1 and call.operands[-1] != ")"
+
+
 def _unquoted(string: str) -> str:
     """Compilers write other bytes than ASCII in octal."""
     escapes = re.compile(rb"\\(?:([0-3][0-7][0-7])|(.))")
@@ -138,6 +150,8 @@ def _body(name: str, statements: Iterator[Statement]) -> list[Statement]:
         if depth > MAX_NESTING:
             raise PtxError(statement.line, f"{name} nests braces past the limit of {MAX_NESTING}", "flatten them")
         if statement.kind is Kind.DIRECTIVE and (".entry" in statement.tokens or ".func" in statement.tokens):
+            if statement.text.endswith(";"):
+                raise PtxError(statement.line, f"{name} holds a .func declaration", "move it outside the function")
             break
         if depth == 0 and statement.kind is Kind.CLOSE:
             return body

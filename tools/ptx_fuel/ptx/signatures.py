@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import ChainMap
 from typing import NamedTuple
 
-from ptx_fuel.ptx.module import Function, Module, name_position
-from ptx_fuel.ptx.statements import PtxError, Statement
+from ptx_fuel.ptx.module import Function, Module, is_indirect, name_position
+from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 
 _RESULT = re.compile(r"\.(param|reg) (?:\.align ([1-9]\d{0,3}) )?\.([a-z]+(8|16|32|64|128)) (\S+)(?: \[ (\d{1,9}) \])?")
 
@@ -42,25 +43,44 @@ def result(signature: Statement) -> Result:
 
 class Signatures:
     def __init__(self, module: Module) -> None:
-        self._known = {item.name: item.header for item in module.items if isinstance(item, Function)}
+        self._headers = {item.name: item.header for item in module.items if isinstance(item, Function)}
+        self._tables: dict[str, Statement] = {}
         for directive in module.directives():
-            if "=" in directive.operands:  # perhaps a table of functions
-                self._learn(directive.operands[name_position(directive)], directive)
+            if "=" in directive.operands and (header := self._first_listed(directive)):
+                self._tables[directive.operands[name_position(directive)]] = header
 
     def of_calls(self, function: Function) -> dict[int, Statement]:
         """For each call in the body, by its `id`: the header or the prototype that it follows, if there is one."""
+        _check_call_names(function)
         found = {}
+        labelled = ChainMap({}, self._tables)  # A label holds only within its braces.
         for previous, statement in itertools.pairwise(function.body):
-            if statement.name == ".callprototype":
-                self._known[previous.name] = statement
-            elif statement.name == ".calltargets":
-                self._learn(previous.name, statement)
+            if statement.kind is Kind.OPEN:
+                labelled = labelled.new_child()
+            elif statement.kind is Kind.CLOSE:
+                labelled = labelled.parents
+            elif statement.name == ".callprototype":
+                labelled[previous.name] = statement
+            elif statement.name == ".calltargets" and (header := self._first_listed(statement)):
+                labelled[previous.name] = header
             elif statement.opcode == "call":
-                names = (statement.operands[name_position(statement)], statement.operands[-1])
-                if signature := self._known.get(names[0]) or self._known.get(names[1]):
+                callee = statement.operands[name_position(statement)]
+                signature = (
+                    labelled.get(statement.operands[-1]) if is_indirect(statement) else self._headers.get(callee)
+                )
+                if signature:
                     found[id(statement)] = signature
         return found
 
-    def _learn(self, name: str, listing: Statement) -> None:
-        if signature := next(filter(None, map(self._known.get, listing.operands)), None):
-            self._known[name] = signature
+    def _first_listed(self, listing: Statement) -> Statement | None:
+        return next(filter(None, map(self._headers.get, listing.operands)), None)
+
+
+def _check_call_names(function: Function) -> None:
+    """ptxas crashes on a function whose calls use one name in two senses, once those calls have arguments."""
+    calls = [statement for statement in function.body if statement.opcode == "call"]
+    direct = {call.operands[name_position(call)] for call in calls if not is_indirect(call)}
+    for call in filter(is_indirect, calls):
+        if both := direct & {call.operands[name_position(call)], call.operands[-1]}:
+            problem = f"{function.name} calls {min(both)}, and also gives that name to a pointer or a prototype"
+            raise PtxError(call.line, problem, "rename one")

@@ -8,6 +8,8 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from gpuforge.errors import UsageError
+from ptx_fuel.ptx import directives
+from ptx_fuel.ptx.directives import is_identifier
 
 MAX_CHARACTERS = 64 << 20
 MAX_LINES = 1_000_000
@@ -18,20 +20,14 @@ _TOKEN = re.compile(
     r"""(?>(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*)
     (?: ( [A-Za-z_$%][\w$]*+(?>(?:\.\w++(?:::\w++)*)*)
         | \.\w++(?>(?:::\w++)*)
-        | \d[\w.]*+
+        | \d[\d.]*+[eE][-+]\d++ | \d[\w.]*+ | << | >>
         | "(?>[^"\\\n]*+(?:\\[^"\n][^"\\\n]*+)*)"
         | (?!/\*)[-+*/,;:(){}\[\]<>=@!|&^~?] )
       | (.|\Z) )""",
     re.ASCII | re.DOTALL | re.VERBOSE,
 )
-# These end without a semicolon. Their shapes are over token classes, and not line ends, as in ptxas.
-_UNTERMINATED = {
-    ".version": re.compile("0"),
-    ".address_size": re.compile("0"),
-    ".target": re.compile("a(,a)*"),
-    ".file": re.compile('0"(,0)*'),
-    ".loc": re.compile(r"000(,a(a(\+0)?|000))*"),
-}
+# Another language's text, which only its last line ends. ptxas and we must agree on that line.
+_EMBEDDED_SOURCE = re.compile(r"[ \t]*\n(?>.*?(?=\.source_end))(?<=[\n\t ])\.source_end(?=[ \t]*\n)", re.DOTALL)
 _LONGEST_SHAPE = 20
 _NUMBER = re.compile(r"[\d.]{1,20}")
 
@@ -78,10 +74,6 @@ class Statement(NamedTuple):
         return self.name in (".loc", ".loc_intermediate", ".pragma")
 
 
-def is_identifier(token: str) -> bool:
-    return token[0].isalpha() or token[0] in "_$%"
-
-
 def split(text: str) -> Iterator[Statement]:
     """The statements of `text`, whose line endings must be LF."""
     if len(text) > MAX_CHARACTERS or text.count("\n") > MAX_LINES:
@@ -124,12 +116,16 @@ def _token(text: str, position: int) -> tuple[str, int, int]:
 
 
 def _instruction(text: str, start: int, line: int) -> tuple[str, str, tuple[str, ...], int]:
+    if text.startswith("@@", start):
+        raise PtxError(line, "the directive @@DWARF is not supported", "use .section, which replaced it in PTX 2.0")
     tokens: list[str] = []
+    choices = 0  # A colon belongs to a constant's `?`, or else to a label that follows a missing semicolon.
     for match in _TOKEN.finditer(text, start):
         token = match[1]
         if token == ";":
             break
-        if token is None or token == ":":
+        choices += (token == "?") - (token == ":")
+        if token is None or choices < 0:
             _token(text, match.start())
             raise PtxError(line, f"the statement that begins with {(*tokens, token)[0]} has no semicolon")
         tokens.append(token)
@@ -143,22 +139,50 @@ def _instruction(text: str, start: int, line: int) -> tuple[str, str, tuple[str,
 
 
 def _directive(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
-    if name in _UNTERMINATED:
+    if problem := directives.start_problem(name):
+        raise PtxError(line, problem, "correct it, or upgrade gpuforge if PTX has gained it")
+    if name in directives.UNTERMINATED:
         return _unterminated(text, name, position, line)
+    if name in directives.SECTIONS:
+        return _section(text, name, position, line)
+    operands, end = _terminated(text, name, position, line)
+    if problem := directives.shape_problem((name, *operands)):
+        raise PtxError(line, problem)
+    return operands, end
+
+
+def _section(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
+    tokens, depth = list[str](), 0
+    while True:
+        token, _, position = _token(text, position)
+        depth += (token == "{") - (token == "}")
+        if token == "}" and depth == 0:
+            return tuple(tokens), position
+        if token in ("", ";") or depth < 0 or (depth == 0 and tokens):
+            raise PtxError(line, f"the directive {name} is malformed")
+        if token == ".source_begin":
+            source = _EMBEDDED_SOURCE.match(text, position)
+            if not source:
+                raise PtxError(line, f"in {name}, .source_begin and .source_end must each end a line")
+            position = source.end()
+        tokens.append(token)
+
+
+def _terminated(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
+    """A header ends before its body's brace, and any other directive after its semicolon."""
     tokens: list[str] = []
-    is_header = name in (".entry", ".func")
+    is_header = name in directives.FUNCTIONS
     in_pragma = False  # a header may hold one, semicolon and all
-    last = "}" if name == ".section" else ";"
     for match in _TOKEN.finditer(text, position):
         token = match[1]
         if token is None:
             _token(text, match.start())
             break
-        if token == last and not in_pragma:
+        if token == ";" and not in_pragma:
             return tuple(tokens), match.end()
         if is_header and token == "{":
             return tuple(tokens), match.start()
-        is_header = is_header or token in (".entry", ".func")
+        is_header = is_header or token in directives.FUNCTIONS
         in_pragma = is_header and (token == ".pragma" or (in_pragma and token != ";"))
         tokens.append(token)
     raise PtxError(line, f"the directive {name} never ends")
@@ -173,7 +197,7 @@ def _unterminated(text: str, name: str, position: int, line: int) -> tuple[tuple
         tokens.append(token)
         ends.append(match.end())
         classes += "0" if _NUMBER.fullmatch(token) else "a" if is_identifier(token) else token[0]
-    shape = _UNTERMINATED[name].match(classes)
+    shape = directives.UNTERMINATED[name].match(classes)
     if not shape:
         raise PtxError(line, f"the directive {name} is malformed")
     return tuple(tokens[: shape.end()]), ends[shape.end() - 1]

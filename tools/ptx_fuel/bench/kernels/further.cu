@@ -1,4 +1,4 @@
-// Twelve more kernels, of other shapes than the eight in workloads.cu. Their launches are in gpu/workloads.py.
+// Twelve more kernels, of other shapes than the eight in workloads.cu. Their launches are in ../workloads.py.
 #include <stdint.h>
 
 #define KERNEL extern "C" __global__ void
