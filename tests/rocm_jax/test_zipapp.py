@@ -22,7 +22,7 @@ def test_the_zipapp_builds_itself_and_runs_the_example(site):
     assert (site.folder / "again.pyz").read_bytes() == (site.folder / "build/rocm_jax/rocm-jax.pyz").read_bytes()
     # The only newer Python is the one that a session names: no other is on PATH.
     (site.folder / "programs").mkdir()
-    for program in ("gcc", "as", "ld"):
+    for program in filter(shutil.which, ("gcc", "as", "ld")):
         (site.folder / "programs" / program).symlink_to(shutil.which(program))
     bare = {"PATH": str(site.folder / "programs"), "GPUFORGE_PYTHON": pinned.MODERN_PYTHON}
     wheels = site.run("example", env=bare).ok().out.splitlines()

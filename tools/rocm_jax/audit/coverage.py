@@ -110,7 +110,8 @@ def _add_split_library(coverage: Coverage, name: str, reference: kpack.Reference
         }
     else:
         beside = os.path.dirname(os.path.realpath(os.path.join(root, name)))
-        wildcards = [glob.escape(os.path.join(beside, each)) for each in reference.search_paths if "\0" not in each]
+        names = [os.fsdecode(each.encode()) for each in reference.search_paths if "\0" not in each]
+        wildcards = [glob.escape(os.path.join(beside, each)) for each in names]
         paths = [path for each in wildcards for path in sorted(glob.glob(each.replace(kpack.ANY_TARGET, "*")))]
         archives = {path: packages.read_file(path) or Binary() for path in paths}
     unread = [path for path, archive in archives.items() if archive.kpack_index is None]
