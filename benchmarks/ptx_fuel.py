@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import argparse
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -12,8 +14,10 @@ import ptx_fuel
 from benchmarks import measuring
 from benchmarks.measuring import Ratio
 from gpuforge.base import locations, processes
+from ptx_fuel import metering
 from ptx_fuel.bench.workloads import DATA
 from ptx_fuel.compiling.toolchain import Toolchain, host_compiler
+from ptx_fuel.ptx.module import parse
 
 ROUNDS = 3
 SMALL, LARGE = 42_000, 420_000  # lines; TIG's largest module has the first
@@ -73,6 +77,18 @@ def growth(shape: str, small: str, large: str, folder: Path) -> Iterator[Ratio]:
         yield Ratio(title, costs[1][at], costs[0][at], 1.5 * sizes[1] / sizes[0], unit)
 
 
+def assembling(ptx: Path, profile: str, target: float | None) -> Ratio:
+    """The driver runs ptxas whenever it loads a module that it has not cached."""
+    metered = ptx.with_name("metered.ptx")
+    metered.write_text(ptx_fuel.with_limit(metering.meter(parse(ptx.read_text()), profile).text, 10**12))
+    commands = {
+        each.name: measuring.command(Toolchain().ptxas(), "-arch=sm_90", each, "-o", os.devnull)
+        for each in (ptx, metered)
+    }
+    took = measuring.medians(commands, ROUNDS)
+    return Ratio(f"{ptx.name}: ptxas on it metered / unmetered", took[metered.name], took[ptx.name], target)
+
+
 def rerun(folder: Path) -> Ratio:
     tool = measuring.command(measuring.SCRIPTS / "ptx-fuel", "example", cwd=folder)
     tool()
@@ -88,10 +104,19 @@ def ratios(folder: Path) -> Iterator[Ratio]:
     yield against_nvcc(DATA / "workloads.cu", ptx)
     (folder / "many.cu").write_text(many_kernels(24))
     yield against_nvcc(folder / "many.cu", ptx)
+    yield assembling(ptx, "weighted", None)
     yield from growth("many kernels", ptx.read_text(), repeated(ptx.read_text(), LARGE), folder)
     yield from growth("one kernel", one_kernel(SMALL), one_kernel(LARGE), folder)
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("modules", nargs="*", type=Path, help="unmetered PTX of TIG's algorithms: time ptxas on these")
+    modules = parser.parse_args().modules
     with tempfile.TemporaryDirectory() as scratch:
-        measuring.report(list(ratios(Path(scratch))))
+        copies = [Path(shutil.copy(module, scratch)) for module in modules]
+        measuring.report([assembling(copy, "tig", 1.5) for copy in copies] or list(ratios(Path(scratch))))
+
+
+if __name__ == "__main__":
+    main()

@@ -23,7 +23,6 @@ AWKWARD = {
         "return_before_shuffle",
         "return_before_one_shuffle",
         "nested",
-        "long_run",
     ],
 }
 
@@ -57,16 +56,21 @@ def test_awkward_kernels(source, kernel):
     assert_exact(programs.compiled(source), kernel=kernel)
 
 
+@pytest.mark.slow
+def test_a_long_run():
+    assert_exact(programs.compiled("awkward.cu"), kernel="long_run")
+
+
 def test_the_expected_path_kept_and_missed_in_whole_warps():
     assert_exact(programs.compiled("awkward.ptx"), kernel="straight", grid=5, block=64, n=290)
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", programs.seeds(14, 120))
 def test_random_graphs(seed):
     assert_exact(programs.random_graph(seed), grid=2, block=32 if seed % 10 == 0 else 3)
 
 
-@pytest.mark.parametrize("seed", range(400))
+@pytest.mark.parametrize("seed", programs.seeds(60, 400))
 def test_a_loop_that_looks_counted_is_exact_or_is_stopped(seed):
     ptx, limit = programs.random_counted_loop(seed), 600
     totals = launch(metered(ptx, limit), grid=1, block=1, patience=4000)[0].totals()
@@ -78,7 +82,7 @@ def test_a_loop_that_looks_counted_is_exact_or_is_stopped(seed):
         assert totals.fuel == launch(ptx, grid=1, block=1)[0].executed
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", programs.seeds(50, 200))
 def test_charges_sum_to_the_cost_of_any_path_and_never_run_ahead_of_it(seed):
     rng = random.Random(seed)
     size = rng.randint(1, 30)
@@ -96,7 +100,9 @@ def test_charges_sum_to_the_cost_of_any_path_and_never_run_ahead_of_it(seed):
 
 
 @pytest.mark.parametrize(
-    ("n", "tig", "count"), [(1, 32, 16), (2, 82, 44), (256, 215462, 108496)], ids=["one", "two", "a block"]
+    ("n", "tig", "count"),
+    [(1, 32, 16), (2, 82, 44), pytest.param(256, 215462, 108496, marks=pytest.mark.slow)],
+    ids=["one", "two", "a block"],
 )
 def test_collatz_has_the_figures_measured_with_tigs_script(n, tig, count):
     ptx = programs.compiled("workloads.cu")
@@ -104,7 +110,7 @@ def test_collatz_has_the_figures_measured_with_tigs_script(n, tig, count):
         assert launch(metered(ptx, profile=profile), "collatz", 1, n, n)[0].totals().fuel == expected
 
 
-@pytest.mark.parametrize("profile", ["count", "weighted", "tig-strict"])
+@pytest.mark.parametrize("profile", [pytest.param("count", marks=pytest.mark.slow), "weighted", "tig-strict"])
 @pytest.mark.parametrize(
     "kernel", ["spin", "idle", "no_step", "around_barrier", "around_shuffle", "before_barrier", "deep", "wide"]
 )
@@ -196,6 +202,7 @@ JOIN:
     assert len({totals.signature for totals in seen} - {0}) == 64
 
 
+@pytest.mark.slow
 def test_the_signature_counts_trips_and_threads():
     ptx = metered(programs.compiled("awkward.cu"))
     signatures = {
@@ -239,7 +246,7 @@ def test_nounroll_keeps_a_loop_from_being_copied(place):
         assert_exact(ptx, block=3)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", programs.seeds(30, 100))
 def test_a_loop_that_shifts_is_exact_or_is_stopped(seed):
     rng = random.Random(seed)
     start = rng.choice(["mov.u32 %x, -9", "mov.u32 %x, 77", "shr.u32 %x, %n, 1", "mov.u32 %x, %n", "shr.s32 %x, %n, 1"])

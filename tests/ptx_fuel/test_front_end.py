@@ -40,7 +40,7 @@ def test_real_modules_print_as_they_were_read(source):
     assert found == sum(kind == "instruction" for kind, _ in naive.pieces(text))
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", programs.seeds(10, 40))
 def test_layout_and_comments_are_kept_and_mean_nothing(seed):
     rng = random.Random(seed)
     plain = programs.random_graph(seed)
@@ -50,7 +50,7 @@ def test_layout_and_comments_are_kept_and_mean_nothing(seed):
     assert tokens(ptx_fuel.meter(scattered)) == tokens(ptx_fuel.meter(plain))
 
 
-@pytest.mark.parametrize("seed", range(300))
+@pytest.mark.parametrize("seed", programs.seeds(80, 300))
 def test_damaged_ptx_is_metered_or_refused_but_never_a_crash(seed):
     text = mutations.tokens_changed(seed)
     try:
@@ -122,7 +122,9 @@ def test_the_tokens_avoid_what_early_releases_of_cpython_3_11_get_wrong():
         (HEAD + ".entry finalize_kernel() { ret; }", "finalize_kernel is not the host's"),
         (HEAD + ".func (.reg .b32 a, .reg .b32 b) f() { L: bra L; }\n.entry k() { call f; }", "cannot be metered"),
         (HEAD + "\n" * 1_000_000, "limit of 1,000,000 lines"),
-        (kernel("wgmma.fence.sync.aligned;" * 140_000), "static cost passes the limit"),
+        pytest.param(
+            kernel("wgmma.fence.sync.aligned;" * 140_000), "static cost passes the limit", marks=pytest.mark.slow
+        ),
     ],
     ids=lambda value: value[-24:].strip(),
 )
@@ -153,7 +155,7 @@ def test_source_names(symbol, name):
     assert source_name(symbol) == name
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", programs.seeds(30, 100))
 def test_every_cycle_passes_through_a_header(seed):
     graph = Graph(parse(programs.random_graph(seed)).definitions()["k"])
     headers = {loop.header for loop in loops.find(graph)}
@@ -182,3 +184,22 @@ def test_only_a_loop_beyond_doubt_is_counted(trip, is_counted):
     graph = Graph(parse(kernel(f"L: {trip} @%p bra L;")).definitions()["k"])
     [loop] = loops.find(graph)
     assert bool(induction.counted(graph, loop, induction.Registers(graph))) == is_counted
+
+
+@pytest.mark.parametrize(
+    ("start", "trip", "trips"),
+    [
+        ("mov.u32 %x, 0;", "add.s32 %x, %x, 4; setp.lt.s32 %p, %x, 10;", 3),
+        ("mov.u32 %y, 8; mov.u32 %x, %y;", "setp.ne.s32 %p, %x, 0; add.s32 %x, %x, -2;", 5),
+        ("mov.u32 %x, 1;", "add.s32 %x, %x, 2; setp.ne.s32 %p, %x, 10;", None),
+        ("@%p mov.u32 %x, 0;", "add.s32 %x, %x, 4; setp.lt.s32 %p, %x, 10;", None),
+        ("{ .reg .b32 %x; mov.u32 %x, 0; }", "add.s32 %x, %x, 4; setp.lt.s32 %p, %x, 10;", None),
+        ("", "shr.u32 %x, %x, 1; setp.ne.s32 %p, %x, 0;", 34),
+        ("", "shr.s32 %x, %x, 1; setp.ne.s32 %p, %x, 0;", None),
+        ("shr.u32 %x, %n, 1;", "shr.s32 %x, %x, 1; setp.ne.s32 %p, %x, 0;", 34),
+    ],
+)
+def test_a_loop_has_a_most_trips_only_if_its_text_settles_that(start, trip, trips):
+    graph = Graph(parse(kernel(f"{start} L: {trip} @%p bra L;")).definitions()["k"])
+    [loop] = loops.find(graph)
+    assert induction.most_trips(graph, loop, induction.Registers(graph)) == trips

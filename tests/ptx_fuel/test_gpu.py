@@ -98,8 +98,8 @@ def assert_exact(ptx, *launch):
     assert output(host(ptx).program, *launch) == output(loaded(ptx), *launch), launch
 
 
-def command(*words):
-    argv = [sys.executable, "-m", "ptx_fuel", *map(str, words)]
+def command(*arguments):
+    argv = [sys.executable, "-m", "ptx_fuel", *map(str, arguments)]
     return subprocess.run(argv, env=ENVIRONMENT, capture_output=True, text=True, timeout=200)
 
 
@@ -296,7 +296,7 @@ def test_run():
     assert int(result["signature"], 16) ^ 5 == int(
         json.loads(command(*saxpy, "--json", "--seed=5").stdout)["signature"], 16
     )
-    for words, code, message in [
+    for arguments, code, message in [
         (["spin", "zeros:4", 0, "--limit", "1e6"], 1, "out of fuel"),
         (["deep", "zeros:4", 0], 1, "out of stack"),
         (["around_counted_barrier", 0, 0, "--block", 64, "--limit", "1e6"], 1, "a trap"),
@@ -304,7 +304,7 @@ def test_run():
         (["spin", "zeros:4", "1.5"], 2, "does not fit"),
         (["spun"], 2, "choose from: spin"),
     ]:
-        done = command("run", KERNELS / "endless.cu", *words)
+        done = command("run", KERNELS / "endless.cu", *arguments)
         assert (done.returncode, message in done.stdout + done.stderr) == (code, True), done.stderr
 
 

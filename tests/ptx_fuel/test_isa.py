@@ -171,7 +171,7 @@ def test_a_range_of_branch_targets():
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(30), pytest.param(range(30, 400), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(24), pytest.param(range(24, 400), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_what_ptxas_accepts_keeps_its_instructions_and_is_accepted_when_metered(seeds, tmp_path):
     valid = 0

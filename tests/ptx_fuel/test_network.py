@@ -43,7 +43,7 @@ def test_the_bill_of_a_lost_function_is_the_networks(way):
     assert launch(machine(LOST[way], profile="tig-strict")).totals().fuel > bill.fuel
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", programs.seeds(10, 40))
 def test_random_graphs_have_the_networks_bill(seed):
     ptx = programs.random_graph(seed)
     ptx = ptx.replace("{ xor.b32 %x, %x, %i; }", "{\nxor.b32 %x, %x, %i;\n}") if seed % 4 == 0 else ptx

@@ -4,6 +4,8 @@ import functools
 import random
 import re
 
+import pytest
+
 from ptx_fuel.bench.workloads import DATA
 from ptx_fuel.compiling import compiler, sources
 from ptx_fuel_support import KERNELS
@@ -35,6 +37,11 @@ def has_gpu():
         return bool(Device())
     except MissingError:
         return False
+
+
+def seeds(quick, total):
+    """For `parametrize`. Those past the first few are in the slow tier."""
+    return [pytest.param(seed, marks=[pytest.mark.slow] * (seed >= quick)) for seed in range(total)]
 
 
 def kernel_names(ptx):
@@ -173,9 +180,9 @@ def ways_to_lose():
 
 def matrix_kernel(instruction, loop):
     """`loop` with the instruction for MATRIX. It finds the thread's number mod 64 in %z, and is endless if n is 0."""
-    words = ".reg .b32 %a<5>;\n.reg .b64 %d;\n.reg .pred %on;\nsetp.ne.u32 %on, %n, 7;\n"
-    words += "mov.u64 %d, tiles;\nshr.u64 %d, %d, 4;\nand.b64 %d, %d, 0x3fff;\nor.b64 %d, %d, 0x1000080000;\n"
-    words += "".join(f"mov.u32 %a{n}, %n;\n" for n in range(5))
+    setup = ".reg .b32 %a<5>;\n.reg .b64 %d;\n.reg .pred %on;\nsetp.ne.u32 %on, %n, 7;\n"
+    setup += "mov.u64 %d, tiles;\nshr.u64 %d, %d, 4;\nand.b64 %d, %d, 0x3fff;\nor.b64 %d, %d, 0x1000080000;\n"
+    setup += "".join(f"mov.u32 %a{n}, %n;\n" for n in range(5))
     keep = "".join(f"st.volatile.u32 [%out], %a{n};\n" for n in range(4))
     text = {
         "mma": "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%a0, %a1}, {%a2, %a3}, {%a4}, {%a0, %a1};",
@@ -183,7 +190,7 @@ def matrix_kernel(instruction, loop):
         "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%a0, %a1, %a2, %a3}, %d, %d, %on, 1, 1, 0, 0;\n"
         "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;",
     }[instruction]
-    body = f"{words}and.b32 %z, %i, 63;\n{loop.replace('MATRIX', text)}\n{keep}ret;"
+    body = f"{setup}and.b32 %z, %i, 63;\n{loop.replace('MATRIX', text)}\n{keep}ret;"
     module = kernel(body, before=".shared .align 1024 .b8 tiles[8192];")
     return module.replace("7.0", "8.0").replace("sm_75", "sm_90a") if instruction == "wgmma" else module
 
