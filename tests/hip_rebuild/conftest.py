@@ -10,7 +10,7 @@ from hip_rebuild_support import machines, running
 
 @pytest.fixture(scope="session", autouse=True)
 def own_cache(tmp_path_factory):
-    """The user's cache lends only what is slow to fetch and unpack, so every helper is built anew."""
+    """Only what is slow to fetch and unpack is shared with the user's cache, so every helper is built anew."""
     shared, folder = cache.slots(), tmp_path_factory.mktemp("cache")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GPUFORGE_CACHE", str(folder))

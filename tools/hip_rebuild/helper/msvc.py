@@ -47,7 +47,8 @@ def toolset(options: argparse.Namespace, backend: Backend) -> Toolset | None:
         )
     if backend == HIP and not options.clang_cl:
         raise UsageError("MSVC cannot compile HIP's headers", "pass ROCm's clang-cl.exe as --clang-cl")
-    clang_cl = options.clang_cl and options.clang_cl.absolute()  # not resolved: clang picks its mode by its name
+    # A link is not followed, because clang picks its mode by its name.
+    clang_cl = options.clang_cl and options.clang_cl.absolute()
     found = Toolset(options.msvc.resolve(), options.sdk.resolve(), options.sdk_version or SDK_VERSION, clang_cl)
     if not (found.msvc / "include").is_dir():
         raise MissingError(f"{found.msvc} is not an MSVC toolset", "pass the folder VC/Tools/MSVC/VERSION as --msvc")

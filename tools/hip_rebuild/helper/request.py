@@ -49,7 +49,7 @@ class Request(NamedTuple):
         """A hash of everything that decides the output."""
         tools = [*map(toolchains.identity, self.recipe.toolchains.values()), self.toolset and self.toolset.identity()]
         sources = [self.release, self.others, self.manifest and self.manifest.fields]
-        return digests.of_data([tool_hash(), self.binary, self.recipe, tools, sources])
+        return digests.of_data([digests.of_package(__file__), self.backend, self.binary, self.recipe, tools, sources])
 
     def arguments(self, folder: Path) -> list[str]:
         """The command line that builds this again, when it is run in `folder`."""
@@ -64,11 +64,6 @@ class Request(NamedTuple):
             argument for flag, path in paths.items() if path for argument in (flag, receipts.relative(path, folder))
         ]
         return [*argv, "--output", receipts.OUTPUT]
-
-
-def tool_hash() -> str:
-    """This changes whenever hip_rebuild's own code does."""
-    return digests.of_package(releases.__file__)
 
 
 def resolve(options: argparse.Namespace) -> list[Request]:

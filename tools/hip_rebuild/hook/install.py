@@ -116,7 +116,7 @@ def _pinned_requests(options: argparse.Namespace, target: Interpreter, found: Fa
 def _ensure_folder(target: Interpreter, found: Facts, helpers: Sequence[Helper], place: Layout) -> Receipt:
     toolchain = Toolchain(target.windows, found.python)
     sources = [(helper.name, helper.source.key, helper.pinned and helper.pinned.key()) for helper in helpers]
-    key = digests.of_data([request.tool_hash(), found.suffix, toolchain.inputs(), sources])
+    key = digests.of_data([digests.of_package(releases.__file__), found.suffix, toolchain.inputs(), sources])
     path = receipts.inside(place.folder)
     if current := receipts.current(path, key, tool=outputs.TOOL):
         return current
