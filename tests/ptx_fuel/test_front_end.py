@@ -87,6 +87,7 @@ def test_line_endings_and_a_bom_change_nothing(profile):
         ("mov.u64 %out, 0xdeadbeefdeadbeef;", "", "which the host replaces"),
         ("call elsewhere;", ".extern .func elsewhere;", "k calls elsewhere, whose code is not in the module"),
         (f"L: T: .branchtargets L{', L' * 400};" + "brx.idx %x, T;" * 400, "", "limit of 100,000 cases"),
+        ("".join(f"L{n}: T{n}: .branchtargets L<400>;" for n in range(400)), "", "limit of 100,000 cases"),
         ("{" * 300 + "}" * 300, "", "limit of 256"),
         (
             "{ .param .b32 r; call (r), f; add.u32 %x, %x, 1; ld.param.b32 %y, [r]; }",

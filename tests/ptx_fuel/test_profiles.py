@@ -9,7 +9,7 @@ import ptx_fuel
 from gpuforge.base import locations
 from ptx_fuel.analysis import prices
 from ptx_fuel_support.emulator import Machine
-from ptx_fuel_support.programs import kernel
+from ptx_fuel_support.programs import HEAD, kernel
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -80,3 +80,12 @@ def test_the_manual_has_every_opcode_at_its_price():
     }
     assert listed == {name: prices.weighted(name) for name in listed}
     assert min(listed.values()) == 1
+
+
+def test_the_manuals_metered_kernel_is_what_the_meter_makes():
+    manual = (locations.PROJECT / "docs/ptx_fuel-method.md").read_text()
+    before, after = re.findall(r"```ptx\n(.*?)```", manual, re.DOTALL)
+    metered = ptx_fuel.meter(HEAD.replace("sm_75", "sm_80") + before).replace("__fuel_", "")
+    made = (line.partition("//")[0].strip() for line in metered.split("\n"))
+    shown = [line.partition("//")[0].strip() for line in after.splitlines()]
+    assert [line for line in shown if line not in ("...", "}") and line not in made] == []

@@ -164,7 +164,7 @@ class BodyWriter:
         if len(sources) != 1 or len(self._blocks[block].instructions) > _SHORT_BLOCK:
             return False
         source = self._blocks[sources[0]]
-        is_fork = len(source.successors) == 2 and not _is_indexed(source)
+        is_fork = len(self._plan.graph.successors[sources[0]]) == 2 and not _is_indexed(source)
         loop = self._plan.loops.get(sources[0])
         leads_to_loop = any(target in self._plan.loops for target in self._blocks[block].successors)
         return is_fork and not leads_to_loop and not (loop and loop.single_block)

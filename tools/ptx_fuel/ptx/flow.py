@@ -102,6 +102,7 @@ def _jumps(function: Function) -> dict[int, list[int]]:
     lists: dict[int, list[int]] = {}
     jumps: dict[int, list[int]] = {}
     indexed: dict[int, int] = {}
+    listed = 0
 
     def find(name: str, user: int) -> int:
         found = [scope[name] for scope in reversed(scopes) if name in scope]
@@ -119,6 +120,8 @@ def _jumps(function: Function) -> dict[int, list[int]]:
             scopes.pop()
         elif statement.name == ".branchtargets":
             lists[at - 1] = [find(name, at) for name in _listed(statement)]
+            listed += len(lists[at - 1])
+            _check_cases(function, statement, listed)
         elif statement.opcode in ("bra", "brx"):
             is_direct = statement.opcode == "bra"
             if len(statement.operands) != (1 if is_direct else 3):
@@ -134,9 +137,13 @@ def _jumps(function: Function) -> dict[int, list[int]]:
             raise PtxError(body[at].line, f"brx in {function.name} names no .branchtargets list")
         jumps[at] = lists[label]
         cases += len(lists[label])
-        if cases > MAX_CASES:
-            raise PtxError(body[at].line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
+        _check_cases(function, body[at], cases)
     return jumps
+
+
+def _check_cases(function: Function, statement: Statement, cases: int) -> None:
+    if cases > MAX_CASES:
+        raise PtxError(statement.line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
 
 
 def _listed(targets: Statement) -> Iterator[str]:
