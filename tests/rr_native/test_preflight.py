@@ -183,6 +183,11 @@ def test_a_checkout_too_old_or_too_new_for_the_dll_names_the_commit(dll_site, ag
     assert cause in message and pins.load("rr_native_dll")["commit"] in message
 
 
+def test_a_builder_that_only_speaks_of_other_scripts_is_not_too_new(dll_site):
+    (dll_site.sources / "build_native_model.py").write_text("run('swin_pack.py', '-DRR_MIX')  # As ptx2rr.py's does.")
+    assert dll_site.run("--dry-run").returncode == 0
+
+
 def test_a_checkout_too_new_for_a_capture_names_the_commit(unbuilt):
     replace(unbuilt.sources / "dec0_ref.py", "--extract", "--blocks")
     message = refusal(unbuilt, code=4)
@@ -197,6 +202,8 @@ def test_a_level_that_is_no_number(dll_site):
 def test_an_output_that_is_not_ours_is_refused_before_any_step(dll_site, pristine):
     shutil.copytree(pristine.model, dll_site.model)
     assert "was not made by gpuforge" in refusal(dll_site)
+    dll_site.model = "/proc/self/fd/99"
+    assert "is a standard stream" in refusal(dll_site)
     dll_site.model = dll_site.root
     assert "holds the checkout" in refusal(dll_site)
 

@@ -19,7 +19,7 @@ _OPTIONS = {
     **dict.fromkeys(("swin_ref.py", "enc0_ref.py", "dec0_ref.py"), ("--extract",)),
 }
 # The scripts, macros and variables of d4r's builder. One that names others builds in a way that rr-native does not.
-_BUILDER_TERM = re.compile(r"""(\w+\.py)['"]|['"]-D(\w+)|\b(D4R_RR_\w+)['"]""")
+_BUILDER_TERM = re.compile(r"""(\w+\.py)['"](?!s)|['"]-D(\w+)|\b(D4R_RR_\w+)['"]""")
 _KNOWN_TERMS = {
     *("extract_dlss_ptx.py", "compile_rr.py", "dll_weights.py", "swin_pack.py", "dec0_pack.py", "enc0_pack.py"),
     *("gen_enc0_m.py", "widen_weights.py", "spv_exact_convert.py"),

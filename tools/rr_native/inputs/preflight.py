@@ -110,6 +110,8 @@ def _output_problems(request: Request) -> list[str]:
         for what, path in held.items()
         if Path(path).is_relative_to(output)
     ]
+    if request.output.startswith("/proc/"):  # A name such as /dev/stdout leads here.
+        problems.append("the output is a standard stream; name a folder")
     if not problems and (output / manifest.NAME).exists() and not receipts.inside(output).exists():
         problems.append(f"the model in {output} was not made by gpuforge; move it away, or name another output")
     return problems

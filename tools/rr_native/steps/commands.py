@@ -102,6 +102,8 @@ class Commands:
             read = self._script(step, folder, fix, capped)
         if not _holds_operands(folder / step.makes[0]):
             raise BuildError(f"{step.title} left no whole dump, or one of nothing but zeros", "check the ZLUDA replay")
+        # The script goes through all variables only to pass them on. Those that a replay heeds are in the plan.
+        read.pop("$D4R_*", None)
         return read
 
     def _compile(self, step: Step, taken: Mapping[str, Path], folder: Path) -> Read:

@@ -1,5 +1,6 @@
 """Stand-in: phase_dump.py CAPTURE STAGE FRAME BX,BY OUT.npz"""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -13,5 +14,5 @@ scratch = script.parents[2] / "build" / "rr" / f"phase-{stage}"
 scratch.mkdir(parents=True, exist_ok=True)
 # Unchecked on purpose: d4r's dump does not notice a replay that was killed either.
 replay = [sys.executable, script.with_name("zluda_replay.py"), launch_folder(capture, stage, frame), block, scratch]
-subprocess.run(replay, check=False)
+subprocess.run(replay, env=dict(os.environ), check=False)
 numpy.savez(out, p1_w0_B=numpy.fromfile(scratch / "arena.out.bin", numpy.uint8))
