@@ -212,3 +212,13 @@ def test_the_plugin_and_pjrt_are_built_beside_the_published_jaxlib(release):
     assert site.built() == ["jax-rocm-plugin 3.12", "jax-rocm-pjrt 3.12"]
     assert site.run(*arguments, env={"PIP_NO_INDEX": "1"}).ok().json["wheels"] == wheels
     assert site.built() == []
+
+
+@pytest.mark.slow
+def test_an_example_that_release_0_1_laid_out_still_builds(site):
+    hipcc = site.folder / "build/rocm_jax/example/rocm/bin/hipcc"
+    site.run("example", "--dry-run").ok()
+    script(hipcc, "echo 'This stand-in compiles nothing.' >&2\nexit 1")
+    site.run("example", "--dry-run").ok()
+    script(hipcc, "echo 'My own edit'; exit 1")
+    site.run("example", "--dry-run").refused(4, "My own edit")
