@@ -20,8 +20,8 @@ from rocm_jax.wheel import wheel_names
 _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20
 # zipfile unpacks this many bytes of an LZMA or bzip2 member at once, however large they turn out.
-_CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 18, 1 << 12
-_CHUNKS_AHEAD = 4
+_CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 16, 1 << 12
+_CHUNKS_AHEAD = 16
 _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
