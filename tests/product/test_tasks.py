@@ -152,6 +152,7 @@ def test_all_that_follows_a_command_which_wraps_a_program_is_that_programs(devel
 def test_help_needs_no_environment(developer):
     done = developer.run("gpuforge ptx-fuel --help", GPUFORGE_CACHE="empty")
     assert (done.returncode, done.stdout, done.stderr) == (0, developer.out("ptx-fuel --help") + "\n", "")
+    assert "--slow" in developer.out("gpuforge test --help", GPUFORGE_CACHE="empty")
     assert os.listdir(developer.cwd) == []
 
 

@@ -79,7 +79,9 @@ def completions(argv: Sequence[str], ours: Mapping[str, HasParser], names: Colle
 
 def _ends_arguments(task: HasParser, given: list[str], argument: str, names: Collection[str]) -> bool:
     """Whether `argument` is invoke's: the next task's name, or one of its switches."""
-    if argument not in names and not (task.cli and argument in _INVOKE_SWITCHES):
+    # A task with no parser hands every option to its program, such as pytest, unless help is all that is asked for.
+    switches = _INVOKE_SWITCHES if task.cli else () if given else ("-h", "--help")
+    if argument not in names and argument not in switches:
         return False
     flags = parsers.flags(task.parser())
     is_value = bool(given) and given[-1] in flags and flags[given[-1]].nargs != 0
