@@ -256,3 +256,12 @@ def test_a_loop_that_shifts_is_exact_or_is_stopped(seed):
     shape = {"grid": 1, "block": 1, "n": 2**32 - 5}
     totals = launch(metered(ptx, 200), **shape, patience=2000)[0].totals()
     assert totals.error or totals.fuel == launch(ptx, **shape)[0].executed
+
+
+@pytest.mark.parametrize("loaded", ["%x", "%y"])
+def test_a_load_of_a_parameter_just_after_a_call_is_not_taken_for_its_result(loaded):
+    callee = (
+        ".func (.reg .b32 %r) f(.reg .b32 %a) { .reg .pred %p; mov.u32 %r, 9; setp.eq.u32 %p, %a, 2; @%p ret; ret; }"
+    )
+    call = f"setp.lt.u32 %p, %i, 4;\n@%p call (%x), f, (%i);\nld.param.u32 {loaded}, [n];"
+    assert_exact(programs.kernel(f"{call}\nadd.u32 %x, %x, %y;\nst.u32 [%out], %x;\nret;", before=callee), block=5)

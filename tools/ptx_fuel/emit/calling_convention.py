@@ -69,15 +69,19 @@ class CallEditor:
                 raise PtxError(statement.line, problem, "move the load up, as the PTX manual asks")
             yield statement.source
 
-    def _call(self, call: Statement, loads: Sequence[Statement]) -> Iterator[str]:
+    def _call(self, call: Statement, following: Sequence[Statement]) -> Iterator[str]:
         if id(call) not in self._signatures:
             raise PtxError(call.line, f"{self._function.name} calls through a pointer without a prototype")
         result = signatures.result(self._signatures[id(call)])
         destination = "".join(call.operands[signatures.result_tokens(call)]).strip("(),")
         opening = ["{", f"{_declaration(_RESULT + '_in', result, self._options)};"]
         closing = [f"ld.param.b32 {name}, [{at}];" for name, at in _places(_RESULT + "_in", result, self._options)]
+        loads: Sequence[Statement] = ()  # Those of the result. Any others must run whether the call does or not.
         if destination in self._parameters:
             self._replaced.add(destination)
+            loads = following[
+                : max((at for at, each in enumerate(following, 1) if destination in each.operands), default=0)
+            ]
         elif destination:
             closing.append(f"ld.param.{result.type} {destination}, [{_RESULT}_in];")
         if call.guard:  # the loads cannot be predicated
@@ -87,6 +91,7 @@ class CallEditor:
         yield editing.with_signature(call._replace(guard=""), _RESULT + "_in", self._options.arguments).source
         yield from (editing.with_renamed(load, destination, _RESULT + "_in").source for load in loads)
         yield editing.inserted([*closing, "}"])
+        yield from self.sources(following[len(loads) :])
 
 
 def _incoming(register: str) -> str:

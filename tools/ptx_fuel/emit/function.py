@@ -9,7 +9,7 @@ from ptx_fuel.analysis import stopping
 from ptx_fuel.analysis.calls import Calls
 from ptx_fuel.analysis.loop_tests import LoopPlan, Test
 from ptx_fuel.analysis.plan import Plan, Role
-from ptx_fuel.emit import counter, flush, limit
+from ptx_fuel.emit import counter, flush, limit, slices
 from ptx_fuel.emit.calling_convention import CallEditor
 from ptx_fuel.emit.counter_array import CounterArray
 from ptx_fuel.emit.options import Options
@@ -279,7 +279,7 @@ class BodyWriter:
             return lines
         lines += counter.begin_hashing_fuel() if self._hashes_fuel(loop) else []
         if loop.checked_first:
-            lines += limit.unless_within_slice(loop.checked_first, loop.trip_cost, _label(number, 1))
+            lines += slices.unless_within_slice(loop.checked_first, loop.trip_cost, _label(number, 1))
         lines += counter.begin_measuring(loop.measured_by, loop.trip_cost) if loop.measured_by else []
         return [*lines, f"{_label(number, 0)}:"]
 

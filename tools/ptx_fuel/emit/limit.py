@@ -1,9 +1,4 @@
-"""The PTX that tests the limit, and stops a thread that is past it.
-
-A thread spends a slice of fuel, adds what it owes to a total that every thread can see, and looks at that total.
-Such additions queue, so a slice is somewhat more than the thread's share of the limit. In a launch that keeps to its
-limit, few threads then pay before they finish.
-"""
+"""The PTX that tests the limit, and stops a thread that is past it."""
 
 from __future__ import annotations
 
@@ -11,19 +6,12 @@ from collections.abc import Sequence
 
 from ptx_fuel import contract
 from ptx_fuel.analysis.plan import Plan, Role
-from ptx_fuel.emit import counter, flush, host_totals
+from ptx_fuel.emit import counter, flush, host_totals, slices
 from ptx_fuel.emit.addresses import Address
 from ptx_fuel.emit.options import Options
 from ptx_fuel.emit.registers import FUEL, PATH, SLICE, TOP, TRIPS, A, B, C, D, P, Q, X, Y
 from ptx_fuel.ptx import editing
-from ptx_fuel.ptx.induction import Counted
 
-SMALLEST_SLICE, LARGEST_SLICE = 1 << 8, 1 << 22
-# The limit is shared as if among 2^13 to 2^19 threads. No GPU runs more than that at once, and
-# threads that start after a stop exit at once.
-_FEWEST_THREADS_BITS, _MOST_THREADS_BITS = 13, 19
-# From this limit on, every thread gets the largest slice without a look at the launch or at the stop flag.
-_GENEROUS_LIMIT = 1 << 46
 # Under `tig`, a thread reports its free trips in batches of this many, and they may pass twice the limit by the margin.
 TIG_BATCH, TIG_MARGIN = 1 << 16, 1 << 22
 _WARP = "0xffffffff"
@@ -45,13 +33,11 @@ class LimitTests:
     def choose_slice(self) -> list[str]:
         if not self._plan.may_stop:
             return []
-        limit = self._totals.load_limit(X)
-        if self._plan.role is not Role.KERNEL:  # A function may be called often, so it does not look at the launch.
-            lines = [*limit, f"shr.u64 {X}, {X}, {_MOST_THREADS_BITS};", f"min.u64 {X}, {X}, {LARGEST_SLICE};"]
-            return [*lines, f"cvt.u32.u64 {SLICE}, {X};", f"max.u32 {SLICE}, {SLICE}, {SMALLEST_SLICE};"]
-        lines = [f"mov.u32 {SLICE}, {LARGEST_SLICE};", *limit, f"mov.b64 {{{A}, {B}}}, {X};"]
-        lines += [f"setp.lt.u32 {P}, {B}, {_GENEROUS_LIMIT >> 32};", f"@{P} bra $__fuel_low_limit;"]
-        return [*lines, "$__fuel_chosen:"]
+        if self._plan.role is not Role.KERNEL:
+            return [*self._totals.load_limit(X), *slices.for_any_launch()]
+        largest = [f"mov.u32 {SLICE}, {slices.LARGEST_SLICE};", *self._totals.load_limit(X)]
+        is_low = [f"mov.b64 {{{A}, {B}}}, {X};", f"setp.lt.u32 {P}, {B}, {slices.GENEROUS_LIMIT >> 32};"]
+        return [*largest, *is_low, f"@{P} bra $__fuel_low_limit;", "$__fuel_chosen:"]
 
     def low_limit(self) -> list[str]:
         """The rest of `choose_slice`. It stands at the end of the kernel, out of the way of the usual path."""
@@ -59,8 +45,8 @@ class LimitTests:
         if not plan.may_stop or plan.role is not Role.KERNEL:
             return []
         lines = ["$__fuel_low_limit:", f"ld.global.u32 {D}, {self._flag.operand()};"]
-        lines += [*self._totals.load_limit(X), f"setp.ge.u64 {P}, {X}, {LARGEST_SLICE << _MOST_THREADS_BITS};"]
-        lines += _unless(P, _share_of_limit())
+        lines += [*self._totals.load_limit(X), f"setp.ge.u64 {P}, {X}, {slices.SHARED_LIMIT};"]
+        lines += _unless(P, slices.share_of_limit())
         if not plan.stop.traps and not plan.stop.draining:
             # The flag may be stale, which costs a slice. A load that went past the cache would queue.
             lines += [f"setp.ne.u32 {P}, {D}, 0;", *self._leave()]
@@ -93,7 +79,7 @@ class LimitTests:
         """Trips that may cost nothing have a total of their own, which the limit bounds too."""
         if not self._options.counts_free_trips:
             return []
-        batch, margin = (TIG_BATCH, TIG_MARGIN) if self._options.profile == "tig" else (SMALLEST_SLICE, 0)
+        batch, margin = (TIG_BATCH, TIG_MARGIN) if self._options.profile == "tig" else (slices.SMALLEST_SLICE, 0)
         report = [*self._add_and_test(Address(host_totals.FREE_TRIPS), TRIPS, margin), f"mov.u32 {TRIPS}, 0;"]
         count = [f"add.u32 {TRIPS}, {TRIPS}, 1;", f"setp.lt.u32 {P}, {TRIPS}, {1 if at_once else batch};"]
         return [*count, *self._agree("all"), *_unless(P, report)]
@@ -132,12 +118,13 @@ class LimitTests:
         ]
 
     def _add_and_test(self, total: Address, amount: str, margin: int = 0) -> list[str]:
-        """The load is a plain one, because ptxas takes a loop with an `atom` or a volatile load for a spin lock.
-
-        It is not stale: it must see the thread's own addition, so it comes from where that was made.
-        """
-        lines = [*total.setup(), f"cvt.u64.u32 {X}, {amount};", f"red.global.add.u64 {total.operand()}, {X};"]
-        lines += [f"ld.global.u64 {Y}, {total.operand()};"]
+        lines = [*total.setup(), f"cvt.u64.u32 {X}, {amount};"]
+        if self._plan.role is Role.STANDALONE:  # It may pay at every call, so it goes to memory once and not twice.
+            lines += [f"atom.global.add.u64 {Y}, {total.operand()}, {X};", f"add.u64 {Y}, {Y}, {X};"]
+        else:
+            # ptxas takes a loop with an `atom` or a volatile load for a spin lock, and compiles it worse. A plain load
+            # is not stale here: it must see the thread's own addition, so it comes from where that was made.
+            lines += [f"red.global.add.u64 {total.operand()}, {X};", f"ld.global.u64 {Y}, {total.operand()};"]
         if margin:
             lines += [f"max.u64 {Y}, {Y}, {margin};", f"sub.u64 {Y}, {Y}, {margin};"]
         if self._options.profile == "tig":  # The network may pass a run of up to twice the limit.
@@ -164,66 +151,6 @@ class LimitTests:
         lines += flush.withdraw(expected, self._shard) if expected and not stop.traps else []
         last = "trap;" if stop.traps else "exit;"
         return _unless(f"!{P}", [*lines, last]) if lines else [f"@{P} {last}"]
-
-
-def unless_within_slice(loop: Counted, trip_cost: int, label: str) -> list[str]:
-    """Go to `label` unless the loop, whose step is a number, is sure to end within two trips of the slice's end."""
-    bits, step = loop.bits, int(loop.step)
-    distance, other = (B, C) if bits == 32 else (X, Y)
-    rising = step > 0 if loop.relation == "ne" else loop.relation in ("lt", "le")
-    if rising != (step > 0):
-        return [f"bra {label};"]
-    near, far = (loop.register, loop.bound) if rising else (loop.bound, loop.register)
-    lines = [f"sub.s{bits} {distance}, {far}, {near};"]
-    if loop.relation == "ne":  # It must land on the bound.
-        lines += [f"sub.s{bits} {distance}, {distance}, {abs(step)};"] if loop.steps_first else []
-        lines += [f"rem.u{bits} {other}, {distance}, {abs(step)};", f"setp.eq.u{bits} {Q}, {other}, 0;"]
-    else:  # It must not step over the bound and wrap round, nor begin beyond the bound.
-        kind = f"{'s' if loop.signed else 'u'}{bits}"
-        lines += [f"add.s{bits} {other}, {loop.bound}, {step};"]
-        lines += [f"setp.{'gt' if rising else 'lt'}.{kind} {Q}, {other}, {loop.bound};"]
-        lines += [f"setp.le.and.{kind} {Q}, {near}, {far}, {Q};"]
-    return [
-        *lines,
-        f"shr.u{bits} {distance}, {distance}, {abs(step).bit_length() - 1};",
-        f"min.u{bits} {distance}, {distance}, {LARGEST_SLICE // trip_cost + 1};",
-        f"cvt.u32.u{bits} {A}, {distance};",
-        f"mad.lo.u32 {A}, {A}, {trip_cost}, {FUEL};",
-        f"setp.lt.and.u32 {Q}, {A}, {SLICE}, {Q};",
-        f"@!{Q} bra {label};",
-    ]
-
-
-def _share_of_limit() -> list[str]:
-    """SLICE becomes 1.5 times a thread's share of the limit in X, or up to an eighth more.
-
-    The GPU has no instruction that divides. For m * 2^k threads with m from 1 to 2, (3 - m) / 2 stands in for 1 / m.
-    """
-    most, fewest = 1 << _MOST_THREADS_BITS, 1 << _FEWEST_THREADS_BITS
-    return [
-        *counter.product(A, "%nctaid.y", "%nctaid.z"),
-        f"min.u32 {A}, {A}, {(1 << 31) // most};",
-        f"mov.u32 {C}, %nctaid.x;",
-        f"min.u32 {C}, {C}, {most};",
-        f"mul.lo.u32 {A}, {A}, {C};",
-        f"min.u32 {A}, {A}, {most};",
-        *counter.block_threads(C),
-        f"mul.lo.u32 {A}, {A}, {C};",
-        f"min.u32 {A}, {A}, {most};",
-        f"max.u32 {A}, {A}, {fewest};",
-        f"bfind.u32 {C}, {A};",
-        f"sub.u32 {B}, 30, {C};",
-        f"shl.b32 {A}, {A}, {B};",
-        f"sub.u32 {A}, {3 << 30:#x}, {A};",
-        f"sub.u32 {C}, {C}, 1;",
-        f"shr.u64 {X}, {X}, {C};",
-        f"cvt.u32.u64 {B}, {X};",
-        f"mul.hi.u32 {A}, {A}, {B};",
-        f"shr.u32 {B}, {A}, 1;",
-        f"add.u32 {A}, {A}, {B};",
-        f"min.u32 {A}, {A}, {LARGEST_SLICE};",
-        f"max.u32 {SLICE}, {A}, {SMALLEST_SLICE};",
-    ]
 
 
 def _unless(guard: str, lines: Sequence[str]) -> list[str]:
