@@ -7,11 +7,13 @@ import signal
 import subprocess
 import sys
 import textwrap
+from types import SimpleNamespace
 
 import pytest
 
 from gpuforge.errors import MissingError
 from ptx_fuel.runtime import instrument, native, runfile
+from ptx_fuel.runtime.hooks import timing
 from ptx_fuel_support.standin import machine, modules
 from ptx_fuel_support.standin.modules import fuel
 
@@ -315,7 +317,9 @@ def test_inductor_is_kept_from_its_cache_and_its_clock_and_timed_kernels_are_mar
     (folder / "cache_dir_utils.py").write_text(
         "import os\ndef cache_dir(): return os.environ['TORCHINDUCTOR_CACHE_DIR']"
     )
-    (folder / "triton_heuristics.py").write_text("class CachingAutotuner:\n def bench(self, call): call()")
+    (folder / "triton_heuristics.py").write_text(
+        "class CachingAutotuner:\n size_hints = None\n def bench(self, call): call()"
+    )
     (folder / "benchmarking.py").write_text("class Benchmarker:\n def benchmark_gpu(self, call): call()")
     code = """
         os.environ["TORCHINDUCTOR_CACHE_DIR"] = "mine"
@@ -374,3 +378,20 @@ def test_cupti_is_the_newest_that_is_not_newer_than_the_driver(tmp_path, monkeyp
     assert ctypes.CDLL(native.cupti(13000)).cuptiSubscribe
     with pytest.raises(MissingError, match="no CUPTI library for this CUDA 12 driver"):
         native.cupti(12080)
+
+
+@pytest.mark.parametrize(
+    ("hints", "candidates", "chosen"),
+    [
+        ({"x": 1 << 24}, [{"XBLOCK": 1024}, {"XBLOCK": 512}], 0),
+        ({"x": 1 << 19, "r0_": 8}, [{"XBLOCK": size} for size in (1, 8, 32, 128)], 3),
+        ({"x": 1 << 19, "r0_": 64}, [{"XBLOCK": size} for size in (1, 8, 32)], 1),
+        ({"x": 4096, "r0_": 1 << 16}, [{"XBLOCK": 1, "R0_BLOCK": 64}, {"XBLOCK": 1, "R0_BLOCK": 2048}], 1),
+        (None, [{"BLOCK": 1}, {"BLOCK": 1024}], 0),
+    ],
+)
+def test_inductor_takes_its_first_candidate_with_full_sized_blocks(hints, candidates, chosen):
+    tuner = type("CachingAutotuner", (), {"size_hints": hints})
+    timing.choose_inductor_config_by_size(SimpleNamespace(CachingAutotuner=tuner))
+    times = [tuner().bench(SimpleNamespace(config=SimpleNamespace(kwargs=each))) for each in candidates]
+    assert times.index(min(times)) == chosen

@@ -35,7 +35,7 @@ def install(settings: dict[str, Any], hook: Callable[[str], Any]) -> None:
         changes["triton.compiler.compiler"] = change("triton_compiler", "key_on_paths")
     if not settings["autotune"]:
         changes["triton.runtime.autotuner"] = change("timing", "take_first_triton_config")
-        changes[f"{inductor}.triton_heuristics"] = change("timing", "take_first_inductor_config")
+        changes[f"{inductor}.triton_heuristics"] = change("timing", "choose_inductor_config_by_size")
     hook("importing").when_imported(changes)
     _read_counters_before_os_exit()
 

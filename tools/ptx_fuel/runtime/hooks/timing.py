@@ -9,6 +9,7 @@ from typing import Any
 
 # Tells the collector that this thread enters (1) or leaves (-1) a timing loop.
 Timing = Callable[[int], object]
+_FULL_BLOCK = 512  # elements
 
 
 def mark_triton_benchmarks(testing: Any, timing: Timing) -> None:
@@ -53,9 +54,23 @@ def take_first_triton_config(autotuner: Any) -> None:
     autotuner.Autotuner.prune_configs, autotuner.Autotuner._bench = start_search, try_config
 
 
-def take_first_inductor_config(heuristics: Any) -> None:
-    """Change `torch._inductor.runtime.triton_heuristics`. Of candidates that take equal time it keeps the first."""
-    heuristics.CachingAutotuner.bench = lambda *_, **__: 1.0
+def choose_inductor_config_by_size(heuristics: Any) -> None:
+    """Change `torch._inductor.runtime.triton_heuristics`, so that it takes the first candidate with full-sized blocks.
+
+    It keeps the first of those that take least time. A short reduction's first candidate has one row in each block,
+    which is many times slower than the others.
+    """
+
+    def shortfall(self: Any, launcher: Any, *_: object, **__: object) -> float:
+        if not self.size_hints:  # It is a kernel of the user's, whose parameters we do not know.
+            return 1.0
+        settings = launcher.config.kwargs
+        sizes = [size for name, size in settings.items() if name.endswith("BLOCK")]
+        if isinstance(self.size_hints, dict) and not any(name.startswith("R") for name in settings):
+            sizes += [size for name, size in self.size_hints.items() if name.startswith("r")]  # A block has whole rows.
+        return 2 - min(float(math.prod(sizes)) / _FULL_BLOCK, 1)
+
+    heuristics.CachingAutotuner.bench = shortfall
 
 
 def _marked(benchmark: Callable[..., Any], timing: Timing) -> Callable[..., Any]:
