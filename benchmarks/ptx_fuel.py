@@ -7,7 +7,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import ptx_fuel
@@ -77,10 +77,10 @@ def growth(shape: str, small: str, large: str, folder: Path) -> Iterator[Ratio]:
         yield Ratio(title, costs[1][at], costs[0][at], 1.5 * sizes[1] / sizes[0], unit)
 
 
-def assembling(ptx: Path, profile: str, target: float | None) -> Ratio:
+def assembling(ptx: Path, profile: str, skip: Sequence[str], target: float | None) -> Ratio:
     """The driver runs ptxas whenever it loads a module that it has not cached."""
     metered = ptx.with_name("metered.ptx")
-    metered.write_text(ptx_fuel.with_limit(metering.meter(parse(ptx.read_text()), profile).text, 10**12))
+    metered.write_text(ptx_fuel.with_limit(metering.meter(parse(ptx.read_text()), profile, skip).text, 10**12))
     commands = {
         each.name: measuring.command(Toolchain().ptxas(), "-arch=sm_90", each, "-o", os.devnull)
         for each in (ptx, metered)
@@ -104,7 +104,7 @@ def ratios(folder: Path) -> Iterator[Ratio]:
     yield against_nvcc(DATA / "workloads.cu", ptx)
     (folder / "many.cu").write_text(many_kernels(24))
     yield against_nvcc(folder / "many.cu", ptx)
-    yield assembling(ptx, "weighted", None)
+    yield assembling(ptx, "weighted", (), None)
     yield from growth("many kernels", ptx.read_text(), repeated(ptx.read_text(), LARGE), folder)
     yield from growth("one kernel", one_kernel(SMALL), one_kernel(LARGE), folder)
 
@@ -112,10 +112,11 @@ def ratios(folder: Path) -> Iterator[Ratio]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("modules", nargs="*", type=Path, help="unmetered PTX of TIG's algorithms: time ptxas on these")
-    modules = parser.parse_args().modules
+    parser.add_argument("--skip", nargs="+", default=[], metavar="NAME", help="the challenge's kernels")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        copies = [Path(shutil.copy(module, scratch)) for module in modules]
-        measuring.report([assembling(copy, "tig", 1.5) for copy in copies] or list(ratios(Path(scratch))))
+        copies = [Path(shutil.copy(module, scratch)) for module in options.modules]
+        measuring.report([assembling(copy, "tig", options.skip, 1.5) for copy in copies] or list(ratios(Path(scratch))))
 
 
 if __name__ == "__main__":
