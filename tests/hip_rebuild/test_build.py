@@ -106,7 +106,7 @@ def test_two_checkouts_give_the_same_bytes(tmp_path, cold, built):
 @pytest.mark.slow
 def test_a_build_that_differs_from_the_record_says_so(tmp_path):
     env = running.checkout(tmp_path / "copy")
-    adapter = tmp_path / "copy/tools/hip_rebuild/c/hip_adapter.h"
+    adapter = tmp_path / "copy/tools/hip_rebuild/helper/c/hip_adapter.h"
     adapter.write_text(adapter.read_text() + "__declspec(dllexport) int extra = 1;\n")
     recorded = running.default_release("hip").helper_sha256
     for _ in ("the build", "an unchanged rerun"):
