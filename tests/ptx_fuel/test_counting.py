@@ -65,6 +65,21 @@ def test_the_expected_path_kept_and_missed_in_whole_warps():
     assert_exact(programs.compiled("awkward.ptx"), kernel="straight", grid=5, block=64, n=290)
 
 
+@pytest.mark.parametrize("target", ["sm_75", "sm_80"])
+@pytest.mark.parametrize("n", [50, 72, 100, 3000], ids=["at most one trip", "one", "one or two", "many"])
+@pytest.mark.parametrize("kernel", ["strided", "strided_barrier"])
+def test_grid_stride_loops(kernel, n, target):
+    assert_exact(programs.compiled("awkward.cu").replace("sm_75", target), kernel=kernel, block=36, n=n)
+
+
+def test_a_thread_that_starts_after_a_stop_leaves_a_grid_stride_loop_after_one_trip():
+    """It has looked at the stop flag and paid nothing. Without that look it would spend a whole slice first."""
+    machine = Machine(metered(programs.compiled("endless.cu"), 10**9))
+    machine.memory[machine.symbols["gbl_ERRORSTAT"]] = 1
+    machine.launch("no_step", 1, 1, machine.allocate(4), 0, patience=200)
+    assert machine.totals()[::2] == (0, 1)
+
+
 @pytest.mark.parametrize("seed", programs.seeds(14, 120))
 def test_random_graphs(seed):
     assert_exact(programs.random_graph(seed), grid=2, block=32 if seed % 10 == 0 else 3)

@@ -122,6 +122,20 @@ KERNEL nested(unsigned *out, unsigned n) {
     if (THREAD < n) out[THREAD] = x;
 }
 
+// Grid-stride loops, which choose their slice at their first test.
+KERNEL strided(unsigned *out, unsigned n) {
+#pragma unroll 1
+    for (unsigned i = THREAD; i < n; i += gridDim.x * blockDim.x) out[THREAD] += i;
+}
+
+KERNEL strided_barrier(unsigned *out, unsigned n) {
+#pragma unroll 1
+    for (unsigned base = blockIdx.x * blockDim.x; base < n; base += gridDim.x * blockDim.x) {
+        if (threadIdx.x % 3) out[THREAD] += base;
+        __syncthreads();
+    }
+}
+
 // About 20n instructions a thread, most of which ptxas drops.
 KERNEL long_run(unsigned *out, unsigned n) {
     unsigned x = THREAD;

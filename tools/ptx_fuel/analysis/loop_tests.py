@@ -51,6 +51,10 @@ class LoopPlan:
     def tests_latch(self) -> bool:
         return self.test in (Test.LATCH, Test.BACK_EDGE)
 
+    @property
+    def often_makes_one_trip(self) -> bool:
+        return self.test is Test.BACK_EDGE or (self.test is Test.LATCH and self.strides)
+
     def after(self, copy: int) -> int:
         """The copy that runs the next trip."""
         return copy if self.checked_first else (copy + 1) % self.copies
@@ -73,9 +77,10 @@ def plan_loops(
         if loop.reducible and not loop.inner and loop.header not in free:
             allowance = min(_LARGEST_UNTESTED, _ALL_UNTESTED - untested)
             plan = _innermost(graph, loop, trip_cost, allowance, registers, calls, may_copy)
-            # A grid-stride loop is outermost, and often makes one trip.
+            # A grid-stride loop is outermost and often makes one trip, so no test should stand before that trip.
             is_grid_stride = plan.strides and loop.header not in nested and _branches_back(graph, loop)
-            plans[loop.header] = replace(plan, test=Test.BACK_EDGE) if is_grid_stride else plan
+            is_moved = is_grid_stride and plan.test is Test.HEADER
+            plans[loop.header] = replace(plan, test=Test.BACK_EDGE) if is_moved else plan
             untested += trip_cost * plans[loop.header].most_trips
         else:
             is_plain = loop.reducible and loop.header not in free and _branches_back(graph, loop)

@@ -36,6 +36,7 @@ class ExpectedPath(NamedTuple):
 
     fuel: int
     path: int
+    has_one_alternative: bool  # whether the threads of a warp that leave it most likely leave it alike
 
 
 class _Prepaid(NamedTuple):
@@ -59,6 +60,7 @@ class Plan:
     tested_calls: Set[int]  # the blocks whose call is followed by a test
     flushed_calls: Set[int]  # the blocks whose callee may end the thread, and has no counter of the caller's
     may_stop: bool  # whether the limit can stop a thread in it, or in a callee that shares its counter
+    defers_slice: bool  # whether a thread chooses its slice at its first test, which it may never reach
     stop: stopping.StopPlan
     expected: ExpectedPath | None
     bare_returns: Set[int]
@@ -146,6 +148,8 @@ def _plan(
     # Where one instruction sums a warp, a flush costs little more than a wrong guess, so only a safe guess is made.
     if has_warp_sums and len(placed.edges) > _FEW_BRANCHES:
         is_predictable = False
+    stop = stopping.plan_stop(function, graph, after_stops if function.is_kernel else {0, *after_stops}, loops, calls)
+    is_plain_kernel = function.is_kernel and not callees and stop == stopping.StopPlan()
     return Plan(
         function=function,
         graph=graph,
@@ -159,9 +163,8 @@ def _plan(
         tested_calls={number for number in sharing if callees[number] not in prepaid},
         flushed_calls={number for number, callee in callees.items() if callee in calls.exiting} - sharing,
         may_stop=bool(tested or sharing) or (may_recurse and not function.is_kernel),
-        stop=stopping.plan_stop(
-            function, graph, after_stops if function.is_kernel else {0, *after_stops}, loops, calls
-        ),
+        defers_slice=is_plain_kernel and [loops[header].often_makes_one_trip for header in tested] == [True],
+        stop=stop,
         expected=_expected(graph, placed, path_hash, loops) if is_predictable else None,
         bare_returns=bare_returns,
         endings=endings.shared(graph, calls, bare_returns),
@@ -206,4 +209,4 @@ def _expected(
         fuel, path = fuel + placed.edges.get(edge, 0), path ^ path_hash.edges.get(edge, 0)
         if edge[1] in loops or edge[1] in path_hash.mixing:
             path = signature.mixed(path)
-    return ExpectedPath(fuel, path)
+    return ExpectedPath(fuel, path, len(placed.edges) <= 1)

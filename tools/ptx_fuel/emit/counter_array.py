@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 from ptx_fuel.contract import PRIVATE
 from ptx_fuel.emit.addresses import WORD, Address
-from ptx_fuel.emit.host_totals import SHARD_BYTES, SHARD_COUNT
+from ptx_fuel.emit.host_totals import SHARD_BYTES
 
 # The host copies the whole array at every reading, so a large one has fewer shards.
-_LARGE_SHARD, _FEW_SHARDS = 4096, 8
+_LARGE_SHARD = 4096
+_SHARDS, _FEW_SHARDS = 64, 8
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class CounterArray:
 
     @property
     def shard_count(self) -> int:
-        return SHARD_COUNT if self.shard_bytes <= _LARGE_SHARD else _FEW_SHARDS
+        return _SHARDS if self.shard_bytes <= _LARGE_SHARD else _FEW_SHARDS
 
     @property
     def first_shard(self) -> int:

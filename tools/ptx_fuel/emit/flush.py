@@ -19,7 +19,7 @@ _DONE = "$__fuel_flushed"
 
 def flush(options: Options, shard: Address, expected: ExpectedPath | None = None) -> list[str]:
     """The launch's first thread pays the `expected` path for every thread, and a warp adds only its difference."""
-    lines = [f"activemask.b32 {D};", *(_skip_if_expected(expected, options, shard) if expected else [])]
+    lines = [*(_skip_if_expected(expected, options, shard) if expected else []), f"activemask.b32 {D};"]
     lines += [f"mov.u32 {C}, %lanemask_lt;", f"and.b32 {C}, {C}, {D};", f"setp.eq.u32 {Q}, {C}, 0;"]
     # C is 0 in the lane that adds. With it, ptxas cannot take the address for uniform, and sum over the warp again.
     lines += _own_shard(Z, shard, options, C if options.has_warp_sums else "0")
@@ -83,12 +83,14 @@ def _add(values: Sequence[str], shard: Address, guard: str = "", times: str = "1
 
 
 def _skip_if_expected(expected: ExpectedPath, options: Options, shard: Address) -> list[str]:
+    """Shuffles sum only a whole warp. So where they may be needed, no lane leaves unless all can."""
+    vote = [f"activemask.b32 {D};", f"vote.sync.all.pred {P}, {P}, {D};"]
     lines = [
         f"mov.u32 {A}, %ctaid.x;",
         f"setp.ne.u32 {Q}, {A}, 0;",
         f"setp.eq.and.u32 {P}, {FUEL}, {expected.fuel}, {Q};",
         *([f"setp.eq.and.u32 {P}, {PATH}, {expected.path:#x}, {P};"] if options.hashes_paths else []),
-        f"vote.sync.all.pred {P}, {P}, {D};",
+        *([] if options.has_warp_sums or expected.has_one_alternative else vote),
         f"@{P} bra {_DONE};",
         f"@{Q} bra $__fuel_later_block;",
     ]

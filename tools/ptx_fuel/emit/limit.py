@@ -33,24 +33,40 @@ class LimitTests:
     def choose_slice(self) -> list[str]:
         if not self._plan.may_stop:
             return []
+        if self._plan.defers_slice:
+            return [f"mov.u32 {SLICE}, 0;"]
         if self._plan.role is not Role.KERNEL:
             return [*self._totals.load_limit(X), *slices.for_any_launch()]
-        largest = [f"mov.u32 {SLICE}, {slices.LARGEST_SLICE};", *self._totals.load_limit(X)]
-        is_low = [f"mov.b64 {{{A}, {B}}}, {X};", f"setp.lt.u32 {P}, {B}, {slices.GENEROUS_LIMIT >> 32};"]
-        return [*largest, *is_low, f"@{P} bra $__fuel_low_limit;", "$__fuel_chosen:"]
+        return [*self._largest_slice(), f"@{P} bra $__fuel_low_limit;", "$__fuel_chosen:"]
 
     def low_limit(self) -> list[str]:
         """The rest of `choose_slice`. It stands at the end of the kernel, out of the way of the usual path."""
         plan = self._plan
-        if not plan.may_stop or plan.role is not Role.KERNEL:
+        if not plan.may_stop or plan.role is not Role.KERNEL or plan.defers_slice:
             return []
-        lines = ["$__fuel_low_limit:", f"ld.global.u32 {D}, {self._flag.operand()};"]
+        return ["$__fuel_low_limit:", *self._lower_slice(), "bra $__fuel_chosen;"]
+
+    def _largest_slice(self) -> list[str]:
+        """P then says whether the limit is low enough for `_lower_slice`."""
+        lines = [f"mov.u32 {SLICE}, {slices.LARGEST_SLICE};", *self._totals.load_limit(X)]
+        return [*lines, f"mov.b64 {{{A}, {B}}}, {X};", f"setp.lt.u32 {P}, {B}, {slices.GENEROUS_LIMIT >> 32};"]
+
+    def _lower_slice(self) -> list[str]:
+        lines = [f"ld.global.u32 {D}, {self._flag.operand()};"]
         lines += [*self._totals.load_limit(X), f"setp.ge.u64 {P}, {X}, {slices.SHARED_LIMIT};"]
         lines += _unless(P, slices.share_of_limit())
-        if not plan.stop.traps and not plan.stop.draining:
+        if not self._plan.stop.traps and not self._plan.stop.draining:
             # The flag may be stale, which costs a slice. A load that went past the cache would queue.
             lines += [f"setp.ne.u32 {P}, {D}, 0;", *self._leave()]
-        return [*lines, "bra $__fuel_chosen;"]
+        return lines
+
+    def _slice_is_spent(self, *, hashing_fuel: bool) -> list[str]:
+        """A deferred slice starts as 0. It comes out the same whenever it is chosen, so that need not be told apart."""
+        pay = self.pay(hashing_fuel=hashing_fuel)
+        if not self._plan.defers_slice:
+            return pay
+        choose = [*self._largest_slice(), *_unless(f"!{P}", self._lower_slice())]
+        return [*choose, f"setp.lt.u32 {P}, {FUEL}, {SLICE};", *_unless(P, pay)]
 
     def pay(self, *, hashing_fuel: bool = False) -> list[str]:
         """Move what the thread owes to the total, and stop if that is past the limit."""
@@ -61,13 +77,13 @@ class LimitTests:
         return [
             f"setp.lt.u32 {P}, {FUEL}, {SLICE};",
             *self._agree("all"),
-            *_unless(P, self.pay(hashing_fuel=hashing_fuel)),
+            *_unless(P, self._slice_is_spent(hashing_fuel=hashing_fuel)),
         ]
 
     def branch_back(self, guard: str, label: str, *, hashing_fuel: bool) -> list[str]:
         """In place of a loop's `@guard bra label`. The test joins the loop's own condition, and adds no branch."""
         within = f"setp.lt.and.u32 {P}, {FUEL}, {SLICE}, {guard};" if guard else f"setp.lt.u32 {P}, {FUEL}, {SLICE};"
-        slow = [*self.pay(hashing_fuel=hashing_fuel), f"bra {label};"]
+        slow = [*self._slice_is_spent(hashing_fuel=hashing_fuel), f"bra {label};"]
         return [within, f"@{P} bra {label};", *(_unless(editing.negated(guard), slow) if guard else slow)]
 
     def test_and_branch_back(self, guard: str, label: str, *, hashing_fuel: bool) -> list[str]:
