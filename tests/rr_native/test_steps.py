@@ -73,8 +73,9 @@ def test_a_dump_is_held_to_its_memory_cap(site):
 
 
 def test_a_killed_replay_does_not_pass_off_the_one_before(built):
-    assert (built.d4r / "build/rr/phase-dec0/arena.out.bin").exists()
     built.touch("phase_dump.py")
+    assert "dec0 dump" in built.build("--stage", "dec0")
+    assert (built.d4r / "build/rr/phase-dec0/arena.out.bin").exists()
     assert "dec0: dump failed" in failure(built, "--frame", "1", PROBE="if 'replay' in script: os.kill(os.getpid(), 9)")
 
 
