@@ -11,7 +11,7 @@ import errno
 import json
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ def entry(kind: str, key: object, make: Callable[[Path], object]) -> Path:
 
     `kind` is one word that groups entries in the `cache` task. `key` is JSON-like data.
     """
-    with _claimed(kind, key) as slot:
+    with _claimed(kind, key, leased=True) as slot:
         return _intact(slot) or _make(slot, make)
 
 
@@ -44,9 +44,12 @@ def peek(kind: str, key: object) -> Path | None:
 
 
 @contextmanager
-def workspace(kind: str, key: object) -> Iterator[Path]:
-    """A folder that its user changes in place, such as a mirror. It is locked for the block, and has no seal."""
-    with _claimed(kind, key) as slot:
+def workspace(kind: str, key: object, *, leased: bool = False) -> Iterator[Path]:
+    """A folder that its user changes in place, such as a mirror. It is locked for the block, and has no seal.
+
+    After the block it may be pruned, unless it is `leased` to this process.
+    """
+    with _claimed(kind, key, leased=leased) as slot:
         (slot / "work").mkdir(exist_ok=True)
         yield slot / "work"
 
@@ -64,16 +67,18 @@ def _slot(kind: str, key: object) -> Path:
 
 
 @contextmanager
-def _claimed(kind: str, key: object) -> Iterator[Path]:
+def _claimed(kind: str, key: object, *, leased: bool) -> Iterator[Path]:
     slot = _slot(kind, key)
-    try:
-        leases.take(slot)
-    except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        cause = f"cannot use the cache {locations.cache()}: {error.filename}: {error.strerror}"
-        raise UsageError(cause, "set GPUFORGE_CACHE to a folder that you can write to") from None
-    with locks.held(lock_file(slot), f"the cached {kind}"):
+    with ExitStack() as stack:
+        try:
+            if leased:
+                leases.take(slot)
+            stack.enter_context(locks.held(lock_file(slot), f"the cached {kind}"))
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise
+            cause = f"cannot use the cache {locations.cache()}: {error.filename}: {error.strerror}"
+            raise UsageError(cause, "set GPUFORGE_CACHE to a folder that you can write to") from None
         if not slot.is_dir():
             files.discard(slot)
             slot.mkdir()

@@ -59,7 +59,8 @@ def run(command: Sequence[str], options: Options, output: Path | None, *, stdout
 
 def _environment(options: Options, folder: Path, cupti: str) -> dict[str, str]:
     # The lock is not kept: the compilers that fill this folder are made to share it, and a lease keeps it from pruning.
-    with cache.workspace("metered-kernels", [instrument.version(), options._replace(limit=None)]) as kernels:
+    key = [instrument.version(), options._replace(limit=None)]
+    with cache.workspace("metered-kernels", key, leased=True) as kernels:
         pass
     search_path = list(map(os.path.abspath, sys.path))
     request = f"import sys; sys.path[:] = {search_path!a}; from {instrument.__name__} import serve; serve()"
