@@ -11,7 +11,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks import measuring
@@ -70,6 +70,12 @@ def plain_git(folder: Path, url: str, commit: str, depth: Sequence[str]) -> None
     git(folder, "commit", "--message=Hipify")
 
 
+def _seconds_on_a_quiet_disk(action: Callable[[], object]) -> float:
+    """Each action leaves up to 200 MB to be written out, which the next must not pay for."""
+    os.sync()
+    return measuring.seconds(action)
+
+
 def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Ratio]:
     origins, work = root / "origins", root / "work"
     origins.mkdir()
@@ -89,7 +95,7 @@ def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Rat
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
         actions = (lambda: plain_git(work / "plain", url, commit, depth), first, second)
-        times.append([measuring.seconds(action) for action in actions])
+        times.append([_seconds_on_a_quiet_disk(action) for action in actions])
     plain, cold, warm = map(statistics.median, zip(*times, strict=True))
 
     # With no origin left, a rerun that tried to contact it would fail.
@@ -106,7 +112,7 @@ def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Rat
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--depth", type=int, help="time shallow checkouts, which have no target")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="triton_pins-") as root:

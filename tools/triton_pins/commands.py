@@ -30,13 +30,13 @@ def checkout(options: Namespace) -> int:
         console.result(steps or [f"nothing to do: {plan.folder} is {state}"], details, as_json=options.json)
         return 0
     if current:
-        made = current
+        made, is_new = current, False
     else:
         from triton_pins.checkout.making import make
 
         fixed = choices.fixed_commit(options, plan)
-        made = make(plan, fixed, update=options.update, jobs=options.jobs or JOBS, retries=options.retries)
-    if changed := edits.find(plan, made):
+        made, is_new = make(plan, fixed, update=options.update, jobs=options.jobs or JOBS, retries=options.retries)
+    if changed := [] if is_new else edits.find(plan, made):
         console.warn(
             f"{plan.folder} is at {made.commit[:12]}, but these were changed, and stay so:{edits.listed(changed)}"
         )

@@ -6,6 +6,7 @@ folders, so it is moved where it stands, under a journal.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -21,8 +22,11 @@ from triton_pins.planning import layout, urls
 from triton_pins.planning.plan import Plan
 
 
-def make(plan: Plan, commit: str | None, *, update: bool, jobs: int, retries: int) -> record.Record:
-    """Check out `commit`; if it is None, the one that the checkout has recorded, or else that the origin names."""
+def make(plan: Plan, commit: str | None, *, update: bool, jobs: int, retries: int) -> tuple[record.Record, bool]:
+    """Check out `commit`; if it is None, the one that the checkout has recorded, or else that the origin names.
+
+    The second result says whether the folder is new, and so holds no edit.
+    """
     remote = Remote(plan.pin.origin, plan.pin.source, retries)
     with publish.claim(plan.folder):
         # Read under the lock: a parallel run may have just made the checkout.
@@ -81,18 +85,19 @@ def _refuse_stranger(top: process.Repository, plan: Plan, before: record.Record 
         )
 
 
-def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str) -> record.Record:
+def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str) -> tuple[record.Record, bool]:
     if plan.folder.exists():
         top = process.at(plan.folder)
         ours = journal.recover(top)
-        return _move(plan, ref, gatherer.gather(top, remote, commit), ours)
+        return _move(plan, ref, list(gatherer.gather(top, remote, commit)), ours), False
     with publish.folder(plan.folder) as draft:
-        targets = gatherer.gather(process.at(draft), remote, commit)
+        found, targets = itertools.tee(gatherer.gather(process.at(draft), remote, commit))
+        first = next(found)  # Its fetch has a message of its own.
         with console.progress(f"checking out {commit[:12]} in {plan.folder}"):
-            moves.fill([target.move_from(None) for target in targets])
-        made = _finish(plan, ref, targets)
+            moves.fill(target.move_from(None) for target in itertools.chain([first], found))
+        made = _finish(plan, ref, list(targets))
         edits.note_new(draft, plan, made)
-        return made
+        return made, True
 
 
 def _move(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> record.Record:

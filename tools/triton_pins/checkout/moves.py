@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -48,10 +48,13 @@ def perform(move: Move) -> None:
     _attach(repository)
 
 
-def fill(moves: Sequence[Move]) -> None:
-    """Check out every repository of a draft at once. Nothing is there to be kept, and a killed draft is discarded."""
+def fill(moves: Iterable[Move]) -> None:
+    """Check out each repository of a draft as it comes. Nothing is there to keep, and a killed draft is discarded."""
 
     def check_out(move: Move) -> None:
+        # A submodule's own checkout may begin at any moment, and git fails if a folder appears as it makes that one.
+        for path in ("", *move.submodule_paths):
+            (move.repository.folder / path).mkdir(parents=True, exist_ok=True)
         _configure(move.repository, _layout_settings(move))
         # The files come last, because any later change to the index has git hash each new file again.
         move.repository.run("read-tree", str(move.new))
@@ -63,8 +66,6 @@ def fill(moves: Sequence[Move]) -> None:
                 file.write_bytes(f"{commit}\n".encode())
         _attach(move.repository)
 
-    for move in moves:
-        move.repository.folder.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
         list(pool.map(check_out, moves))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -42,16 +43,16 @@ class Gatherer:
         self._jobs = jobs
         self.origins_used: set[str] = set()
 
-    def gather(self, top: Repository, remote: Remote, commit: str) -> list[Target]:
-        """The top repository and then its submodules, parents first."""
+    def gather(self, top: Repository, remote: Remote, commit: str) -> Iterator[Target]:
+        """The top repository and then its submodules, parents first, each as soon as it has its commit."""
         level = [self._top(top, remote, commit)]
-        targets = []
         with ThreadPoolExecutor(self._jobs) as pool:
             while level:
-                targets += level
                 pairs = [(parent, child) for parent in level for child in parent.children]
+                for parent, child in pairs:
+                    child.repository(parent.repository).create_beside(parent.repository)
+                yield from level
                 level = list(pool.map(lambda pair: self._submodule(*pair), pairs))
-        return targets
 
     def _top(self, repository: Repository, remote: Remote, commit: str) -> Target:
         plan = self._plan
@@ -65,7 +66,6 @@ class Gatherer:
 
     def _submodule(self, parent: Target, child: submodules.Submodule) -> Target:
         repository = child.repository(parent.repository)
-        repository.create_beside(parent.repository)
         trusted = parent.remote.trusted and urls.is_local(parent.remote.url) and urls.is_local(child.url)
         remote = Remote(child.url, f"the submodule {child.path} of {parent.remote}", parent.remote.retries, trusted)
         self._supply(repository, remote, child.commit, self._plan.depth or (1 if child.shallow else None))

@@ -54,7 +54,7 @@ class _Stack:
             self._reset()
             done = self._apply(patch)
             if not done.returncode:
-                self._commit(*self._description(patch))
+                self._commit_patch(patch)
                 outcomes[patch.path.name] = "applied"
             elif merged := self._merged_already(remaining):
                 for patch in merged:
@@ -66,10 +66,12 @@ class _Stack:
         return outcomes
 
     def add_build_env(self, content: str) -> None:
-        self._reset()
+        """Only the top tree changes, so no index is made. As an index would, this leaves out an empty folder."""
         blob = self._run("hash-object", "-w", "--stdin", stdin=content.encode())
-        self._run("update-index", "--add", "--cacheinfo", f"100644,{blob},{layout.BUILD_ENV}")
-        self._commit(layout.HIPIFY_MESSAGE, {})
+        rows = {row.partition("\t")[2]: row for row in self._repository.fields("ls-tree", "-z", self.head)}
+        rows[layout.BUILD_ENV] = f"100644 blob {blob}\t{layout.BUILD_ENV}"
+        kept = [row for row in rows.values() if not row.startswith(f"040000 tree {process.EMPTY_TREE}")]
+        self._commit(self._run("mktree", "-z", stdin=process.nul_separated(kept)), layout.HIPIFY_MESSAGE, {})
 
     def _merged_already(self, patches: Sequence[Patch]) -> Sequence[Patch]:
         """The shortest run of `patches` that can be undone. A later one may have changed the lines of the first."""
@@ -104,7 +106,7 @@ class _Stack:
                 cause += f": its context has changed, and its hunk for {hunk.path}:{hunk.line} fits {where}"
                 raise BuildError(cause, "rebase the patch on that commit")
         console.note(f"note: applied {patch.path} with less context, since lines near its changes have drifted")
-        self._commit(*self._description(patch))
+        self._commit_patch(patch)
 
     def _lines(self, path: str) -> list[bytes]:
         """A file as the patches so far leave it. One that does not exist has no lines."""
@@ -118,8 +120,11 @@ class _Stack:
         message = f"{headers.get('Subject', patch.path.name)}\n\n{os.fsdecode(body.read_bytes()).strip()}"
         return message, {variable: headers[name] for name, variable in _AUTHOR_HEADERS.items() if name in headers}
 
-    def _commit(self, message: str, author: Mapping[str, str]) -> None:
-        arguments = ("commit-tree", "--no-gpg-sign", "-p", self.head, self._run("write-tree"))
+    def _commit_patch(self, patch: Patch) -> None:
+        self._commit(self._run("write-tree"), *self._description(patch))
+
+    def _commit(self, tree: str, message: str, author: Mapping[str, str]) -> None:
+        arguments = ("commit-tree", "--no-gpg-sign", "-p", self.head, tree)
         # A patch's date that names no zone must not be read in the machine's.
         env = {**self._env, **author, "TZ": "UTC"}
         self.head = self._repository.run(*arguments, stdin=os.fsencode(f"{message.strip()}\n"), env=env)
