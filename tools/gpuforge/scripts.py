@@ -44,6 +44,7 @@ def _run(tool: str) -> int:
     code: int = __import__(f"{tool}.cli").cli.main()
     if _NEED_A_SHUTDOWN.isdisjoint(sys.modules):
         os._exit(code)  # `console.guard` has flushed both streams.
+    gc.freeze()  # The shutdown would search every object for cycles, only to free memory that is about to go.
     return code
 
 

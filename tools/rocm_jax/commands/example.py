@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from typing import Tuple
 
 from gpuforge.base import files, locks, roots, text
 from rocm_jax.commands import build
@@ -18,9 +19,7 @@ def run(options: argparse.Namespace) -> None:
     """`options` are the build's defaults."""
     python, version = sys.executable, "{}.{}".format(*sys.version_info)
     if sys.version_info < (3, 10):
-        from rocm_jax.inputs import interpreters
-
-        python, version, _ = interpreters.for_tools([])
+        python, version = _newer_python()
     link = os.path.abspath(f"{_INPUTS}/python{version}")
     if text.read_if_any(f"{_INPUTS}/rocm/bin/hipcc") == _FAILING_HIPCC:
         os.unlink(f"{_INPUTS}/rocm/bin/hipcc")
@@ -31,6 +30,17 @@ def run(options: argparse.Namespace) -> None:
     options.wheelhouse = f"{_FOLDER}/wheelhouse"
     options.rocm_version, options.python_versions, options.python = _ROCM_VERSION, version, [link]
     build.run(options)
+
+
+def _newer_python() -> Tuple[str, str]:
+    """Its path and version. One that an earlier run linked to is taken again, so that a rerun starts no program."""
+    for name in sorted(os.listdir(_INPUTS)) if os.path.isdir(_INPUTS) else ():
+        if name.startswith("python3.") and os.path.exists(f"{_INPUTS}/{name}"):
+            return f"{_INPUTS}/{name}", name[len("python") :]
+
+    from rocm_jax.inputs import interpreters
+
+    return interpreters.for_tools([])[:2]
 
 
 def _lay_out(python: str, link: str) -> None:
