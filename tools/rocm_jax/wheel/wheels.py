@@ -4,6 +4,7 @@ import base64
 import csv
 import errno
 import hashlib
+import itertools
 import os
 import re
 import tempfile
@@ -21,7 +22,8 @@ _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20
 # zipfile unpacks this many bytes of an LZMA or bzip2 member at once, however large they turn out.
 _CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 16, 1 << 12
-_CHUNKS_AHEAD = 16
+# Handing work to another thread takes about as long as hashing one chunk, so chunks go there in batches.
+_BATCH_CHUNKS, _BATCHES_AHEAD = 8, 2
 _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
@@ -154,16 +156,16 @@ def _read_member(content: Iterator[bytes], consumers: List[Callable[[bytes], obj
 def _feed(first: bytes, rest: Iterator[bytes], consumers: List[Callable[[bytes], object]]) -> None:
     """A second thread hashes and writes each chunk while this one unpacks the next. Most files have only one."""
 
-    def consume(chunk: bytes) -> None:
-        for consumer in consumers:
+    def consume(batch: List[bytes]) -> None:
+        for chunk, consumer in itertools.product(batch, consumers):
             consumer(chunk)
 
-    consume(first)
+    consume([first])
     with ThreadPoolExecutor(1) as thread:
         pending: List[Future[None]] = []
-        for chunk in rest:
-            pending.append(thread.submit(consume, chunk))
-            if len(pending) > _CHUNKS_AHEAD:
+        for batch in iter(lambda: list(itertools.islice(rest, _BATCH_CHUNKS)), []):
+            pending.append(thread.submit(consume, batch))
+            if len(pending) > _BATCHES_AHEAD:
                 pending.pop(0).result()
         for each in pending:
             each.result()
