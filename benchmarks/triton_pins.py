@@ -92,7 +92,8 @@ def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Rat
 
     times = []
     for _ in range(rounds):
-        shutil.rmtree(work, ignore_errors=True)
+        if work.exists():  # For some seconds after many files are deleted, ext4 is slow to make new ones.
+            work.rename(root / f"round-{len(times)}")
         work.mkdir()
         actions = (lambda: plain_git(work / "plain", url, commit, depth), first, second)
         times.append([_seconds_on_a_quiet_disk(action) for action in actions])

@@ -6,7 +6,6 @@ attribute files, grafts or replace refs, and can neither be misled by them nor r
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import shutil
@@ -15,10 +14,13 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gpuforge.base import processes, receipts
 from gpuforge.errors import BuildError, MissingError
+
+if TYPE_CHECKING:
+    import hashlib
 
 FOLDER, FILE, EXECUTABLE, LINK, SUBMODULE = "40000", "100644", "100755", "120000", "160000"
 
@@ -47,6 +49,8 @@ def git_program() -> str:
 
 def hasher(kind: str, size: int) -> hashlib._Hash:
     """Feed this the content of an object to get its name."""
+    import hashlib  # It loads OpenSSL, which making a new checkout does not need.
+
     return hashlib.sha1(f"{kind} {size}\0".encode())
 
 

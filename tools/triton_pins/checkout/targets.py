@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from gpuforge.errors import UsageError
 from triton_pins.checkout.moves import Move
 from triton_pins.git import commits, mirror, submodules
 from triton_pins.git.process import Repository
@@ -58,8 +57,6 @@ class Gatherer:
         plan = self._plan
         repository.create()
         self._supply(repository, remote, commit, plan.depth)
-        if repository.run("cat-file", "-t", commit) != "commit":
-            raise UsageError(f"{commit} from {remote.source} is not a commit", "give a commit's hash, or a tag's name")
         head, patches = commits.stack(repository, commit, plan)
         children = submodules.declared(repository, head, remote.url) if plan.submodules else []
         return Target(repository, remote, commit, head, plan.commits_build_env, children, patches)

@@ -27,10 +27,13 @@ _AUTHOR_HEADERS = {"Author": "GIT_AUTHOR_NAME", "Email": "GIT_AUTHOR_EMAIL", "Da
 
 def stack(repository: process.Repository, base: str, plan: Plan) -> tuple[str, dict[str, str]]:
     """The commit that HEAD should be, and what became of each patch."""
+    timestamp, _, found = repository.run("rev-list", "--max-count=1", "--timestamp", base).partition(" ")
+    if found != base:
+        raise UsageError(f"{base} from {plan.pin.source} is not a commit", "give a commit's hash, or a tag's name")
     if not plan.patches and not plan.commits_build_env:
         return base, {}
     with tempfile.TemporaryDirectory(prefix="triton-pins-") as scratch:
-        builder = _Stack(repository, base, Path(scratch))
+        builder = _Stack(repository, base, timestamp, Path(scratch))
         outcomes = builder.add_patches(plan.patches)
         if plan.build_env is not None and plan.commit_hipify:
             builder.add_build_env(plan.build_env)
@@ -38,12 +41,12 @@ def stack(repository: process.Repository, base: str, plan: Plan) -> tuple[str, d
 
 
 class _Stack:
-    def __init__(self, repository: process.Repository, base: str, scratch: Path) -> None:
+    def __init__(self, repository: process.Repository, base: str, timestamp: str, scratch: Path) -> None:
         self.head = self._base = base
         self._repository = repository
         self._scratch = scratch
         # The pinned commit's time, in UTC, stands in for the clock.
-        date = f"@{repository.run('rev-list', '--max-count=1', '--timestamp', base).split()[0]} +0000"
+        date = f"@{timestamp} +0000"
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
         self._env = {**IDENTITY, **dates, "GIT_INDEX_FILE": str(scratch / "index")}
 
