@@ -90,7 +90,7 @@ def measure(root: Path, rounds: int, depth: Sequence[str]) -> list[measuring.Rat
     env = ENVIRONMENT | {"GPUFORGE_CACHE": str(work / "cache")}
     first, second = (measuring.command(*command, *depth, f"--checkout-dir={work / name}", env=env) for name in "12")
 
-    times = []
+    times: list[list[float]] = []
     for _ in range(rounds):
         if work.exists():  # For some seconds after many files are deleted, ext4 is slow to make new ones.
             work.rename(root / f"round-{len(times)}")
