@@ -37,6 +37,15 @@ def test_an_unchanged_rerun_loads_nothing_heavy(command):
     assert {"subprocess", "filelock", "dataclasses", "ptx_fuel.metering"}.isdisjoint(loaded)
 
 
+def test_ptx_that_is_newer_than_the_pinned_nvcc_is_checked_by_a_newer_ptxas(command, tmp_path):
+    body = "L:\n.loc 1 2 5\n.loc_intermediate 2 1 1\nclmad.lo.u64 %out, %out, %out, %out;\nbra L;"
+    module = programs.kernel(body, before='.file 1 "k.cu"\n.file 2 "0123456789abcdef0123456789abcdef"')
+    write(tmp_path / "new.ptx", module.replace("7.0", "9.4").replace("sm_75", "sm_100"))
+    assert json.loads(command("meter", "new.ptx", "-o", "o.ptx", "--json", pinned=True).stdout)["metered"] == ["k"]
+    assert toolchains.inputs("ptxas").items() <= receipts.read(receipts.beside(tmp_path / "o.ptx")).inputs.items()
+    assert "fix: name a newer one with --ptxas" in command("meter", "new.ptx", "-o", "o.ptx", code=2).stderr
+
+
 @pytest.mark.slow
 def test_build_meters_what_the_algorithm_and_the_extra_files_define(command, tmp_path):
     root = Path(shutil.copytree(EXAMPLE, tmp_path / "tree"))

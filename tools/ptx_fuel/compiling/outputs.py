@@ -95,7 +95,7 @@ def _write(
         key=key,
         outputs={output.name: digests.of_bytes(content)},
         arguments=[*arguments, *toolchain.arguments()],
-        inputs=inputs | toolchain.inputs(),
+        inputs=inputs | toolchain.inputs(for_ptx=sources.is_ptx),
         commands=[compiled.command] if compiled.command else [],
         details={"files": read, "metered": metered.functions, "warnings": metered.warnings},
     )

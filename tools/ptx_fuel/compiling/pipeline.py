@@ -42,7 +42,8 @@ def meter(sources: Sources, compiled: compiler.Compiled, settings: Settings, too
             metered = metered._replace(warnings=[*warnings, *metered.warnings])
         (folder / "metered.json").write_bytes(text.to_json(metered))
 
-    key = [fingerprints.of_tool(), compiled.key, sources.files[: sources.trusted], settings, toolchain.inputs()]
+    programs = toolchain.inputs(for_ptx=sources.is_ptx)
+    key = [fingerprints.of_tool(), compiled.key, sources.files[: sources.trusted], settings, programs]
     return metering.Metered(*json.loads((cache.result("metered", key, fill) / "metered.json").read_bytes()))
 
 
@@ -91,7 +92,7 @@ def _checked(
     arch = settings.arch or _target(module, toolchain)
 
     def registers(ptx: str) -> dict[str, int]:
-        return ptxas.registers(ptx, toolchain.ptxas(), arch, scratch, relocatable=metered.needs_linking)
+        return ptxas.registers(ptx, toolchain.ptxas(module.version), arch, scratch, relocatable=metered.needs_linking)
 
     def registers_unmetered() -> dict[str, int]:
         try:
@@ -99,7 +100,8 @@ def _checked(
         except ptxas.Rejected as error:
             name = sources.shown if sources.is_ptx else f"the PTX of {sources.shown}"
             messages = error.messages.replace("checked.ptx", name)
-            raise UsageError(f"ptxas rejects {name}\n{messages}", "correct what it reports") from None
+            fix = "name a newer one with --ptxas" if "Unsupported .version" in messages else "correct what it reports"
+            raise UsageError(f"ptxas rejects {name}\n{messages}", fix) from None
 
     try:
         counts = registers(metered.text)

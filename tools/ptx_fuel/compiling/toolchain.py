@@ -11,7 +11,9 @@ from gpuforge.errors import MissingError
 from ptx_fuel.compiling.sources import OPTION_VARIABLES
 
 _PIN, _TIG_PIN, _HOST_PIN = "nvcc", "nvcc-tig", "gxx"
-_PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin"}
+# A .ptx file may come from a newer compiler than the pinned nvcc, whose own ptxas reads up to this version.
+_NEWER_PTXAS_PIN, _NEWEST_PTX = "ptxas", (9, 0)
+_PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin", _NEWER_PTXAS_PIN: "nvidia/cu13/bin"}
 _NEWEST_GCC = {_PIN: 15, _TIG_PIN: 13}
 _MACHINE = os.uname().machine if hasattr(os, "uname") else os.name
 _GPU_DRIVER = Path("/dev/nvidiactl")
@@ -26,15 +28,15 @@ class Toolchain(NamedTuple):
 
     def key(self) -> list[object]:
         """What changes when the programs do. It is quicker to get than `inputs`, since no pin is parsed."""
-        pins = (locations.PINS / "toolchains" / f"{name}.json" for name in (self.pin, _HOST_PIN))
+        pins = (locations.PINS / "toolchains" / f"{name}.json" for name in (self.pin, _HOST_PIN, _NEWER_PTXAS_PIN))
         return [self, _MACHINE, *(digests.of_file(path) for path in (self.own_nvcc, self.own_ptxas, *pins) if path)]
 
-    def inputs(self) -> dict[str, str]:
-        """Hashes for a receipt. Nothing is fetched or started."""
+    def inputs(self, *, for_ptx: bool = False) -> dict[str, str]:
+        """Hashes for a receipt. Nothing is fetched or started. `for_ptx` says that the source is PTX, of any version."""
         from gpuforge.provision import toolchains
 
         own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
-        pinned = {} if self.own_nvcc else toolchains.inputs(self.pin)
+        pinned = {} if self.own_nvcc else toolchains.inputs(self.pin, *[_NEWER_PTXAS_PIN] * for_ptx)
         return pinned | {name: digests.of_file(path) for name, path in own.items() if path}
 
     def arguments(self) -> list[str]:
@@ -56,7 +58,9 @@ class Toolchain(NamedTuple):
     def nvcc(self) -> Path:
         return self.own_nvcc or _fetched(self.pin) / _PROGRAMS[self.pin] / "nvcc"
 
-    def ptxas(self) -> Path:
+    def ptxas(self, ptx_version: tuple[int, int] = _NEWEST_PTX) -> Path:
+        if ptx_version > _NEWEST_PTX and not self.own_ptxas:
+            return _fetched(_NEWER_PTXAS_PIN) / _PROGRAMS[_NEWER_PTXAS_PIN] / "ptxas"
         return self.own_ptxas or self.nvcc().with_name("ptxas")
 
 
