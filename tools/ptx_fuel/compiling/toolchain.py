@@ -32,7 +32,7 @@ class Toolchain(NamedTuple):
         return [self, _MACHINE, *(digests.of_file(path) for path in (self.own_nvcc, self.own_ptxas, *pins) if path)]
 
     def inputs(self, *, for_ptx: bool = False) -> dict[str, str]:
-        """Hashes for a receipt. Nothing is fetched or started. `for_ptx` says that the source is PTX, of any version."""
+        """Hashes for a receipt, with nothing fetched or started. `for_ptx` says that the source is PTX."""
         from gpuforge.provision import toolchains
 
         own = {"nvcc": self.own_nvcc, "ptxas": self.own_ptxas}
