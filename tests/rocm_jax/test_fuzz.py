@@ -1,4 +1,4 @@
-"""Seeded damage to each format that the audit parses. $GPUFORGE_FUZZ multiplies the rounds, and changes the seed."""
+"""Seeded damage to each format that the audit parses. GPUFORGE_FUZZ_ROUNDS and GPUFORGE_FUZZ_SEED vary the run."""
 
 import os
 import random
@@ -11,8 +11,6 @@ from rocm_jax.audit import checks, packages, reports, tags
 from rocm_jax_support import hip, made_wheels
 from rocm_jax_support.made_wheels import bundle, compressed
 
-SCALE = int(os.environ.get("GPUFORGE_FUZZ", "1"))
-
 
 def damaged(rng, sound, places):
     data = bytearray(sound)
@@ -24,9 +22,9 @@ def damaged(rng, sound, places):
 
 def verdicts(path, sound, rounds, wrap=lambda data: data):
     """Each outcome of a whole audit: its problems and its reports. Any other exception fails the test."""
-    rng = random.Random(SCALE)
+    rng = random.Random(int(os.environ.get("GPUFORGE_FUZZ_SEED", 1)))
     places = [at for at in range(len(sound)) if any(sound[max(0, at - 7) : at + 1])]
-    for _ in range(rounds * SCALE):
+    for _ in range(int(os.environ.get("GPUFORGE_FUZZ_ROUNDS", rounds))):
         path.write_bytes(wrap(damaged(rng, sound, places)))
         problems = Problems()
         audited = problems.attempt(packages.read, str(path), problems) or []
@@ -74,8 +72,9 @@ def test_kpack_archives_and_references(tmp_path):
 def test_a_damaged_wheel_is_refused_or_gives_the_true_targets(tmp_path, compression):
     wheel = made_wheels.wheel(tmp_path, {"a/k.co": bundle("gfx942", "gfx1100"), "a/b.py": b"pass\n" * 9}, "a")
     sound = made_wheels.rewrite(wheel, compression=compression).read_bytes()
-    passed = [found for failures, found in verdicts(wheel, sound, 80) if not failures]
-    assert 0 < len(passed) < 80 * SCALE
+    outcomes = list(verdicts(wheel, sound, 80))
+    passed = [found for failures, found in outcomes if not failures]
+    assert 0 < len(passed) < len(outcomes)
     assert {tuple(report["gpu_targets"]) for (report,) in passed} == {("gfx942", "gfx1100")}
 
 

@@ -1,6 +1,6 @@
 """Our readers of rr.txt, SPIR-V and the DLL: the stored samples open, and no input gives a traceback.
 
-FUZZ_EXAMPLES sets the number of inputs, for a longer run.
+GPUFORGE_FUZZ_ROUNDS sets the number of inputs, for a longer run.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ LZ4_TEXT = b"ret;" * 70 + b"}"
 
 
 def fuzzed(examples):
-    count = int(os.environ.get("FUZZ_EXAMPLES", examples))
+    count = int(os.environ.get("GPUFORGE_FUZZ_ROUNDS", examples))
     return settings(
         derandomize=True, max_examples=count, deadline=None, database=None, suppress_health_check=list(HealthCheck)
     )
