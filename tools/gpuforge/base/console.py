@@ -66,6 +66,11 @@ def table(rows: Sequence[Sequence[str]]) -> List[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
+def listed(names: Sequence[str], most: int = 6) -> str:
+    """The first few names, and how many more there are, so that a message stays short."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
 def note(message: str) -> None:
     """Tell the user something. A log that cannot be written is no reason to stop a build."""
     _show(f"{_ERASE_COUNTER if sys.stderr.isatty() else ''}{message}\n")

@@ -15,6 +15,8 @@ from gpuforge.base import console, digests, processes, rebuilds, receipts, roots
 from gpuforge.checkouts import comparison
 from gpuforge.errors import BuildError, ForgeError, MismatchError, UsageError
 
+_MOST_NAMED = 20
+
 
 class Output(NamedTuple):
     """A receipt's file, and the folder that its names are relative to."""
@@ -86,12 +88,13 @@ def _verify(options: argparse.Namespace) -> None:
     }
     console.result([path] if details["ok"] else [], details, as_json=options.json)
     if changed:
-        cause = f"changed or missing since {output.receipt_file} was written: {_listed(changed)}"
+        cause = f"changed or missing since {output.receipt_file} was written: {console.listed(changed, _MOST_NAMED)}"
         raise MismatchError(cause, "restore what was changed, or build the output again")
     if second and second.outputs:
         raise _blame(second, output)
     if second and second.inputs:
-        console.note(f"these inputs are not as recorded, but give the same bytes: {_listed(second.inputs)}")
+        names = console.listed(second.inputs, _MOST_NAMED)
+        console.note(f"these inputs are not as recorded, but give the same bytes: {names}")
     console.note(f"{len(receipt.outputs)} output(s) match the receipt{' and a second build' * options.rebuild}")
 
 
@@ -162,10 +165,10 @@ def _failure(code: int) -> ForgeError:
 
 
 def _blame(second: Rebuild, output: Output) -> ForgeError:
-    cause = f"a second build gives other bytes for: {_listed(second.outputs)}"
+    cause = f"a second build gives other bytes for: {console.listed(second.outputs, _MOST_NAMED)}"
     if second.inputs:
         return MismatchError(
-            f"{cause}\nthese inputs are not what the receipt records: {_listed(second.inputs)}",
+            f"{cause}\nthese inputs are not what the receipt records: {console.listed(second.inputs, _MOST_NAMED)}",
             "restore those inputs and verify again; if you have not changed them, do not trust this output",
         )
     if (release := _release(output.receipt_file)) != __version__:
@@ -185,7 +188,3 @@ def _release(receipt_file: Path) -> str:
         return str(statement["predicate"]["runDetails"]["builder"]["version"]["gpuforge"])
     except (KeyError, TypeError):
         return __version__
-
-
-def _listed(names: Sequence[str], most: int = 20) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

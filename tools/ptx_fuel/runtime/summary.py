@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from gpuforge.base import digests, text
+from gpuforge.base import console, digests, text
 from gpuforge.errors import UsageError
 from ptx_fuel import program
 from ptx_fuel.runtime import instrument
@@ -58,7 +58,7 @@ class Summary:
             else:
                 problems += self._add_module(described, records.counters.get(tag), launched)
         if unread := sorted({name for (_, name), launches in records.launches.items() if launches.unread}):
-            problems.append(f"some fuel of {_listed(unread)} was never read")
+            problems.append(f"some fuel of {console.listed(unread)} was never read")
         return problems
 
     def kernels(self) -> list[Kernel]:
@@ -72,7 +72,7 @@ class Summary:
         """This reads the sources, and may add warnings."""
         if self._without_lines:
             fix = "for a CUDA program, build it with PTX_FUEL_LINES=1"
-            self.warnings.append(f"there are no line counts for {_listed(sorted(self._without_lines))}: {fix}")
+            self.warnings.append(f"there are no line counts for {console.listed(sorted(self._without_lines))}: {fix}")
         uses = Counter(path for path, _ in self._files)
         files = []
         for (path, generated), file in self._files.items():
@@ -140,7 +140,3 @@ class Summary:
                 return source
             self.warnings.append(f"{path} has changed since the program was built, so its text is left out")
         return None
-
-
-def _listed(names: list[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

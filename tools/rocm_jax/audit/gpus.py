@@ -2,13 +2,13 @@
 
 from typing import Iterator, List, Sequence
 
+from gpuforge.base import console
 from gpuforge.errors import MismatchError, UsageError
 from rocm_jax.audit.coverage import Coverage
 from rocm_jax.audit.packages import Package
 from rocm_jax.gpu import kpack, targets
 from rocm_jax.wheel import wheel_names
 
-_MOST_NAMED = 6
 # The processors of each of these are close enough that people run one's code on another.
 _INTERCHANGEABLE = ("gfx10-3-generic", "gfx11-generic")
 
@@ -34,7 +34,7 @@ def check_present(package: Package, coverage: Coverage, wanted: Sequence[str]) -
         at_fault = sorted({name for target in absent for name in coverage.lacking(target)})
         raise MismatchError(
             f"{package.label} has no code for {', '.join(absent)}"
-            + (f" in {listed(at_fault)}" if at_fault else ", nor for any GPU"),
+            + (f" in {console.listed(at_fault)}" if at_fault else ", nor for any GPU"),
             "; or ".join(_remedies(package, coverage, absent)),
         )
 
@@ -59,10 +59,6 @@ def check_known(package: Package, coverage: Coverage, wanted: Sequence[str]) -> 
             f"cannot tell whether the generic code of {package.label} runs on {', '.join(open_questions)}",
             "update this tool: that processor or that generic target is newer than its table",
         )
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
 
 
 def _remedies(package: Package, coverage: Coverage, absent: List[str]) -> Iterator[str]:

@@ -3,8 +3,8 @@
 import os
 from typing import Dict, List, Optional, Set
 
+from gpuforge.base import console
 from gpuforge.errors import MismatchError
-from rocm_jax.audit import gpus
 from rocm_jax.wheel import manylinux
 from rocm_jax.wheel.wheels import Wheel
 
@@ -27,7 +27,7 @@ def check(wheel: Wheel) -> None:
             oldest = oldest_platform(wheel)
             raise MismatchError(
                 f"{name} needs {_described([each for library in at_fault for each in excess[library]])}, "
-                f"so its tag {platform} is not true: see {gpus.listed(at_fault)}",
+                f"so its tag {platform} is not true: see {console.listed(at_fault)}",
                 (f"repair it with --plat {oldest}, or " if oldest else "") + f"build it in a {platform} container",
             )
 

@@ -4,7 +4,7 @@ import argparse
 
 from gpuforge.base import console
 from gpuforge.errors import Problems, UsageError
-from rocm_jax.audit import checks, gpus, packages, pairs, reports, tags
+from rocm_jax.audit import checks, packages, pairs, reports, tags
 from rocm_jax.gpu import targets
 
 
@@ -33,7 +33,7 @@ def run(options: argparse.Namespace) -> None:
     for package, result in zip(audited, results):
         for target, folders in result["folders_lacking"].items():
             console.warn(
-                f"{package.label} has no code for {target} in the folder {gpus.listed(folders)}; "
+                f"{package.label} has no code for {target} in the folder {console.listed(folders)}; "
                 "what needs those kernels will fail, or fall back to others"
             )
     problems.raise_if_any()

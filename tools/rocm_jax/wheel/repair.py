@@ -7,7 +7,7 @@ from typing import List
 
 from gpuforge.base import console
 from gpuforge.errors import BuildError, ChildError
-from rocm_jax.audit import gpus, packages, tags
+from rocm_jax.audit import packages, tags
 from rocm_jax.wheel import manylinux, metadata, wheels
 from rocm_jax.wheel.repair_environment import RepairEnvironment
 
@@ -42,7 +42,7 @@ def repaired(wheel: wheels.Wheel, platform: str, tools: RepairEnvironment, scrat
         symbols = ", ".join(sorted({symbol for each in excess.values() for symbol in each}))
         newer = tags.oldest_platform(wheel) or "with a newer tag"
         raise BuildError(
-            f"{name} needs a newer system than {platform}: it uses {symbols} in {gpus.listed(sorted(excess))}",
+            f"{name} needs a newer system than {platform}: it uses {symbols} in {console.listed(sorted(excess))}",
             f"build in a container for that platform, or pass --plat {newer}, which reuses what was compiled",
         ) from None
     (made,) = os.listdir(os.path.join(scratch, "out"))
