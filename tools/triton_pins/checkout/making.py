@@ -10,13 +10,13 @@ import itertools
 from collections.abc import Sequence
 from pathlib import Path
 
-from gpuforge.base import console, digests, text
+from gpuforge.base import console, digests
 from gpuforge.checkouts import objects
 from gpuforge.errors import MismatchError, UsageError
 from gpuforge.store import publish
-from triton_pins.checkout import edits, journal, local_work, moves, record
+from triton_pins.checkout import edits, journal, moves, record
 from triton_pins.checkout.targets import Gatherer, Target
-from triton_pins.git import mirror, process, submodules
+from triton_pins.git import mirror, process
 from triton_pins.git.remote import Remote
 from triton_pins.planning import layout, urls
 from triton_pins.planning.plan import Plan
@@ -68,7 +68,7 @@ def existing(folder: Path) -> process.Repository:
 
 def _is_empty(folder: Path) -> bool:
     """Whether there is nothing in it, but perhaps what a killed `git init` left."""
-    if not folder.is_dir() or not _holds_only_git(folder):
+    if not folder.is_dir() or not process.at(folder).holds_only_git():
         return False
     return not (folder / ".git").is_file() and not (folder / ".git/objects").exists()
 
@@ -87,9 +87,7 @@ def _refuse_stranger(top: process.Repository, plan: Plan, before: record.Record 
 
 def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str) -> tuple[record.Record, bool]:
     if plan.folder.exists():
-        top = process.at(plan.folder)
-        ours = journal.recover(top)
-        return _move(plan, ref, list(gatherer.gather(top, remote, commit)), ours), False
+        return _update(plan, gatherer, remote, ref, commit), False
     with publish.folder(plan.folder) as draft:
         found, targets = itertools.tee(gatherer.gather(process.at(draft), remote, commit))
         first = next(found)  # Its fetch has a message of its own.
@@ -100,32 +98,13 @@ def _build(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str
         return made, True
 
 
-def _move(plan: Plan, ref: str, targets: Sequence[Target], ours: set[str]) -> record.Record:
-    top = targets[0].repository
-    present = submodules.attached(top)
-    steps = _steps(present, targets)
-    if before := record.read(top.folder):
-        ours = ours | before.heads()
-    old_env = local_work.loose_build_env(top)
-    if any(step.old != step.new for step in steps) or plan.loose_build_env != (old_env and text.read_text(old_env)):
-        _refuse_loss(plan, _in_danger(plan, present, steps, ours))
-    else:
-        _refuse_loss(plan, local_work.stray_commits(present, ours and ours | {target.head for target in targets}))
-    if not ours:
-        for repository in present:
-            moves.restore_line_endings(repository)
-    ours = ours | {commit for step in steps for commit in (step.old, step.new) if commit}
-    if steps[0].old and (branch := top.attempt("symbolic-ref", "--quiet", "--short", "HEAD").stdout.strip()):
-        console.note(f"leaving the branch {branch}, which keeps its commits")
+def _update(plan: Plan, gatherer: Gatherer, remote: Remote, ref: str, commit: str) -> record.Record:
+    from triton_pins.checkout import updating  # It loads OpenSSL, which a new checkout does not need.
 
-    if old_env:
-        old_env.unlink()
-    with console.progress(f"checking out {targets[0].commit[:12]} in {plan.folder}"):
-        for step in steps:
-            journal.note(top, step, ours)
-            moves.perform(step)
-            if step.old and step.old != step.new:
-                moves.restore_line_endings(step.repository)
+    top = process.at(plan.folder)
+    ours = journal.recover(top)
+    targets = list(gatherer.gather(top, remote, commit))
+    updating.move(plan, targets, ours)
     made = _finish(plan, ref, targets)
     journal.close(top)
     return made
@@ -138,35 +117,6 @@ def _finish(plan: Plan, ref: str, targets: Sequence[Target]) -> record.Record:
     made = _record(plan, ref, targets)
     record.write(top.folder, plan, made)
     return made
-
-
-def _steps(present: Sequence[process.Repository], targets: Sequence[Target]) -> list[moves.Move]:
-    """Submodules that are no longer wanted go first, the deepest first, to make room for what replaces them."""
-    heads = {repository: repository.head() for repository in present}
-    wanted = {target.repository for target in targets}
-    dropped = [moves.Move(each, heads[each], None) for each in reversed(present) if each not in wanted]
-    return dropped + [target.move_from(heads.get(target.repository)) for target in targets]
-
-
-def _in_danger(
-    plan: Plan, present: Sequence[process.Repository], steps: Sequence[moves.Move], ours: set[str]
-) -> list[str]:
-    if _holds_only_git(present[0].folder) and not present[0].head():
-        return []
-    env_file = [present[0].folder / layout.BUILD_ENV] if plan.hipify else []
-    return local_work.find(present, ours) or local_work.in_the_way(present, steps, env_file)
-
-
-def _refuse_loss(plan: Plan, work: Sequence[str]) -> None:
-    if work:
-        raise MismatchError(
-            f"{plan.folder} has local work, so it was not moved:{edits.listed(work)}",
-            "keep it with `git stash --include-untracked` or on a branch, move it away, or name another --checkout-dir",
-        )
-
-
-def _holds_only_git(folder: Path) -> bool:
-    return {entry.name for entry in folder.iterdir()} <= {".git"}
 
 
 def _record(plan: Plan, ref: str, targets: Sequence[Target]) -> record.Record:

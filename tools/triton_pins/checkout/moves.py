@@ -11,12 +11,12 @@ from types import MappingProxyType
 from typing import NamedTuple
 
 from gpuforge.base import console, files, text
-from gpuforge.checkouts import comparison, objects, refs
+from gpuforge.checkouts import refs
 from triton_pins.git import process, submodules
 from triton_pins.planning import layout, urls
 
 # Our files have the bytes that were committed, and the user's later git commands must agree.
-_LINE_ENDINGS = {"core.autocrlf": "false", "core.eol": "lf"}
+LINE_ENDINGS = {"core.autocrlf": "false", "core.eol": "lf"}
 
 
 class Move(NamedTuple):
@@ -36,7 +36,7 @@ def perform(move: Move) -> None:
     `repository.head()` changes only once the files have, so it tells whether a killed move must be undone.
     """
     repository = move.repository
-    _configure(repository, _layout_settings(move))
+    configure(repository, _layout_settings(move))
     if move.old != move.new:
         _change_files(move)
     if move.new is None:
@@ -55,7 +55,7 @@ def fill(moves: Iterable[Move]) -> None:
         # A submodule's own checkout may begin at any moment, and git fails if a folder appears as it makes that one.
         for path in ("", *move.submodule_paths):
             (move.repository.folder / path).mkdir(parents=True, exist_ok=True)
-        _configure(move.repository, _layout_settings(move))
+        configure(move.repository, _layout_settings(move))
         # The files come last, because any later change to the index has git hash each new file again.
         move.repository.run("read-tree", str(move.new))
         _hide_submodules(move)
@@ -96,31 +96,6 @@ def undo(move: Move) -> None:
     repository.run("checkout-index", "--index", "-z", "--stdin", stdin=process.nul_separated(gone))
 
 
-def restore_line_endings(repository: process.Repository) -> None:
-    """Give each file that differs only in its line endings the bytes that a new checkout would have.
-
-    Git leaves such files behind when `.gitattributes` changes, and writes them wherever `core.autocrlf` is on.
-    """
-    if not (head := repository.head()):
-        return
-    found = comparison.compare(repository.folder, repository.git_dir, head)
-    if not found.line_endings:
-        return
-    # What is staged may exist nowhere else, and the index is about to be told of each file that is written.
-    staged = set(repository.fields("diff-index", "--cached", "--name-only", "-z", head))
-    names = [name for name in found.line_endings if name not in staged]
-    console.note(f"giving {len(names)} file(s) in {repository.folder} the line endings of a new checkout")
-    with objects.opened(repository.git_dir) as store:
-        converted = store.converted(head, found.entries)
-        for name in names:
-            content = (
-                converted[name].read_bytes() if name in converted else store.read("blob", found.entries[name].hash)
-            )
-            place(repository, name, content, executable=found.entries[name].mode == objects.EXECUTABLE)
-    repository.run("update-index", "-z", "--stdin", stdin=process.nul_separated(names))
-    _configure(repository, _LINE_ENDINGS)
-
-
 def place(repository: process.Repository, name: str, content: bytes, *, executable: bool = False) -> None:
     """Write one file whole. Its draft is in the git directory, where a kill cannot make it look like local work."""
     draft = repository.git_dir / "gpuforge-draft"
@@ -145,7 +120,7 @@ def _attach(repository: process.Repository) -> None:
         place(repository, ".git", submodules.gitfile(repository))
 
 
-def _configure(repository: process.Repository, settings: Mapping[str, str]) -> None:
+def configure(repository: process.Repository, settings: Mapping[str, str]) -> None:
     file = repository.git_dir / "config"
     # Git takes a process for each setting. A repository that `git init` has just made needs none replaced but `bare`.
     if process.is_pristine(content := refs.read(file)):
@@ -175,7 +150,7 @@ def _section_header(section: str) -> str:
 def _layout_settings(move: Move) -> dict[str, str]:
     repository, settings = move.repository, dict(move.settings)
     if move.old is None:
-        settings |= _LINE_ENDINGS
+        settings |= LINE_ENDINGS
         if repository.git_dir != repository.folder / ".git":
             worktree = Path(os.path.relpath(repository.folder, repository.git_dir)).as_posix()
             settings |= {"core.bare": "false", "core.worktree": worktree}

@@ -44,8 +44,8 @@ class Gatherer:
 
     def gather(self, top: Repository, remote: Remote, commit: str) -> Iterator[Target]:
         """The top repository and then its submodules, parents first, each as soon as it has its commit."""
-        level = [self._top(top, remote, commit)]
         with ThreadPoolExecutor(self._jobs) as pool:
+            level = [self._top(top, remote, commit, pool)]
             while level:
                 pairs = [(parent, child) for parent in level for child in parent.children]
                 for parent, child in pairs:
@@ -53,12 +53,18 @@ class Gatherer:
                 yield from level
                 level = list(pool.map(lambda pair: self._submodule(*pair), pairs))
 
-    def _top(self, repository: Repository, remote: Remote, commit: str) -> Target:
+    def _top(self, repository: Repository, remote: Remote, commit: str, pool: ThreadPoolExecutor) -> Target:
         plan = self._plan
         repository.create()
         self._supply(repository, remote, commit, plan.depth)
+
+        def declared(at: str) -> list[submodules.Submodule]:
+            return submodules.declared(repository, at, remote.url) if plan.submodules else []
+
+        # Only a patch can change the submodules, so without one they are read while our commits are made.
+        unpatched = None if plan.patches else pool.submit(declared, commit)
         head, patches = commits.stack(repository, commit, plan)
-        children = submodules.declared(repository, head, remote.url) if plan.submodules else []
+        children = unpatched.result() if unpatched else declared(head)
         return Target(repository, remote, commit, head, plan.commits_build_env, children, patches)
 
     def _submodule(self, parent: Target, child: submodules.Submodule) -> Target:

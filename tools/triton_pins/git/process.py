@@ -185,6 +185,9 @@ class Repository(NamedTuple):
             return self.commit_of("HEAD")
         return found if re.fullmatch(refs.COMMIT, found := refs.head(self.git_dir)) else None
 
+    def holds_only_git(self) -> bool:
+        return {entry.name for entry in self.folder.iterdir()} <= {".git"}
+
     def origin(self) -> str:
         return self.attempt("config", "--local", "remote.origin.url").stdout.removesuffix("\n")
 
