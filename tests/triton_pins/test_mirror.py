@@ -37,6 +37,15 @@ def test_a_rerun_and_a_second_checkout_do_not_contact_the_origin(world, checkout
     assert state(world.root / "second") == state(world.checkout)
 
 
+def test_a_new_checkout_does_not_load_openssl(world, monkeypatch):
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    outcome = finish(start("checkout", "--gitrepo-origin", world.url))
+    assert outcome.code == 0, outcome.err
+    imported = {line.rpartition("|")[2].strip() for line in outcome.err.splitlines()}
+    assert "triton_pins.checkout.making" in imported
+    assert "_hashlib" not in imported
+
+
 def test_a_rerun_needs_neither_git_nor_slow_imports(world, checkout, monkeypatch):
     checkout()
     git(world.checkout, "gc")

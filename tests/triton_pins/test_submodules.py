@@ -57,3 +57,12 @@ def test_a_remote_origin_cannot_name_a_repository_on_this_machine(world, tool, d
         outcome = tool("checkout", "--gitrepo-origin", f"{server.url}/triton")
     assert outcome.code == 4
     assert "transport 'file' not allowed" in outcome.err
+
+
+def test_one_that_a_patch_adds_is_checked_out(world, checkout):
+    leaf, work = git(world.root / "origins/leaf", "rev-parse", "HEAD"), world.root / "work"
+    git(world.root, "clone", world.url, work)
+    commit_submodule(work, "extra", "../leaf", leaf)
+    git(work, "format-patch", "-1", "--output-directory", world.root / "patches")
+    assert checkout("--patch-dir=patches")["submodules"]["extra"] == leaf
+    assert (world.checkout / "extra/leaf.h").read_text() == "newer than the pin\n"

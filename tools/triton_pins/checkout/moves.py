@@ -17,6 +17,8 @@ from triton_pins.planning import layout, urls
 
 # Our files have the bytes that were committed, and the user's later git commands must agree.
 LINE_ENDINGS = {"core.autocrlf": "false", "core.eol": "lf"}
+# Each worker is a process to start. For a small submodule that costs more than it saves.
+_PARALLEL_CHECKOUT = {"checkout.workers": "0", "checkout.thresholdForParallelism": "500"}
 
 
 class Move(NamedTuple):
@@ -59,7 +61,7 @@ def fill(moves: Iterable[Move]) -> None:
         # The files come last, because any later change to the index has git hash each new file again.
         move.repository.run("read-tree", str(move.new))
         _hide_submodules(move)
-        move.repository.run("-c", "checkout.workers=0", "checkout-index", "--all", "--index")
+        move.repository.run(*process.options(_PARALLEL_CHECKOUT), "checkout-index", "--all", "--index")
         for ref, commit in {**move.tags, "HEAD": move.new}.items():
             if commit:
                 (file := move.repository.git_dir / ref).parent.mkdir(exist_ok=True)
@@ -165,7 +167,7 @@ def _change_files(move: Move) -> None:
         (repository.git_dir / "index").unlink(missing_ok=True)
     else:
         repository.attempt("update-index", "-q", "--really-refresh")
-    settings = process.options({"checkout.workers": "0", "core.sparseCheckout": "false", "submodule.recurse": "false"})
+    settings = process.options({**_PARALLEL_CHECKOUT, "core.sparseCheckout": "false", "submodule.recurse": "false"})
     repository.run(*settings, "read-tree", "-m", "-u", move.old or process.EMPTY_TREE, move.new or process.EMPTY_TREE)
 
 
