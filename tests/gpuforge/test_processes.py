@@ -9,7 +9,7 @@ import pytest
 from gpuforge import errors
 from gpuforge.base import files, locks, processes
 from gpuforge.base.system import pipes
-from gpuforge_support.running import is_running, python, wait_until
+from gpuforge_support.running import SIGNAL_WHILE_A_CHILD_STARTS, is_running, python, wait_until
 
 
 def test_a_daemon_that_keeps_the_pipe_is_not_waited_for():
@@ -64,6 +64,15 @@ exit(console.guard(main))
     assert child.wait() == code
     with locks.held_folder(tmp_path):
         wait_until(lambda: not is_running(grandchild), seconds=10)
+
+
+def test_a_signal_that_comes_while_a_child_starts_ends_that_child(tmp_path):
+    script = """
+from gpuforge.base import console, processes
+exit(console.guard(lambda: processes.run(["sleep", "60"], step="s")))
+"""
+    assert python(SIGNAL_WHILE_A_CHILD_STARTS + script, cwd=tmp_path).wait() == 143
+    assert not is_running(int((tmp_path / "pid").read_text()))
 
 
 def test_a_shared_lock_admits_its_like_and_no_other(tmp_path):

@@ -12,6 +12,17 @@ SAVINGS = {
     "bom": lambda text: "\ufeff" + text,
     "blank lines": lambda text: "\n\n" + text + "\n \n",
 }
+# The start of a script that is sent SIGTERM just as its child exists, before `Popen` returns. It notes the child's pid.
+SIGNAL_WHILE_A_CHILD_STARTS = """
+import os, pathlib, signal, subprocess
+class Popen(subprocess.Popen):
+    def __init__(self, argv, **options):
+        super().__init__(argv, **options)
+        if argv[0] == "sleep":
+            pathlib.Path("pid").write_text(str(self.pid))
+            os.kill(os.getpid(), signal.SIGTERM)
+subprocess.Popen = Popen
+"""
 
 
 def python(code, *arguments, **options):

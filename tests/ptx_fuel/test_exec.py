@@ -12,6 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from gpuforge.errors import MissingError
+from gpuforge_support.running import SIGNAL_WHILE_A_CHILD_STARTS, is_running, python
 from ptx_fuel.runtime import instrument, native, runfile
 from ptx_fuel.runtime.hooks import timing
 from ptx_fuel_support.standin import machine, modules
@@ -272,6 +273,16 @@ def test_a_signal_to_exec_itself(tmp_path, program, number, hangs):
         assert record.problems == ["ptx-fuel exec did not finish"]
     else:
         assert (record.signal, counts(record)) == ("SIGTERM", {"once": (1, 0 if hangs else 4)})
+
+
+@slow
+def test_a_signal_that_comes_while_the_command_starts_reaches_it(tmp_path):
+    script = "import runpy; runpy.run_module('ptx_fuel', run_name='__main__')"
+    arguments = ["exec", "-o", "run.json", "--", "sleep", "60"]
+    process = python(SIGNAL_WHILE_A_CHILD_STARTS + script, *arguments, cwd=tmp_path, env=machine.environment())
+    assert process.wait() == 143
+    assert not is_running(int((tmp_path / "pid").read_text()))
+    assert runfile.read(tmp_path / "run.json").signal == "SIGTERM"
 
 
 @slow

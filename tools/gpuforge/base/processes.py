@@ -152,7 +152,6 @@ def started(
             if own_group:
                 group = stack.enter_context(_process_group(locks.descriptors()))
             options.update(_placement(group, umask))
-        child = _spawn(argv, options)
 
         def send(number: int) -> None:
             if group is not None:
@@ -166,12 +165,15 @@ def started(
             deadline.start()
             send(number)
 
-        stack.callback(interrupts.children.discard, interrupt)
-        stack.callback(_end, child, send, grace)
-        interrupts.children.add(interrupt)
+        with interrupts.deferred():  # An exception inside `Popen` would leave a child that nothing can signal.
+            child = _spawn(argv, options)
+            stack.callback(interrupts.children.discard, interrupt)
+            stack.callback(_end, child, send, grace)
+            interrupts.children.add(interrupt)
         early = interrupts.received()
         if early:  # It came while the child was starting.
             interrupt(early)
+            raise KeyboardInterrupt
         yield child
     if interrupts.received():
         raise KeyboardInterrupt

@@ -81,13 +81,13 @@ def _environment(options: Options, folder: Path, cupti: str) -> dict[str, str]:
 
 def _wait_for(command: Sequence[str], environment: dict[str, str], stdout: int | None) -> int:
     """The command decides what a signal means, and we outlive it to write down what it did."""
-    try:
-        child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
-    except OSError as error:
-        raise MissingError(f"cannot run {command[0]}: {error.strerror}", "check that it is a program") from None
+    child: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
 
     def forward(number: int, _frame: object) -> None:
-        if number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
+        if child is None:
+            early.append(number)
+        elif number not in (signal.SIGINT, signal.SIGQUIT) or not _is_in_foreground():
             child.send_signal(number)
 
     with ExitStack() as handlers:
@@ -95,6 +95,13 @@ def _wait_for(command: Sequence[str], environment: dict[str, str], stdout: int |
             if signal.getsignal(number) != signal.SIG_IGN:
                 with suppress(ValueError):  # Only the main thread has handlers.
                     handlers.callback(signal.signal, number, signal.signal(number, forward))
+        # The handlers come first, since a signal that ended us while the command starts would leave it running.
+        try:
+            child = subprocess.Popen(command, env=environment, stdout=stdout, close_fds=False)
+        except OSError as error:
+            raise MissingError(f"cannot run {command[0]}: {error.strerror}", "check that it is a program") from None
+        for pending in early:
+            child.send_signal(pending)
         return child.wait()
 
 

@@ -1,6 +1,7 @@
 """Ctrl-C, SIGTERM and SIGHUP: end the children, then unwind once."""
 
 import time
+from _thread import get_ident
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Callable, Iterator, List, Optional, Set, Tuple
 
@@ -17,6 +18,7 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 # How to signal each running child. Worker threads never see an interrupt, so the handler reaches their children here.
 children: Set[Callable[[int], None]] = set()
 _received: List[Tuple[int, float]] = []
+_deferring_threads: Set[int] = set()
 
 
 def received() -> Optional[int]:
@@ -43,10 +45,21 @@ def handled() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def deferred() -> Iterator[None]:
+    """Within the block, a first signal raises nothing in this thread. The caller must ask `received` afterwards."""
+    _deferring_threads.add(get_ident())
+    try:
+        yield
+    finally:
+        _deferring_threads.discard(get_ident())
+
+
 def _interrupt(number: int, _frame: object) -> None:
     now = time.monotonic()
     if _received and now - _received[-1][1] < _REPEAT_SECONDS:
         return
     _received.append((number, now))
     pass_on(number)
-    raise KeyboardInterrupt
+    if len(_received) > 1 or get_ident() not in _deferring_threads:
+        raise KeyboardInterrupt
