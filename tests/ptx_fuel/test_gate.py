@@ -12,6 +12,7 @@ from ptx_fuel_support.recorded import RUN
 
 CLAMP, LOCK = RUN.kernels
 BIG = Kernel("big", 1, 10**6)
+POLLING = replace(BIG, varies=runfile.RETRIES)
 COPY = Unmetered("copy", 10, "no meter", threads=1000)
 TOTAL, REPLACED = "the total", "the kernels that replaced others"
 
@@ -78,6 +79,24 @@ THRESHOLDS = {
     "more instructions": (machine_code(), machine_code(instructions=2000), "5", ["copy", TOTAL]),
     "more sectors": (machine_code(), machine_code(sectors=2000), "5", ["copy", TOTAL]),
     "a cheaper library kernel": (machine_code(), machine_code(500, 500, "other"), "0", []),
+    "fused, as machine code shows": (
+        machine_code(),
+        of(CLAMP, SassCount("clamp", 500, 500, 1)),
+        "0",
+        [],
+    ),
+    "more fuel beside machine code": (
+        of(CLAMP, SassCount("clamp", 1)),
+        of(replace(CLAMP, fuel=1700), SassCount("clamp", 1)),
+        "5",
+        ["clamp"],
+    ),
+    "the same work in many launches": (of(BIG), of(replace(BIG, launches=64)), "5", [TOTAL]),
+    "a clone": (of(BIG), of(BIG, copied=1 << 26), "5", [TOTAL]),
+    "a library's workspace": (of(BIG), of(BIG, copied=4096), "0", []),
+    "a few more bytes": (of(BIG, copied=1 << 30), of(BIG, copied=33 << 25), "5", []),
+    "a barrier's second try": (of(POLLING), of(replace(POLLING, fuel=10**6 + 9)), "0", []),
+    "polls, and grew": (of(POLLING), of(replace(POLLING, fuel=1_030_000)), "2", ["big", TOTAL]),
     "tests come and go": (suite(a=5, b=5), suite(a=5, c=500), "0", []),
     "one test of many": (suite(a=5, b=5000), suite(a=6, b=4000), "5", ["a"]),
 }

@@ -15,24 +15,15 @@ def updated(old: Run | None, run: Run, root: Path) -> Run:
     """A test that failed or did not run keeps its old counts, as long as its file is there and they still hold."""
     machine = gate.conditions(run)
     tests = {}
-    if old and not (run.kernels or run.unmetered):
+    if old and not run.work.has_launched:
         machine = old.machine
     if old and not any(gate.mismatches(old.machine, machine)) and (gate.LINE_COUNTERS in machine) == bool(old.sass):
         machine = old.machine | machine
         tests = {test.name: test for test in old.contexts if (root / test.name.partition("::")[0]).exists()}
-    for test in run.contexts:
-        if not test.problems:
-            tests[test.name] = gate.comparable(test)
+    tests |= {test.name: gate.comparable(test) for test in run.contexts if not test.problems}
     contexts = [tests[name] for name in sorted(tests)]
-    total = merging.total("", contexts)
-    machine = dict(sorted(machine.items()))
-    return Run(
-        ["pytest"],
-        kernels=total.kernels,
-        unmetered=total.unmetered,
-        machine=machine,
-        contexts=contexts,
-        sass=total.sass,
+    return Run(["pytest"], machine=dict(sorted(machine.items())), contexts=contexts).with_work(
+        merging.total("", contexts)
     )
 
 

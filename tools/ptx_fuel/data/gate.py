@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fractions import Fraction
 from typing import NamedTuple
 
 from gpuforge.base import console
 from ptx_fuel.data import merging, names
-from ptx_fuel.data.runfile import Context, Run
+from ptx_fuel.data.runfile import RETRIES, Context, Run
 
 TOTAL, REPLACED = "the total", "the kernels that replaced others"
 LINE_COUNTERS = "line counting"
 # These are the least tolerances, in percent, for counts that differ between two runs of the same code.
-VARYING_PERCENT, SASS_PERCENT = Fraction(10), Fraction(2)
+_VARYING_PERCENT, _SASS_PERCENT, _RETRIES_PERCENT = Fraction(10), Fraction(2), Fraction(1, 10)
+# A library fills its workspace in whichever test uses it first.
+_FREE_BYTES = 1 << 20
 
 
 class Growth(NamedTuple):
@@ -38,10 +40,6 @@ def percent(argument: str) -> Fraction:
     return Fraction(argument.removesuffix("%"))
 
 
-def whole(run: Run) -> Context:
-    return Context("", run.kernels, run.unmetered, sass=run.sass)
-
-
 def comparable(context: Context) -> Context:
     """Only what `judge` looks at, under the names by which it matches kernels."""
     return Context(
@@ -50,27 +48,41 @@ def comparable(context: Context) -> Context:
         merging.unmetered(replace(each, name=names.key(each.name), reason="") for each in context.unmetered),
         problems=context.problems,
         sass=merging.sass(replace(each, name=names.key(each.name), file="", line=0) for each in context.sass),
+        copied=context.copied,
     )
 
 
 def judge(old: Context, new: Context, tolerance: Fraction) -> Verdict:
     """The kernels that are new are held against those that are gone, so that renaming one changes nothing."""
     old, new = comparable(old), comparable(new)
-    if doubts := list(_doubts(old, new)):
+    if (doubts := list(_doubts(old, new))) or old == new:
         return Verdict([], doubts)
-    varying = {kernel.name for side in (old, new) for kernel in side.kernels if kernel.varies}
-    over = list(_grown("fuel", _counts(old.kernels, "fuel"), _counts(new.kernels, "fuel"), tolerance, varying))
+    least = {
+        kernel.name: _RETRIES_PERCENT if kernel.varies == RETRIES else _VARYING_PERCENT
+        for kernel in merging.kernels(each for each in (*old.kernels, *new.kernels) if each.varies)
+    }
+
+    def grown(measure: str, kinds: list[str], percent: Fraction = tolerance, label: str = "") -> list[Growth]:
+        before, after = (_counts(side, kinds, measure) for side in (old, new))
+        allowed = {name: count + count * max(percent, least.get(name, 0)) / 100 for name, count in before.items()}
+        return [Growth(name, measure + label, *counts) for name, *counts in _over(before, after, allowed)]
+
+    over, unknown = grown("fuel", ["kernels"]), []
     if old.sass:
+        # Work that moves from a library into a metered kernel adds fuel, and only machine code says whether it grew.
+        over = [each for each in over if each.name not in (TOTAL, REPLACED)]
         for measure in ("instructions", "sectors"):
-            before, after = _counts(old.sass, measure), _counts(new.sass, measure)
-            over += _grown(measure, before, after, max(tolerance, SASS_PERCENT), varying)
-        return Verdict(over, [])
-    for measure in ("launches", "threads"):
-        before, after = _counts(old.unmetered, measure), _counts(new.unmetered, measure)
-        over += _grown(f"{measure} without a meter", before, after, tolerance, ())
-    added = sorted({each.name for each in new.unmetered} - {each.name for each in old.unmetered})
-    unknown = f"kernels without a meter are new, and their work is not known: {_listed(added)}"
-    return Verdict(over, [unknown] if added and not over else [])
+            over += grown(measure, ["sass"], max(tolerance, _SASS_PERCENT))
+    else:
+        for measure in ("launches", "threads"):
+            over += grown(measure, ["unmetered"], label=" without a meter")
+        if added := {each.name for each in new.unmetered} - {each.name for each in old.unmetered}:
+            unknown.append(f"kernels without a meter are new, and their work is not known: {_listed(added)}")
+    # The same work in more launches takes longer.
+    over += (each for each in grown("launches", ["kernels", "unmetered"]) if each.name == TOTAL)
+    if new.copied - old.copied > max(_FREE_BYTES, old.copied * tolerance / 100):
+        over.append(Growth(TOTAL, "bytes copied", old.copied, new.copied))
+    return Verdict(over, [] if over else unknown)
 
 
 def conditions(run: Run) -> dict[str, str]:
@@ -91,23 +103,20 @@ def mismatches(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
             yield f"the {name} was {before}, and is {after}"
 
 
-def _counts(records: Iterable[object], measure: str) -> Counter[str]:
-    return Counter({vars(each)["name"]: vars(each)[measure] for each in records})
+def _counts(side: Context, kinds: list[str], measure: str) -> Counter[str]:
+    counts = Counter[str]()
+    for record in (record for kind in kinds for record in getattr(side, kind)):
+        counts[record.name] += getattr(record, measure)
+    return counts
 
 
-def _grown(
-    measure: str, old: Counter[str], new: Counter[str], tolerance: Fraction, varying: Collection[str]
-) -> Iterator[Growth]:
-    allowed = {
-        name: count * (100 + (max(tolerance, VARYING_PERCENT) if name in varying else tolerance))
-        for name, count in old.items()
-    }
-    yield from (Growth(name, measure, old[name], new[name]) for name in old if new[name] * 100 > allowed[name])
-    gone, added = old.keys() - new.keys(), new.keys() - old.keys()
-    if gone and sum(new[name] for name in added) * 100 > sum(allowed[name] for name in gone):
-        yield Growth(REPLACED, measure, sum(old[name] for name in gone), sum(new[name] for name in added))
-    if new.total() * 100 > sum(allowed.values()):
-        yield Growth(TOTAL, measure, old.total(), new.total())
+def _over(old: Counter[str], new: Counter[str], allowed: Mapping[str, Fraction]) -> Iterator[tuple[str, int, int]]:
+    yield from ((name, old[name], new[name]) for name in old if new[name] > allowed[name])
+    gone, added = old.keys() - new.keys(), sum(new[name] for name in new.keys() - old.keys())
+    if gone and added > sum(allowed[name] for name in gone):
+        yield REPLACED, sum(old[name] for name in gone), added
+    if new.total() > sum(allowed.values()):
+        yield TOTAL, old.total(), new.total()
 
 
 def _doubts(old: Context, new: Context) -> Iterator[str]:
@@ -123,10 +132,8 @@ def _doubts(old: Context, new: Context) -> Iterator[str]:
         }
         if not (old.sass or new.sass):
             del found["machine code was not counted in"]
-        for what, kernels in found.items():
-            if kernels:
-                yield f"in the {age} run, {what} {_listed(sorted(kernels))}"
-    if (old.kernels or old.unmetered) and not (new.kernels or new.unmetered):
+        yield from (f"in the {age} run, {what} {_listed(kernels)}" for what, kernels in found.items() if kernels)
+    if old.has_launched and not new.has_launched:
         yield "the new run launched no kernel"
     profiles = {kernel.name: kernel.profile for kernel in old.kernels}
     for kernel in new.kernels:
@@ -134,5 +141,5 @@ def _doubts(old: Context, new: Context) -> Iterator[str]:
             yield f"{names.label(kernel.name)} was metered under two profiles"
 
 
-def _listed(keys: list[str]) -> str:
-    return console.listed(list(map(names.label, keys)), 3)
+def _listed(keys: Iterable[str]) -> str:
+    return console.listed(sorted(map(names.label, keys)), 3)

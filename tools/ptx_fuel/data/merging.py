@@ -6,82 +6,71 @@ import os
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from itertools import chain
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from gpuforge.base import digests
-from ptx_fuel.data.runfile import Context, Kernel, Line, SassCount, SourceFile, Unmetered
+from ptx_fuel.data.runfile import Context, Kernel, SassCount, SourceFile, Unmetered
 
 _Record = TypeVar("_Record")
+_COUNTS = ("launches", "threads", "fuel", "hits", "instructions", "sectors", "ideal_sectors")
+# How the values of a field are joined. Any other field takes the first value that is set.
+_RULES: dict[str, Callable[[list[Any]], Any]] = {
+    **dict.fromkeys(_COUNTS, sum),
+    "complete": all,
+    "profile": lambda profiles: profiles[0] if len(set(profiles)) == 1 else "mixed",
+    "lines": lambda lists: summed(chain(*lists), "number"),
+    "functions": lambda lists: list(dict.fromkeys(chain(*lists))),
+    "selected": lambda lists: sorted(set(chain(*lists))),
+}
 
 
 def total(name: str, parts: Sequence[Context]) -> Context:
     return Context(
         name,
-        kernels(each for part in parts for each in part.kernels),
-        unmetered(each for part in parts for each in part.unmetered),
-        files(each for part in parts for each in part.files),
+        kernels([each for part in parts for each in part.kernels]),
+        unmetered([each for part in parts for each in part.unmetered]),
+        files([each for part in parts for each in part.files]),
         list(dict.fromkeys(each for part in parts for each in part.problems)),
-        sass(each for part in parts for each in part.sass),
+        sass([each for part in parts for each in part.sass]),
+        sum(part.copied for part in parts),
     )
 
 
 def kernels(parts: Iterable[Kernel]) -> list[Kernel]:
     """One for each name, the costliest first."""
-    sums = (
-        Kernel(
-            same[0].name,
-            launches=sum(each.launches for each in same),
-            fuel=sum(each.fuel for each in same),
-            profile=same[0].profile if len({each.profile for each in same}) == 1 else "mixed",
-            stopped=any(each.stopped for each in same),
-            varies=next((each.varies for each in same if each.varies), None),
-            complete=all(each.complete for each in same),
-            threads=sum(each.threads for each in same),
-            timed_out=any(each.timed_out for each in same),
-        )
-        for same in grouped(parts, lambda each: each.name)
-    )
-    return sorted(sums, key=lambda each: (-each.fuel, each.name))
+    return sorted(summed(parts, "name"), key=attrgetter("fuel"), reverse=True)
 
 
 def unmetered(parts: Iterable[Unmetered]) -> list[Unmetered]:
     """One for each name and reason, the most launched first."""
-    sums = (
-        replace(
-            same[0],
-            launches=sum(each.launches for each in same),
-            threads=sum(each.threads for each in same),
-            timed_out=any(each.timed_out for each in same),
-        )
-        for same in grouped(parts, lambda each: (each.name, each.reason))
-    )
-    return sorted(sums, key=lambda each: (-each.launches, each.name, each.reason))
+    return sorted(summed(parts, "name", "reason"), key=attrgetter("launches"), reverse=True)
 
 
 def sass(parts: Iterable[SassCount]) -> list[SassCount]:
-    """One for each kernel and source line."""
-    sums = (
-        replace(
-            same[0],
-            instructions=sum(each.instructions for each in same),
-            sectors=sum(each.sectors for each in same),
-            ideal_sectors=sum(each.ideal_sectors for each in same),
-        )
-        for same in grouped(parts, lambda each: (each.name, each.file, each.line))
-    )
-    return sorted(sums, key=lambda each: (each.name, each.file, each.line))
+    return summed(parts, "name", "file", "line")
 
 
-def files(parts: Iterable[SourceFile]) -> list[SourceFile]:
+def files(parts: list[SourceFile]) -> list[SourceFile]:
     """One for each path. Where one path had several texts, their counts stay apart, under names that end in a hash."""
-    sums = [_file(same) for same in grouped(parts, lambda each: (each.path, each.text))]
-    uses = Counter(file.path for file in sums)
-    for at, file in enumerate(sums):
-        if uses[file.path] > 1 and file.text is not None:
-            stem, suffix = os.path.splitext(file.path)
-            sums[at] = replace(file, path=f"{stem}-{digests.of_data(file.text)[:8]}{suffix}")
-    # A new name may be one that an earlier sum has given to the same text.
-    return sorted(map(_file, grouped(sums, lambda each: each.path)), key=lambda each: each.path)
+    if not parts:
+        return []
+    uses = Counter(path for path, _ in {(file.path, file.text) for file in parts})
+
+    def apart(file: SourceFile) -> SourceFile:
+        if uses[file.path] == 1 or file.text is None:
+            return file
+        stem, suffix = os.path.splitext(file.path)
+        return replace(file, path=f"{stem}-{digests.of_data(file.text)[:8]}{suffix}")
+
+    return summed(map(apart, parts), "path")
+
+
+def summed(records: Iterable[_Record], *keys: str) -> list[_Record]:
+    """One record for each value of the fields `keys`, in the order of those values."""
+    key = attrgetter(*keys)
+    return sorted(map(_sum, grouped(records, key)), key=key)
 
 
 def grouped(records: Iterable[_Record], key: Callable[[_Record], Hashable]) -> Iterable[list[_Record]]:
@@ -91,24 +80,12 @@ def grouped(records: Iterable[_Record], key: Callable[[_Record], Hashable]) -> I
     return groups.values()
 
 
-def _file(same: Sequence[SourceFile]) -> SourceFile:
+def _sum(same: list[_Record]) -> _Record:
     if len(same) == 1:
         return same[0]
-    lines = (
-        Line(
-            counts[0].number,
-            hits=sum(each.hits for each in counts),
-            instructions=sum(each.instructions for each in counts),
-            fuel=sum(each.fuel for each in counts),
-            has_read=any(each.has_read for each in counts),
-            has_written=any(each.has_written for each in counts),
-        )
-        for counts in grouped((line for file in same for line in file.lines), lambda line: line.number)
-    )
-    return replace(
-        same[0],
-        lines=sorted(lines, key=lambda line: line.number),
-        varies=any(file.varies for file in same),
-        functions=list(dict.fromkeys(each for file in same for each in file.functions)),
-        selected=sorted({number for file in same for number in file.selected}),
-    )
+    columns = {name: [getattr(each, name) for each in same] for name in vars(same[0])}
+    return type(same[0])(**{name: _RULES.get(name, _first_set)(values) for name, values in columns.items()})
+
+
+def _first_set(values: list[Any]) -> Any:
+    return next(filter(None, values), values[0])

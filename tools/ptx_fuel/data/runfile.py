@@ -20,6 +20,8 @@ from gpuforge.store import publish
 
 FORMAT = 2
 KIND = "ptx-fuel run"
+# Why a kernel's count varies, where that is only by a few in a million.
+RETRIES = "it polls a barrier, which seldom takes a second try"
 _LARGEST = 1 << 30
 _FIX = "check that ptx-fuel wrote it, or record it again"
 
@@ -105,10 +107,15 @@ class Context:
     files: list[SourceFile] = field(default_factory=list)  # These are not stored: RUN.json has only their sum.
     problems: list[str] = field(default_factory=list)
     sass: list[SassCount] = field(default_factory=list)
+    copied: int = 0  # the bytes that the driver copied or filled for the program, which takes no kernel
 
     @property
     def fuel(self) -> int:
         return sum(kernel.fuel for kernel in self.kernels)
+
+    @property
+    def has_launched(self) -> bool:
+        return bool(self.kernels or self.unmetered)
 
 
 @dataclass(frozen=True)
@@ -128,13 +135,22 @@ class Run:
     machine: dict[str, str] = field(default_factory=dict)  # "gpu", "driver", "compiler", and each framework's version
     contexts: list[Context] = field(default_factory=list)  # The totals above include them.
     sass: list[SassCount] = field(default_factory=list)
+    copied: int = 0
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "command", identity(self.command))
 
     @property
+    def work(self) -> Context:
+        """The whole run as one context."""
+        return Context("", self.kernels, self.unmetered, self.files, self.problems, self.sass, self.copied)
+
+    def with_work(self, work: Context) -> Run:
+        return replace(self, **{name: value for name, value in vars(work).items() if name != "name"})
+
+    @property
     def fuel(self) -> int:
-        return sum(kernel.fuel for kernel in self.kernels)
+        return self.work.fuel
 
     @property
     def complete(self) -> bool:
@@ -171,16 +187,17 @@ def identity(command: Sequence[str]) -> list[str]:
     return program
 
 
-def check_output(path: Path) -> None:
-    """Refuse to replace anything but an earlier run. Call this before the work that makes the run."""
+def check_output(path: Path, kind: str = "the record of a run", start: str = f'(?s).*"{KIND}"') -> None:
+    """Refuse to replace anything but an earlier output, which begins with the pattern `start`."""
     files.refuse_special(path)
     if path.is_dir():
         raise UsageError(f"{path} is a folder", "name a file")
     if path.exists():
         with path.open("rb") as file:
-            start = file.read(200)
-        if start and f'"{KIND}"'.encode() not in start:
-            raise UsageError(f"{path} exists, and is not the record of a run", "remove it, or name another file")
+            found = file.read(200)
+        if found and not re.match(start.encode(), found):
+            cause = f"{path} exists, and is not {kind}: ptx-fuel did not make it"
+            raise UsageError(cause, "remove it, or name another file")
 
 
 def write(path: Path, run: Run) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -37,7 +38,11 @@ class Difference:
         self.pairs = [(before[name], after[name]) for name in after if name in before]
         self.added, self.removed = sorted(after.keys() - before), sorted(before.keys() - after)
         if not self.has_tests:
-            self.pairs, self.added, self.removed = [(gate.whole(old), gate.whole(new))], [], []
+            self.pairs, self.added, self.removed = (
+                [(replace(old.work, files=[], problems=[]), replace(new.work, files=[], problems=[]))],
+                [],
+                [],
+            )
         self.old, self.new = (merging.total("", [pair[side] for pair in self.pairs]) for side in (0, 1))
         self.is_gated = tolerance is not None
         self.unknown = list(_doubts(old, new)) if self.pairs else ["the runs have no test in common"]
