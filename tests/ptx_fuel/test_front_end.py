@@ -9,7 +9,7 @@ import ptx_fuel
 from gpuforge.errors import UsageError
 from ptx_fuel.analysis.admission import source_name
 from ptx_fuel.ptx import induction, loops, statements
-from ptx_fuel.ptx.flow import Graph
+from ptx_fuel.ptx.flow import Graph, reachable
 from ptx_fuel.ptx.module import parse
 from ptx_fuel_support import mutations, naive, programs
 from ptx_fuel_support.programs import HEAD, kernel
@@ -164,8 +164,8 @@ def test_every_cycle_passes_through_a_header(seed):
     def onward(block):
         return [target for target in graph.successors[block] if target not in headers]
 
-    for block in loops.reachable([0], graph.successors.__getitem__):
-        assert block not in loops.reachable(onward(block), onward)
+    for block in reachable([0], graph.successors.__getitem__):
+        assert block not in reachable(onward(block), onward)
 
 
 @pytest.mark.parametrize(

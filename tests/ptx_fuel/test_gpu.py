@@ -17,7 +17,7 @@ import ptx_fuel
 from gpuforge.base import locations
 from ptx_fuel.analysis import upstream
 from ptx_fuel.bench import workloads
-from ptx_fuel.gpu.driver import Buffer, Device, Host
+from ptx_fuel.driver import Buffer, Device, Program
 from ptx_fuel.instrument import read_counters
 from ptx_fuel_support import KERNELS, naive, programs
 from ptx_fuel_support.emulator import Machine
@@ -50,13 +50,13 @@ def device():
 
 @functools.cache
 def loaded(ptx):
-    return device().load(ptx)
+    return Program(device(), ptx)
 
 
 @functools.cache
 def host(ptx, profile="count", limit=NO_LIMIT, **options):
     with warnings.catch_warnings(action="ignore"):
-        return Host(loaded(ptx_fuel.with_limit(ptx_fuel.meter(ptx, profile=profile, **options), limit)))
+        return loaded(ptx_fuel.with_limit(ptx_fuel.meter(ptx, profile=profile, **options), limit))
 
 
 def output(program, kernel, grid, block, n):
@@ -67,7 +67,7 @@ def output(program, kernel, grid, block, n):
 
 def totals(host, *launch):
     host.initialize()
-    output(host.program, *launch)
+    output(host, *launch)
     return host.totals()
 
 
@@ -94,7 +94,7 @@ def assert_exact(ptx, *launch):
     expected = naive_count(ptx, *launch)
     for target in ("sm_75", "sm_80"):  # From sm_80 on, a warp has an instruction for its sum.
         assert totals(host(ptx.replace("sm_75", target)), *launch)[::2] == (expected, 0), launch
-    assert output(host(ptx).program, *launch) == output(loaded(ptx), *launch), launch
+    assert output(host(ptx), *launch) == output(loaded(ptx), *launch), launch
 
 
 def command(*arguments):
@@ -216,7 +216,7 @@ def test_a_programs_kernels_and_lines_equal_a_naive_count(target):
     ptx = programs.compiled("awkward.cu", "-lineinfo").replace("sm_75", target)
     text, layout = programs.meter_program(ptx, tag="t", profile="count", lines=True)
     counting, places = naive.counting_lines(ptx)
-    metered, reference, expected = device().load(text), device().load(counting), {}
+    metered, reference, expected = Program(device(), text), Program(device(), counting), {}
     for kernel in programs.kernel_names(ptx):
         assert output(metered, kernel, 40, 100, 500) == output(reference, kernel, 40, 100, 500)
         expected[kernel] = naive_count(ptx, kernel, 40, 100, 500), False
@@ -252,7 +252,7 @@ def test_figures_of_saxpy_measured_with_tigs_script(n, tig):
     metered = host(programs.compiled("workloads.cu"), "tig")
     metered.initialize()
     arguments = [Buffer(device(), 4 * n), Buffer(device(), 4 * n), ctypes.c_int(n)]
-    metered.program.launcher("saxpy", [n // 256], [256], arguments)()
+    metered.launcher("saxpy", [n // 256], [256], arguments)()
     assert metered.totals().fuel == tig
 
 
@@ -269,7 +269,7 @@ def test_workloads(suite):
         expected = run(workload, loaded(ptx))
         for profile in ("tig", "weighted", "count"):
             host(ptx, profile).initialize()
-            assert run(workload, host(ptx, profile).program) == expected, workload.kernel
+            assert run(workload, host(ptx, profile)) == expected, workload.kernel
         run(workload, loaded(naive.counting(ptx)))
         assert host(ptx, "count").totals().fuel == take_count(loaded(naive.counting(ptx))), workload.kernel
 
@@ -285,7 +285,7 @@ def test_triton():
 
     counting = loaded(naive.counting(ptx))
     host(ptx).initialize()
-    assert run(host(ptx).program) == run(loaded(ptx)) == run(counting) != bytes(4 * 128 * 50)
+    assert run(host(ptx)) == run(loaded(ptx)) == run(counting) != bytes(4 * 128 * 50)
     assert host(ptx).totals().fuel == take_count(counting)
 
 

@@ -11,7 +11,7 @@ from ptx_fuel import metering
 from ptx_fuel.bench.workloads import DATA
 from ptx_fuel.compiling import compiler, sources
 from ptx_fuel.compiling.toolchain import choose
-from ptx_fuel.gpu.driver import Device
+from ptx_fuel.driver import Device
 from ptx_fuel.ptx.module import parse
 from ptx_fuel_support import KERNELS
 

@@ -63,8 +63,9 @@ def meter(
     defined = module.definitions()
     metered, skipped = (set(defined), set()) if tag else admission.metered_names(module, skip)
     calls = Calls(module, metered, relocatable=relocatable, counts_lines=lines)
+    functions = [function for name, function in defined.items() if name in metered]
     if not tag:
-        admission.check_functions([function for name, function in defined.items() if name in metered], calls, skipped)
+        admission.check_functions(functions, calls, skipped)
     bills = _bills(module, profile, skipped)
     found = _findings(module, metered, calls, bills)
     warnings = list(_warnings(found, profile))
@@ -72,25 +73,20 @@ def meter(
     # A device function is charged to the kernel that calls it, unless other modules can call it too.
     owners = [name for name in defined if name not in calls.sharing and name not in calls.straight]
     numbers = {name: number for number, name in enumerate(owners)}
-    plans: Iterable[plan.Plan] = plan.plans(
-        module,
-        metered,
-        profile,
-        calls,
-        bills if profile == "tig" else {},
-        has_cheap_flush=bool(tag) and module.has_warp_sums,
-    )
-    line_map, line_plans = LineMap(module, profile, calls), {}
+    has_cheap_flush = bool(tag) and module.has_warp_sums
+    planner = plan.Planner(module, profile, calls, bills if profile == "tig" else {}, has_cheap_flush=has_cheap_flush)
+    plans: Iterable[plan.Plan] = planner.plans(functions)
+    line_map, line_plans = LineMap(module), {}
     if lines:  # The addresses in every function depend on how many line counters there are in all.
         plans = list(plans)
         line_plans = {each.function.name: line_map.add(each) for each in plans}
     totals = CounterArray(tag, len(owners), line_map.counters, alarm) if tag else HostTotals()
-    options = Options(profile, totals, module, calls, Prototypes(module), stack)
+    options = Options(profile, totals, module, calls, Prototypes(module), stack, numbers)
 
     bodies, kernels = {}, dict[str, dict[str, Any]]()
     for each in plans:
         name, is_kernel = each.function.name, each.function.is_kernel
-        bodies[name] = BodyWriter(each, options, numbers.get(name, 0), line_plans.get(name)).body()
+        bodies[name] = BodyWriter(each, options, line_plans.get(name)).body()
         traps = each.may_stop and each.stop.traps
         if is_kernel and traps:
             warnings.append(f"{name} waits for a fixed number of threads, so the limit stops it with a trap")
@@ -113,7 +109,7 @@ def meter(
         layout |= {"counters": line_map.counters, "sums": line_map.sums, "blocks": line_map.blocks}
     return Metered(
         text=emit_module.text(options, bodies, registers, charges),
-        functions=[name for name in defined if name in metered],
+        functions=[function.name for function in functions],
         warnings=warnings,
         needs_linking=not all(map(is_system_call, skipped - defined.keys())),
         layout=layout,

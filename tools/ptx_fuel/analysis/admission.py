@@ -57,8 +57,8 @@ def admitted(module: Module) -> Module:
         raise PtxError(size.line, "the meter needs 64-bit addresses", "compile it for a 64-bit host")
     for item in module.items:
         for statement in (item.header, *item.body) if isinstance(item, Function) else (item,):
-            if statement.kind is Kind.DIRECTIVE and "%" in statement.text:
-                _check_not_hiding(statement)
+            if statement.kind is Kind.DIRECTIVE and (hidden := _SPECIAL_REGISTERS.intersection(statement.operands)):
+                raise PtxError(statement.line, f"a declaration hides the special register {min(hidden)}", "rename it")
             if contract.PRIVATE in statement.text or contract.LIMIT in statement.text:
                 _check_unmetered(statement, item.name if isinstance(item, Function) else "the module")
     for directive in module.directives():
@@ -93,7 +93,7 @@ def _upgraded(module: Module) -> Module:
 def check_functions(functions: Iterable[Function], calls: Calls, skipped: Set[str]) -> None:
     """Refuse a function that names the host's totals, or that calls code which is neither in the module nor skipped."""
     absent = {name: name for name in calls.undefined - skipped if not is_system_call(name)}
-    if pointed_to := calls.callees(POINTER) & absent.keys():
+    if pointed_to := calls.callees[POINTER] & absent.keys():
         absent[POINTER] = min(pointed_to)
     for function in functions:
         for statement in (function.header, *function.body):
@@ -115,11 +115,6 @@ def _check_unmetered(statement: Statement, where: str) -> None:
         if contract.LIMIT in token:
             problem = f"{where} holds {contract.LIMIT}, which the host replaces with the limit: is it already metered?"
             raise PtxError(statement.line, problem, f"{_AGAIN}; write such a number in decimal")
-
-
-def _check_not_hiding(declaration: Statement) -> None:
-    if hidden := _SPECIAL_REGISTERS.intersection(declaration.operands):
-        raise PtxError(declaration.line, f"a declaration hides the special register {min(hidden)}", "rename it")
 
 
 def _check_names(statement: Statement, tokens: Iterable[str], where: str) -> None:

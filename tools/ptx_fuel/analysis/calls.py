@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 
-from ptx_fuel.ptx.flow import Block
-from ptx_fuel.ptx.loops import reachable
+from ptx_fuel.ptx.flow import Block, reachable
 from ptx_fuel.ptx.module import Function, Module, is_indirect, name_position
 from ptx_fuel.ptx.statements import Statement
 
@@ -36,7 +35,7 @@ class Calls:
         self._declared = {item.name for item in module.items if isinstance(item, Function) and not item.is_kernel}
         self._functions, self.relocatable = module.definitions(), relocatable
         self.undefined = self._declared - self._functions.keys()
-        self._callees: dict[str, set[str]] = defaultdict(set)
+        self.callees: dict[str, set[str]] = defaultdict(set)
         self._callers: dict[str, set[str]] = defaultdict(set)
         self._predicated: set[str] = set()
         for directive in module.directives():
@@ -50,36 +49,27 @@ class Calls:
                 if not self._declared.isdisjoint(statement.operands):
                     self._link(POINTER, self._declared.intersection(_addresses(statement)))
 
-        internal = self._internal(metered, relocatable)
+        functions, internal = self._functions.items(), self._internal(metered)
         # These functions are called only by name and never under a predicate. A caller therefore knows that the call
         # will happen, and can add part of the callee's cost to its own.
-        self.direct = internal - {POINTER} - self._callees[POINTER] - self._predicated
+        self.direct = internal - {POINTER} - self.callees[POINTER] - self._predicated
         # These always cost the same. Their callers pay all of that, and their code stays as written.
         self.straight = set() if counts_lines else set(filter(self._is_straight, self.direct))
         # These take their caller's fuel counter as an extra parameter, add to it, and return it.
         self.sharing = internal - self.straight
         # These may run `exit`, which ends the thread without a return to the caller.
-        self.exiting = self.reaching(name for name in self._functions if "exit" in self._opcodes(name))
+        self.exiting = self.reaching(name for name, each in functions if "exit" in each.opcodes)
         # These may wait for other threads, themselves or in a callee.
-        self._collective = self.reaching(name for name in self._functions if _COLLECTIVE & self._opcodes(name))
+        self._collective = self.reaching(name for name, each in functions if _COLLECTIVE & each.opcodes)
         # `trapping` gets every function that a thread may be in while others wait for a fixed number of threads. An
         # `exit` there could hang the others, so the limit may have to stop it with a trap.
-        waiting = (
-            name for name, function in self._functions.items() if any(map(counts_threads, function.instructions()))
-        )
-        self.trapping = reachable(self.reaching(waiting), self._callees.__getitem__)
+        waiting = (name for name, each in functions if any(map(counts_threads, each.instructions())))
+        self.trapping = reachable(self.reaching(waiting), self.callees.__getitem__)
 
     def callee(self, call: Statement) -> str:
         """The function that a `call` instruction names, or POINTER if it calls through a pointer."""
         name = call.operands[name_position(call)]
         return name if name in self._declared and not is_indirect(call) else POINTER
-
-    def may_end(self, call: Statement) -> bool:
-        """Whether a thread may never return from a call. Only the driver's own functions are known to return."""
-        return not is_system_call(self.callee(call))
-
-    def callees(self, name: str) -> set[str]:
-        return self._callees[name]
 
     def waits(self, block: Block) -> bool:
         """Whether a thread may wait for other threads in this block, or in a function that the block calls."""
@@ -88,11 +78,8 @@ class Calls:
 
     def _link(self, caller: str, callees: Iterable[str]) -> None:
         for callee in callees:
-            self._callees[caller].add(callee)
+            self.callees[caller].add(callee)
             self._callers[callee].add(caller)
-
-    def _opcodes(self, name: str) -> set[str]:
-        return {statement.opcode for statement in self._functions[name].instructions()}
 
     def _is_straight(self, name: str) -> bool:
         """Whether the function has a single path that ends in `ret`, with no call and no matrix instruction."""
@@ -103,22 +90,18 @@ class Calls:
         """The named functions, and all that may call one of them, directly or not."""
         return reachable(names, self._callers.__getitem__)
 
-    def _internal(self, metered: Set[str], relocatable: bool) -> set[str]:
+    def _internal(self, metered: Set[str]) -> set[str]:
         """The functions whose parameters the meter may change, because only metered code of this module calls them.
 
         An indirect call has one prototype for all its targets. So either every function whose address is taken changes,
         and the result then includes POINTER, or none does.
         """
-        internal = {
-            name
-            for name in metered
-            if self._callers[name] and all(map(metered.__contains__, self._callers[name] - {POINTER}))
-        }
-        if relocatable:
+        internal = {name for name in metered if self._callers[name] and self._callers[name] - {POINTER} <= metered}
+        if self.relocatable:
             internal -= {name for name in internal if self._functions[name].header.name in (".visible", ".weak")}
-        elif self._callees[POINTER] <= internal and self._callers[POINTER] <= metered:
+        elif self.callees[POINTER] <= internal and self._callers[POINTER] <= metered:
             return internal | {POINTER}
-        return internal - self._callees[POINTER]
+        return internal - self.callees[POINTER]
 
 
 def is_system_call(name: str) -> bool:

@@ -15,11 +15,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from ptx_fuel.analysis import profiles
-from ptx_fuel.analysis.calls import MATRICES, Calls
+from ptx_fuel.analysis.calls import MATRICES, is_system_call
 from ptx_fuel.analysis.loop_tests import Test
-from ptx_fuel.analysis.plan import Plan, longest_path
-from ptx_fuel.ptx import loops
+from ptx_fuel.analysis.plan import Plan
 from ptx_fuel.ptx.flow import Edge, Graph
 from ptx_fuel.ptx.module import Function, Module
 
@@ -71,8 +69,6 @@ class LineMap:
     """
 
     module: Module
-    profile: str
-    calls: Calls
     counters: int = 0
     # Each sum is the values to add and the values to subtract. A counter is named by its number, and sum N by ~N.
     sums: list[tuple[list[int], list[int]]] = field(default_factory=list)
@@ -83,13 +79,12 @@ class LineMap:
     def add(self, plan: Plan) -> LinePlan:
         graph = plan.graph
         # Threads may also end in a callee. Like exits, such edges have no place for a counter.
-        calling = {n for n, block in enumerate(graph.blocks) if block.call and self.calls.may_end(block.call)}
+        calling = {number for number, callee in plan.callees.items() if not is_system_call(callee)}
         exits = [(n, _OUTSIDE) for n, block in enumerate(graph.blocks) if n in calling or block.leaves]
-        nest = _Nest(graph)
-        tree, counted = _spanning_tree([*exits, *_likeliest_first(graph, nest)])
+        tree, counted = _spanning_tree([*exits, *_likeliest_first(plan)])
         # A thread that ended in a callee would take its caller's registers with it.
         is_leaf_kernel = plan.function.is_kernel and not calling
-        tallies = _tallies(plan, counted, nest) if is_leaf_kernel and self.module.has_warp_sums else []
+        tallies = _tallies(plan, counted) if is_leaf_kernel and self.module.has_warp_sums else []
         stopping = sorted(_stopping_blocks(plan) - {block for block, _ in exits})
 
         ordered = [(_OUTSIDE, 0), *(edge for tally in tallies for edge in tally.edges), *counted]
@@ -97,7 +92,7 @@ class LineMap:
         values = {edge: number for number, edge in enumerate(dict.fromkeys(ordered), self.counters)}
         self.counters += len(values)
         self._solve(tree, values)
-        for number, rows in _block_lines(plan.function, graph, self.profile, self.module.files()):
+        for number, rows in _block_lines(plan, self.module.files()):
             self.sums.append(([values[source, number] for source in graph.predecessors[number]], []))
             self.blocks.append((~(len(self.sums) - 1), rows))
         return LinePlan(
@@ -129,37 +124,19 @@ class LineMap:
                     leaves.append(neighbour)
 
 
-class _Nest:
-    """Which loops are around each block."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.loops = loops.find(graph)
-        self.back_edges = {(latch, loop.header) for loop in self.loops for latch in loop.latches}
-        self.innermost = {block: loop for loop in self.loops for block in loop.blocks}
-        self.outermost, self._depths = dict[int, int](), dict[int, int]()
-        for loop in reversed(self.loops):
-            outermost, depth = self.outermost.get(loop.header, loop.header), self._depths.get(loop.header, 1)
-            for block in loop.blocks:
-                self.outermost[block], self._depths[block] = outermost, depth
-            for inner in loop.inner:
-                self.outermost[inner.header], self._depths[inner.header] = outermost, depth + 1
-
-    def depth(self, edge: Edge) -> int:
-        """It is 0 for an edge that no thread can take twice."""
-        source, target = (self.outermost.get(block) for block in edge)
-        return min(self._depths[block] for block in edge) if source is not None and source == target else 0
+def _depth(plan: Plan, edge: Edge) -> int:
+    """How many loops are around an edge. It is 0 for an edge that no thread can take twice."""
+    source, target = map(plan.loop_of.get, edge)
+    return min(source.depth, target.depth) if source and target and source.outermost == target.outermost else 0
 
 
-def _likeliest_first(graph: Graph, nest: _Nest) -> list[Edge]:
+def _likeliest_first(plan: Plan) -> list[Edge]:
     """Guess which edges threads take most. Back edges come last, since counting them is free in a loop of one trip."""
-    route = longest_path(graph, nest.back_edges)
-    following = dict(pairwise(route))
-    rare = set(_needing_equality(graph))
-
-    def rank(edge: Edge) -> tuple[bool, int, bool, bool]:
-        return edge in nest.back_edges, -nest.depth(edge), edge in rare, following.get(edge[0]) != edge[1]
-
-    return sorted(((source, target) for source, targets in enumerate(graph.successors) for target in targets), key=rank)
+    route, rare = set(pairwise(plan.longest_path())), set(_needing_equality(plan.graph))
+    edges = ((source, target) for source, targets in enumerate(plan.graph.successors) for target in targets)
+    return sorted(
+        edges, key=lambda edge: (edge in plan.back_edges, -_depth(plan, edge), edge in rare, edge not in route)
+    )
 
 
 def _needing_equality(graph: Graph) -> Iterator[Edge]:
@@ -191,33 +168,33 @@ def _spanning_tree(edges: Sequence[Edge]) -> tuple[list[Edge], list[Edge]]:
     return tree, rest
 
 
-def _tallies(plan: Plan, counted: Sequence[Edge], nest: _Nest) -> list[Tally]:
+def _tallies(plan: Plan, counted: Sequence[Edge]) -> list[Tally]:
     """Choose the edges for each `Tally`, those of the deepest loops first.
 
     A kernel that multiplies matrices is short of registers, and its threads run too long for an atomic to matter.
     """
-    opcodes = [statement.opcode for statement in plan.function.instructions()]
-    if not {*MATRICES, "wgmma", "tcgen05"}.isdisjoint(opcodes) or not all(loop.reducible for loop in nest.loops):
+    if plan.function.opcodes & {*MATRICES, "wgmma", "tcgen05"} or not all(
+        each.reducible for each in plan.loops.values()
+    ):
         return []
-    sizes = {loop.header: sum(len(plan.graph.blocks[n].instructions) for n in loop.blocks) for loop in nest.loops}
+    sizes = {loop: sum(len(plan.graph.blocks[n].instructions) for n in loop.blocks) for loop in plan.loops.values()}
+    depths = {edge: _depth(plan, edge) for edge in counted}
     # Libraries such as CuPy put a grid-stride loop round a whole kernel, and launch it so that it makes one trip.
     by_loop = defaultdict[int, list[Edge]](list)
-    for edge in (edge for edge in counted if nest.depth(edge) == 1):
-        by_loop[nest.outermost[edge[0]]].append(edge)
+    for edge in (edge for edge in counted if depths[edge] == 1):
+        by_loop[plan.loop_of[edge[0]].outermost].append(edge)
     back_edges = {
         edge: (plan.loops[header].latches[0], header)
         for header, edges in by_loop.items()
         if plan.loops[header].often_makes_one_trip and len(edges) >= _FEWEST_PACKED
         for edge in edges
     }
-    packed = sorted(edge for edge in counted if edge in back_edges or not nest.depth(edge))
+    packed = sorted(edge for edge in counted if edge in back_edges or not depths[edge])
     groups = (packed[at : at + _FIELDS] for at in range(0, len(packed), _FIELDS))
     with_fields = [Tally(group, True, {back_edges[edge] for edge in group if edge in back_edges}) for group in groups]
-    repeated = sorted(
-        (edge for edge in counted if nest.depth(edge) and edge not in back_edges), key=nest.depth, reverse=True
-    )
-    whole = [Tally([edge], False) for edge in repeated if sizes[nest.innermost[edge[0]].header] <= _SHORT_LOOP]
-    most = _MANY_TALLIES if len(opcodes) <= _LARGE_KERNEL else _FEW_TALLIES
+    repeated = sorted((edge for edge in counted if depths[edge] and edge not in back_edges), key=lambda e: -depths[e])
+    whole = [Tally([edge], False) for edge in repeated if sizes[plan.loop_of[edge[0]]] <= _SHORT_LOOP]
+    most = _MANY_TALLIES if len(plan.function.instructions()) <= _LARGE_KERNEL else _FEW_TALLIES
     return [*whole[:most], *with_fields[:most]]
 
 
@@ -231,18 +208,16 @@ def _stopping_blocks(plan: Plan) -> set[int]:
     return blocks | {0, 1} if plan.may_stop or plan.may_recurse else blocks
 
 
-def _block_lines(
-    function: Function, graph: Graph, profile: str, files: Mapping[int, str]
-) -> Iterator[tuple[int, list[list[int]]]]:
+def _block_lines(plan: Plan, files: Mapping[int, str]) -> Iterator[tuple[int, list[list[int]]]]:
     """Yield each block that has instructions, with its rows for `LineMap.blocks`."""
-    prices, places = profiles.statement_prices(function, profile), locations(function, files)
-    for number, block in enumerate(graph.blocks):
+    places = locations(plan.function, files)
+    for number, block in enumerate(plan.graph.blocks):
         lines = defaultdict[Place, list[int]](lambda: [0, 0, 0])
         for at, statement in enumerate(block.statements, block.start):
             if statement.opcode:
                 place, *callers = places[at]
                 lines[place][0] += 1
-                lines[place][1] += prices[at]
+                lines[place][1] += plan.prices[at]
                 for each in (place, *callers):  # A line that calls inlined code is reached, but does not pay for it.
                     lines[each][2] |= READS if _READ.match(statement.name) else 0
                     lines[each][2] |= WRITES if _WRITE.match(statement.name) else 0

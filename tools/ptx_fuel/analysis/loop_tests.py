@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from ptx_fuel.analysis.calls import Calls
@@ -36,14 +36,12 @@ class Test(Enum):
     BACK_EDGE = auto()  # The test runs only after the back edge is chosen. That is cheapest for a single trip.
 
 
-@dataclass(frozen=True)
-class LoopPlan:
+@dataclass(eq=False)
+class LoopPlan(loops.Loop):
     """How one loop is metered. The loop may be written out several times, and copy 0 is then the original."""
 
-    blocks: Set[int]
-    latches: Sequence[int]
-    trip_cost: int  # This is the most that a trip can cost, without inner loops.
-    test: Test
+    trip_cost: int = 0  # This is the most that a trip can cost, without inner loops.
+    test: Test = Test.HEADER
     free: bool = False  # A trip may cost nothing, so trips must be counted apart from fuel.
     single_block: bool = False  # The loop is one block, so every trip costs the same and no edge is charged.
     most_trips: int = 0  # This bounds the trips of a loop that has no test. It is 0 for other loops.
@@ -82,28 +80,21 @@ def plan_loops(
     `costs` has the cost of each block, and `free` is the result of `free_blocks`.
     """
     registers, untested = induction.Registers(graph), 0
-    plans = {}
-    found = loops.find(graph)
+    plans = {loop.header: LoopPlan(**vars(loop)) for loop in loops.find(graph)}
     ever_waits = any(map(calls.waits, graph.blocks))
-    nested = {each.header for loop in found for each in loop.inner}
-    for loop in found:
-        trip_cost = sum(costs[number] for number in loop.blocks)
-        if loop.reducible and not loop.inner and loop.header not in free:
-            allowance = min(_LARGEST_UNTESTED, _ALL_UNTESTED - untested)
-            plan = _innermost(graph, loop, trip_cost, allowance, registers, calls, may_copy)
-            # A grid-stride loop is outermost and often makes one trip, so no test should stand before that trip.
-            is_grid_stride = plan.strides and loop.header not in nested and _branches_back(graph, loop)
-            # Where threads never wait for each other, one trip is so likely that even a test at the latch is moved.
-            is_moved = is_grid_stride and (plan.test is Test.HEADER or (plan.test is Test.LATCH and not ever_waits))
-            plans[loop.header] = replace(plan, test=Test.BACK_EDGE) if is_moved else plan
-            untested += trip_cost * plans[loop.header].most_trips
-        else:
-            is_plain = loop.reducible and loop.header not in free and _branches_back(graph, loop)
-            test = Test.BACK_EDGE if is_plain else Test.HEADER
-            plans[loop.header] = LoopPlan(set(loop.blocks), loop.latches, trip_cost, test, loop.header in free)
+    for loop in plans.values():
+        loop.trip_cost, loop.free = sum(costs[number] for number in loop.blocks), loop.header in free
+        is_plain = loop.reducible and not loop.free
+        if is_plain and not loop.inner:
+            _plan_innermost(graph, loop, min(_LARGEST_UNTESTED, _ALL_UNTESTED - untested), registers, calls, may_copy)
+            untested += loop.trip_cost * loop.most_trips
+        # A grid-stride loop is outermost and often makes one trip, so no test should stand before that trip. Where
+        # threads never wait for each other, one trip is so likely that even a test at the latch is moved.
+        is_moved = loop.test is Test.HEADER or (loop.test is Test.LATCH and not ever_waits)
+        if is_plain and (loop.inner or (loop.strides and not loop.outer and is_moved)) and _branches_back(graph, loop):
+            loop.test = Test.BACK_EDGE
         names = (each.name for number in loop.blocks for each in graph.blocks[number].instructions)
-        if not loop.inner and trip_cost <= _LARGEST_SLOW_TRIP and any(map(_SLOW.match, names)):
-            plans[loop.header] = replace(plans[loop.header], is_slow=True)
+        loop.is_slow = not loop.inner and loop.trip_cost <= _LARGEST_SLOW_TRIP and any(map(_SLOW.match, names))
     return plans
 
 
@@ -129,15 +120,9 @@ def forbids_unrolling(statement: Statement) -> bool:
     return ".pragma" in statement.tokens and '"nounroll"' in statement.operands
 
 
-def _innermost(
-    graph: Graph,
-    loop: loops.Loop,
-    trip_cost: int,
-    allowance: int,
-    registers: induction.Registers,
-    calls: Calls,
-    may_copy: bool,
-) -> LoopPlan:
+def _plan_innermost(
+    graph: Graph, loop: LoopPlan, allowance: int, registers: induction.Registers, calls: Calls, may_copy: bool
+) -> None:
     """Plan a reducible loop that has no loop inside it. It needs no test if it is sure to cost at most `allowance`."""
     blocks = [graph.blocks[number] for number in loop.blocks]
     header = graph.blocks[loop.header]
@@ -145,39 +130,28 @@ def _innermost(
     is_simple, waits = all(map(_is_simple, blocks)), any(map(calls.waits, blocks))
     may_copy = may_copy and is_simple and not any(map(forbids_unrolling, header.statements))
     branches_back = _branches_back(graph, loop)
-    single_block = len(blocks) == 1 and branches_back and header.next is not None
+    loop.single_block = len(blocks) == 1 and branches_back and header.next is not None
 
     # However few trips a loop that sleeps is sure to make, they may take minutes.
     is_simple = is_simple and all(each.opcode != "nanosleep" for block in blocks for each in block.instructions)
     counted = induction.counted(graph, loop, registers) if is_simple else None
     step = abs(int(counted.step)) if counted and induction.is_number(counted.step) else None
     most_trips = (is_simple and induction.most_trips(graph, loop, registers)) or 0
-    checked_first, copies = None, 1
-    if 0 < most_trips * trip_cost <= allowance:
-        test = Test.NONE
+    loop.strides = bool(counted) and step is None
+    if 0 < most_trips * loop.trip_cost <= allowance:
+        loop.test, loop.most_trips = Test.NONE, most_trips
     else:
         # Lanes that leave at the latch to pay may not rejoin the others. So a loop in which lanes wait for each other
         # is tested at its header.
-        test, most_trips = Test.LATCH if branches_back and not waits else Test.HEADER, 0
+        loop.test = Test.LATCH if branches_back and not waits else Test.HEADER
         # Lanes may choose different copies of a counted loop, so it must have no instruction at which they wait for
         # each other.
         if may_copy and step and step < 1 << 30 and size <= _LARGEST_COPIED and not waits:
-            checked_first, copies = counted, 2
-        elif may_copy and not (counted and step is None):
-            copies = min(max(_PER_TEST // size, 1), _MOST_COPIES)
-    is_measured = single_block and step in _SCALABLE_STEPS and bool(checked_first or most_trips)
-    return LoopPlan(
-        blocks=set(loop.blocks),
-        latches=loop.latches,
-        trip_cost=trip_cost,
-        test=test,
-        single_block=single_block,
-        most_trips=most_trips,
-        checked_first=checked_first,
-        measured_by=counted if is_measured else None,
-        strides=bool(counted) and step is None,
-        copies=copies,
-    )
+            loop.checked_first, loop.copies = counted, 2
+        elif may_copy and not loop.strides:
+            loop.copies = min(max(_PER_TEST // size, 1), _MOST_COPIES)
+    if loop.single_block and step in _SCALABLE_STEPS and (loop.checked_first or loop.most_trips):
+        loop.measured_by = counted
 
 
 def _branches_back(graph: Graph, loop: loops.Loop) -> bool:

@@ -33,13 +33,7 @@ def mixed(path: int) -> int:
 
 
 def plan_hash(
-    function: Function,
-    graph: Graph,
-    placed: Charges,
-    loops: Mapping[int, LoopPlan],
-    unseen: Set[int],
-    *,
-    never_pays: bool,
+    function: Function, graph: Graph, placed: Charges, loops: Mapping[int, LoopPlan], unseen: Set[int], never_pays: bool
 ) -> PathHash:
     """Choose a function's constants, which depend only on its name and its code.
 
@@ -74,11 +68,7 @@ def plan_hash(
     for header, loop in paid.items() if never_pays else ():
         latch, *others = loop.latches
         choices = [edge for edge in edges if edge[0] in loop.blocks and edge[1] in loop.blocks]
-        ways_out = {
-            block
-            for block in loop.blocks
-            if graph.blocks[block].leaves or not loop.blocks >= set(graph.successors[block])
-        }
+        ways_out = {at for at in loop.blocks if graph.blocks[at].leaves or not loop.blocks >= {*graph.successors[at]}}
         if not others and len(choices) == 1 and placed.edges[choices[0]] and ways_out == {latch}:
             del edges[choices[0]]
             mixing.remove(header)

@@ -44,18 +44,14 @@ NEAR_MEMORY = {"param": 1, "const": 1, "shared": 2, "local": 4}
 SHARED_ATOMIC = 8
 APPROXIMATE = 4
 
-_BY_OPCODE = {opcode: group for group in GROUPS for opcode in group.opcodes.split()}
-
-
-def is_known(opcode: str) -> bool:
-    return opcode in _BY_OPCODE
+BY_OPCODE = {opcode: group for group in GROUPS for opcode in group.opcodes.split()}
 
 
 @cache
 def weighted(name: str) -> int:
     """The price of an instruction such as `ld.shared.f32`."""
     opcode, *modifiers = (word.partition("::")[0] for word in name.split("."))
-    group = _BY_OPCODE[opcode]
+    group = BY_OPCODE[opcode]
     if opcode in ("ld", "st"):
         return next((NEAR_MEMORY[word] for word in modifiers if word in NEAR_MEMORY), group.price)
     if opcode in ("atom", "red") and "shared" in modifiers:

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import NamedTuple
-
 from ptx_fuel.analysis import prices, upstream
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
@@ -13,27 +10,22 @@ from ptx_fuel.ptx.statements import Kind, PtxError, Statement
 TIG_PRICED = ("tig", "tig-strict")
 
 
-class CostTable(NamedTuple):
-    """Each list has one entry for each statement of a function's body."""
-
-    due: Sequence[int]  # A thread pays this when it reaches the statement.
-    owed: Sequence[int]  # A thread also pays this if it leaves the function at the statement.
-
-
 def statement_prices(function: Function, profile: str) -> list[int]:
     """The price of each statement of the body. An unknown instruction is refused under every profile."""
     for statement in function.instructions():
-        if not prices.is_known(statement.opcode):
+        if statement.opcode not in prices.BY_OPCODE:
             problem = f"{function.name} has the unknown instruction {statement.name}"
             raise PtxError(statement.line, problem, "correct it, or upgrade gpuforge if PTX has gained it")
     return [_price(statement, profile) if statement.kind is Kind.INSTRUCTION else 0 for statement in function.body]
 
 
-def cost_table(function: Function, profile: str) -> CostTable:
-    """When each price is due. Under `tig` that depends on the whole module, so `upstream.bills` is used instead."""
-    each = statement_prices(function, profile)
+def cost_table(function: Function, each: list[int], profile: str) -> tuple[list[int], list[int]]:
+    """From each statement's price: what a thread pays on reaching it, and what it also pays if it finishes there.
+
+    Under `tig` that depends on the whole module, so `upstream.bills` is used instead.
+    """
     if profile not in TIG_PRICED:
-        return CostTable(each, [0] * len(each))
+        return each, [0] * len(each)
     # TIG splits a body into runs of statements. A thread that reaches the end of a run pays for all of it, even if it
     # jumped into the middle.
     due, owed, run = [], [], 0
@@ -44,7 +36,7 @@ def cost_table(function: Function, profile: str) -> CostTable:
         due.append(run if ends_run else 0)
         run = 0 if ends_run else run
         owed.append(run)
-    return CostTable(due, owed)
+    return due, owed
 
 
 def _price(instruction: Statement, profile: str) -> int:

@@ -11,9 +11,8 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import NamedTuple
 
 from ptx_fuel.analysis.calls import MATRICES, Calls, counts_threads
-from ptx_fuel.analysis.loop_tests import LoopPlan
-from ptx_fuel.ptx.flow import Graph
-from ptx_fuel.ptx.loops import reachable
+from ptx_fuel.ptx.flow import Graph, reachable
+from ptx_fuel.ptx.loops import Loop
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Statement
 
@@ -30,11 +29,11 @@ class StopPlan(NamedTuple):
 
 
 def plan_stop(
-    function: Function, graph: Graph, after_stops: Set[int], loops: Mapping[int, LoopPlan], calls: Calls
+    function: Function, graph: Graph, after_stops: Set[int], loops: Mapping[int, Loop], calls: Calls
 ) -> StopPlan:
     """`after_stops` has the blocks that a thread may enter just after the limit has stopped another thread."""
     if function.name not in calls.trapping:
-        return StopPlan(warp_checks=_first(graph, after_stops, _is_matrix))
+        return StopPlan(warp_checks=_first(graph, after_stops, lambda each: each.opcode in MATRICES))
     draining = _in_flight(graph)
     # Only a whole warp can wait for a `wgmma`. A loop that has a `wgmma` of its own is sure to keep its warp together,
     # so its lanes can stop together. That is not known of any other loop.
@@ -47,7 +46,7 @@ def plan_stop(
         if all(is_block_barrier(function.body[at]) for at in found):
             # All threads are present after a barrier that counts them. So only the matrix instructions that come before
             # such a barrier need a check of their own.
-            before = _first(graph, after_stops, lambda each: is_block_barrier(each) or _is_matrix(each))
+            before = _first(graph, after_stops, lambda each: is_block_barrier(each) or each.opcode in MATRICES)
             return StopPlan(draining=draining, warp_checks=before - found, block_checks=found)
     return StopPlan(traps=True, draining=draining)
 
@@ -55,10 +54,6 @@ def plan_stop(
 def is_block_barrier(statement: Statement) -> bool:
     """Whether the statement is a plain `__syncthreads()`."""
     return statement.name in _BLOCK_BARRIERS and statement.operands == ("0",) and not statement.guard
-
-
-def _is_matrix(statement: Statement) -> bool:
-    return statement.opcode in MATRICES
 
 
 def _is_warpgroup(statement: Statement) -> bool:
@@ -83,7 +78,7 @@ def _can_count_threads(function: Function, calls: Calls) -> bool:
     That needs every barrier to be a `__syncthreads()`, and nothing but the kernel's own `wgmma` to need a fixed number
     of threads.
     """
-    if not function.is_kernel or not calls.callees(function.name) <= calls.undefined:
+    if not function.is_kernel or not calls.callees[function.name] <= calls.undefined:
         return False
     return all(
         statement.opcode == "wgmma"
@@ -96,19 +91,18 @@ def _can_count_threads(function: Function, calls: Calls) -> bool:
 
 def _first(graph: Graph, starts: Iterable[int], is_wanted: Callable[[Statement], bool]) -> set[int]:
     """The positions of the first wanted statement on each path that begins at the top of one of the `starts`."""
-    found, seen = set(), set(starts)
-    pending = list(seen)
-    while pending:
-        number = pending.pop()
+    found = set()
+
+    def onward(number: int) -> list[int]:
         block = graph.blocks[number]
         for at, statement in enumerate(block.statements, block.start):
             if is_wanted(statement):
                 found.add(at)
                 if not statement.guard:
-                    break
-        else:
-            pending += set(graph.successors[number]) - seen
-            seen.update(graph.successors[number])
+                    return []
+        return graph.successors[number]
+
+    reachable(starts, onward)
     return found
 
 

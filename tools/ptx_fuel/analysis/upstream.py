@@ -11,7 +11,6 @@ from __future__ import annotations
 import bisect
 import json
 from collections.abc import Iterator, Mapping, Sequence, Set
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +19,8 @@ from ptx_fuel.ptx.statements import Kind
 
 # The script adds what a thread reports to the total twice.
 _REPORTS = 2
+_HEADERS = (".visible .entry", ".func")
+_PRICES: dict[str, int] = json.loads(Path(__file__).with_name("tig-costs.json").read_bytes())["prices"]
 
 
 class Bill(NamedTuple):
@@ -27,63 +28,55 @@ class Bill(NamedTuple):
 
     due: Mapping[int, int]  # This maps a position to the fuel that a thread gathers on reaching it.
     reports: Set[int]  # At these positions, a `ret` adds what the thread has gathered to the total.
-    name: str = ""  # The script knows the function by this name, which may be that of an earlier declaration.
     problem: str = ""  # This says why the network does not charge for all of the function, if it does not.
-
-
-class _Body(NamedTuple):
-    name: str
-    closing: int  # The script takes this line for the end of the body.
 
 
 def line_price(line: str) -> int:
     """The script looks up only a line's first word, so a predicated instruction and a second one on a line are free."""
-    return _REPORTS * _prices().get(line.split(None, 1)[0], 0)
+    return _REPORTS * _PRICES.get(line.split(None, 1)[0], 0)
 
 
 def bills(module: Module, skipped: Set[str]) -> dict[str, Bill]:
     """The bill of every function that the module defines. `skipped` has the names that the script is told to skip."""
     lines = ["", *(line.strip() for line in module.source.split("\n"))]
-    bodies = dict(_bodies(lines))
+    bodies = {opening: (name, closing) for name, opening, closing in _bodies(lines)}
     found = {}
     for name, function in module.definitions().items():
-        body = bodies.get(function.body[0].line)
-        if not body:
-            is_seen = lines[function.header.line].startswith((".visible .entry", ".func"))
-            reason = "its `{` shares a line" if is_seen else "it is neither `.visible .entry` nor plain `.func`"
-            found[name] = Bill({}, set(), problem=f"TIG's network charges nothing for {name}: {reason}")
-        elif body.name in skipped:
-            reason = f"its script takes it for {body.name}, which is skipped"
-            found[name] = Bill({}, set(), body.name, f"TIG's network charges nothing for {name}: {reason}")
-        else:
-            found[name] = _bill(function, body, lines)
+        taken_for, closing = bodies.get(function.body[0].line, ("", 0))
+        if closing and taken_for not in skipped:
+            found[name] = _bill(function, closing, lines)
+            continue
+        is_seen = lines[function.header.line].startswith(_HEADERS)
+        unseen = "its `{` shares a line" if is_seen else "it is neither `.visible .entry` nor plain `.func`"
+        reason = f"its script takes it for {taken_for}, which is skipped" if closing else unseen
+        found[name] = Bill({}, set(), f"TIG's network charges nothing for {name}: {reason}")
     return found
 
 
-def _bodies(lines: Sequence[str]) -> Iterator[tuple[int, _Body]]:
-    """Yield the bodies that the script sees, each with the line of its opening brace.
+def _bodies(lines: Sequence[str]) -> Iterator[tuple[str, int, int]]:
+    """Yield the bodies that the script sees, each as a name and the lines that it takes for the two braces.
 
     The script does not know that a declaration has no body, so it gives a declaration's name to the next function.
     """
     name, opening = None, 0
     for number, line in enumerate(lines):
         if name is None:
-            if line.startswith((".visible .entry", ".func")):
+            if line.startswith(_HEADERS):
                 name = line.split()[-1].partition("(")[0]
         elif not opening:
             opening = number if line == "{" else 0
         elif line == "}" or number == len(lines) - 1:
-            yield opening, _Body(name, number)
+            yield name, opening, number
             name, opening = None, 0
 
 
-def _bill(function: Function, body: _Body, lines: Sequence[str]) -> Bill:
+def _bill(function: Function, closing: int, lines: Sequence[str]) -> Bill:
     statements = function.body
     starts = [statement.line for statement in statements]
-    numbers = [number for number in range(starts[0] + 1, min(body.closing, starts[-1] + 1)) if lines[number]]
+    numbers = [number for number in range(starts[0] + 1, min(closing, starts[-1] + 1)) if lines[number]]
     due: dict[int, int] = {}
     reports, run = set(), 0
-    rejected = "" if body.closing <= starts[-1] else "its last `}` shares a line"
+    rejected = "" if closing <= starts[-1] else "its last `}` shares a line"
     for number in numbers:
         line = lines[number]
         run += line_price(line)
@@ -104,25 +97,16 @@ def _bill(function: Function, body: _Body, lines: Sequence[str]) -> Bill:
     if len(reports) > 1:
         rejected = f"it cannot report at a second `ret`, on line {starts[sorted(reports)[1]]}"
     if rejected:
-        problem = f"TIG's script makes PTX of {function.name} that does not load: {rejected}"
-    elif reason := _loss(function, body, reports):
-        problem = f"TIG's network charges {'only part of' if reports else 'nothing for'} {function.name}: {reason}"
-    else:
-        problem = ""
-    return Bill(due, reports, body.name, problem)
+        return Bill(due, reports, f"TIG's script makes PTX of {function.name} that does not load: {rejected}")
+    reason, share = _loss(function, closing, reports), "only part of" if reports else "nothing for"
+    return Bill(due, reports, reason and f"TIG's network charges {share} {function.name}: {reason}")
 
 
-def _loss(function: Function, body: _Body, reports: Set[int]) -> str:
+def _loss(function: Function, closing: int, reports: Set[int]) -> str:
     """Why the network misses some or all of a function's cost, or nothing if it misses none."""
-    if body.closing < function.body[-1].line:
-        return f"its script takes the brace on line {body.closing} for the end"
+    if closing < function.body[-1].line:
+        return f"its script takes the brace on line {closing} for the end"
     for at, statement in enumerate(function.body):
         if statement.opcode in ("ret", "exit") and at not in reports:
             return f"its script does not report at `{' '.join(statement.text.split())}` on line {statement.line}"
     return "" if reports else "it has no `ret`, where its script would report"
-
-
-@cache
-def _prices() -> dict[str, int]:
-    table: dict[str, int] = json.loads((Path(__file__).parent / "tig-costs.json").read_bytes())["prices"]
-    return table

@@ -8,11 +8,11 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 
 from ptx_fuel.analysis.calls import Calls
 from ptx_fuel.ptx import induction, loops
-from ptx_fuel.ptx.flow import Graph
+from ptx_fuel.ptx.flow import Graph, reachable
 from ptx_fuel.ptx.module import Function, Module
 from ptx_fuel.ptx.statements import Statement
 
@@ -35,35 +35,16 @@ def waiting_loops(module: Module, names: Set[str], calls: Calls) -> dict[str, li
 def _lines(function: Function, calls: Calls, polling: Set[str]) -> list[int]:
     """A loop waits if a branch that can leave it depends on a value that is read afresh in its nest of loops."""
     graph = Graph(function)
-    found = loops.find(graph)
-    # In this order, the loops inside a loop are numbered from `first[header]` up to its own number.
-    order = _inner_first(found)
-    numbers = {block: number for number, loop in enumerate(order) for block in loop.blocks}
-    inner = {each.header for loop in found for each in loop.inner}
-    first: dict[int, int] = {}
+    innermost = {block: loop for loop in loops.find(graph) for block in loop.blocks}
+    nests = defaultdict[int, list[int]](list)
+    for block, loop in innermost.items():
+        nests[loop.outermost].append(block)
     lines = set()
-    for number, loop in enumerate(order):
-        first[loop.header] = min((first[each.header] for each in loop.inner), default=number)
-        if loop.header not in inner:
-            nest = order[first[loop.header] : number + 1]
-            deciding = _deciding(graph, [block for each in nest for block in each.blocks], calls, polling)
-            for own, each in enumerate(nest, first[loop.header]):
-                exits = [block for block in each.blocks if block in deciding]
-                ways = (target for block in exits for target in graph.successors[block])
-                leaves = any(graph.blocks[block].leaves for block in exits)
-                if leaves or any(not first[each.header] <= numbers.get(target, -1) <= own for target in ways):
-                    lines.add(graph.blocks[each.latches[0]].statements[-1].line)
+    for block in (block for nest in nests.values() for block in _deciding(graph, nest, calls, polling)):
+        loop, onward = innermost[block], map(innermost.get, graph.successors[block])
+        if graph.blocks[block].leaves or not all(other and loop in (other, other.outer) for other in onward):
+            lines.add(graph.blocks[loop.latches[0]].statements[-1].line)
     return sorted(lines)
-
-
-def _inner_first(found: Sequence[loops.Loop]) -> list[loops.Loop]:
-    """Order the loops so that each one directly follows all the loops inside it."""
-    inner = {each.header for loop in found for each in loop.inner}
-    order, pending = [], [loop for loop in found if loop.header not in inner]
-    while pending:
-        order.append(pending.pop())
-        pending += order[-1].inner
-    return order[::-1]
 
 
 def _reads_afresh(statement: Statement) -> bool:
@@ -87,23 +68,14 @@ def _deciding(graph: Graph, blocks: Sequence[int], calls: Calls, polling: Set[st
                 results = ["shared"]
             elif statement.opcode == "ld" and ".shared" in statement.name:
                 follows["shared"] += results
-            for operand in _read(statement):
+            read = statement.operands if statement is block.transfer else statement.operands[1:]
+            for operand in (*read, statement.guard.lstrip("!")):
                 follows[operand] += results
             # Compilers record which way a branch went by setting a constant on one side of it. So a constant depends on
             # the branch that leads to its block.
-            if statement.opcode == "mov" and _is_constant(statement):
+            if statement.opcode == "mov" and statement.tokens[-1].isdigit():
                 follows[f"in {number}"] += results
         if len(graph.predecessors[number]) == 1:
             source = graph.predecessors[number][0]
             follows[source if len(graph.successors[source]) > 1 else f"in {source}"].append(f"in {number}")
-    return {each for each in loops.reachable(sources, follows.__getitem__) if isinstance(each, int)}
-
-
-def _is_constant(move: Statement) -> bool:
-    return bool(move.operands) and move.operands[-1].isdigit()
-
-
-def _read(statement: Statement) -> Iterator[str]:
-    yield from statement.operands[statement.opcode != "brx" :]
-    if statement.guard:
-        yield statement.guard.lstrip("!")
+    return {each for each in reachable(sources, follows.__getitem__) if isinstance(each, int)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +16,8 @@ from ptx_fuel.bench.workloads import Workload
 from ptx_fuel.compiling import compiler, pipeline, sources
 from ptx_fuel.compiling.sources import Settings
 from ptx_fuel.compiling.toolchain import Toolchain
+from ptx_fuel.driver import WORDS, Buffer, Device, Program
 from ptx_fuel.emit import host_totals
-from ptx_fuel.gpu.driver import WORDS, Buffer, Device, Host, Program
 from ptx_fuel.totals import with_limit
 
 # This is a real limit, though no workload comes near it.
@@ -34,7 +34,9 @@ def measure(
     device = Device()
     other = baseline and with_limit(text.read_text(baseline), LIMIT)
     toolchain = toolchain.available()
-    inputs = device.load(compiler.to_ptx(sources.single(workloads.DATA / "inputs.cu"), toolchain, settings.arch).ptx)
+    inputs = Program(
+        device, compiler.to_ptx(sources.single(workloads.DATA / "inputs.cu"), toolchain, settings.arch).ptx
+    )
     suites = {}
     for suite in workloads.SUITES if further else ["workloads"]:
         source = sources.single(workloads.DATA / f"{suite}.cu", fast_math=True)
@@ -45,15 +47,12 @@ def measure(
         if other and suite == "workloads":
             tig = pipeline.make(source, settings._replace(profile="tig"), toolchain).text
             texts |= {"tig": with_limit(tig, LIMIT), "baseline": other}
-        hosts = {name: Host(device.load(ptx)) for name, ptx in texts.items()}
+        programs = {name: Program(device, ptx) for name, ptx in texts.items()}
         with console.progress(f"timing {suite}.cu"):
-            kernels = {workload.kernel: _measured(workload, hosts, inputs) for workload in workloads.SUITES[suite]}
-            for workload in workloads.SUITES[suite] if tight else ():
-                _add_tight(kernels[workload.kernel], workload, metered, hosts["unmetered"], inputs)
-        means = {
-            name: statistics.geometric_mean(each["ratio"][name] for each in kernels.values())
-            for name in next(iter(kernels.values()))["ratio"]
-        }
+            loads = workloads.SUITES[suite]
+            kernels = {each.kernel: _measured(each, programs, inputs, metered if tight else None) for each in loads}
+        ratios = [found["ratio"] for found in kernels.values()]
+        means = {name: statistics.geometric_mean(each[name] for each in ratios) for name in ratios[0]}
         suites[suite] = {"kernels": kernels, "geometric_mean": means}
     return {"device": device.name, "profile": settings.profile, "suites": suites}
 
@@ -67,34 +66,34 @@ def lines(results: Mapping[str, Any]) -> Iterator[str]:
             ratios = (f"{found['ratio'][column]:.3f}" for column in columns)
             fuel = (str(found["fuel"][column]) for column in columns)
             rows.append([kernel, f"{found['microseconds']['unmetered']:.1f} us", *ratios, *fuel])
-        rows.append(
-            ["geometric mean", "", *(f"{mean:.3f}" for mean in suite["geometric_mean"].values()), *[""] * len(columns)]
-        )
-        yield from ("", *console.table(rows))
+        means = (f"{mean:.3f}" for mean in suite["geometric_mean"].values())
+        yield from ("", *console.table([*rows, ["geometric mean", "", *means, *[""] * len(columns)]]))
 
 
-def _measured(workload: Workload, hosts: Mapping[str, Host], inputs: Program) -> dict[str, Any]:
-    times = _microseconds(workload, hosts, inputs)
-    fuel = {}
-    for name, host in hosts.items():
+def _measured(
+    workload: Workload, programs: Mapping[str, Program], inputs: Program, tight: str | None
+) -> dict[str, Any]:
+    """`tight` is metered PTX with no limit yet, if it is to be timed under a limit that equals its fuel."""
+    times, fuel = _microseconds(workload, programs, inputs), {}
+    for name, program in programs.items():
         if name != "unmetered":
-            host.initialize()
-            host.program.launcher(
-                workload.kernel, workload.grid, workload.block, workloads.arguments(workload, inputs)
-            )()
-            fuel[name] = host.totals().fuel
-    return {"microseconds": times, "ratio": {name: times[name] / times["unmetered"] for name in fuel}, "fuel": fuel}
-
-
-def _add_tight(found: dict[str, Any], workload: Workload, metered: str, unmetered: Host, inputs: Program) -> None:
-    fuel = found["fuel"]["tight"] = found["fuel"]["metered"]
-    hosts = {"unmetered": unmetered, "tight": Host(inputs.device.load(with_limit(metered, fuel)))}
-    times = _microseconds(workload, hosts, inputs, afresh=True)
-    found["microseconds"]["tight"], found["ratio"]["tight"] = times["tight"], times["tight"] / times["unmetered"]
+            program.initialize()
+            program.launcher(workload.kernel, workload.grid, workload.block, workloads.arguments(workload, inputs))()
+            fuel[name] = program.totals().fuel
+    ratio = {name: times[name] / times["unmetered"] for name in fuel}
+    if tight:
+        pair = {"unmetered": programs["unmetered"], "tight": Program(inputs.device, with_limit(tight, fuel["metered"]))}
+        both = _microseconds(workload, pair, inputs, afresh=True)
+        times["tight"], ratio["tight"], fuel["tight"] = (
+            both["tight"],
+            both["tight"] / both["unmetered"],
+            fuel["metered"],
+        )
+    return {"microseconds": times, "ratio": ratio, "fuel": fuel}
 
 
 def _microseconds(
-    workload: Workload, hosts: Mapping[str, Host], inputs: Program, *, afresh: bool = False
+    workload: Workload, programs: Mapping[str, Program], inputs: Program, *, afresh: bool = False
 ) -> dict[str, float]:
     """The median time of a kernel and its finalize_kernel under each metering.
 
@@ -105,32 +104,18 @@ def _microseconds(
     words = Buffer(inputs.device, WORDS.size * _LAUNCHES)
     hold = inputs.launcher("hold", [1], [1], [ctypes.c_int(_HOLD_CYCLES)])
 
-    def timer(host: Host) -> Callable[[], float]:
-        launch = host.program.launcher(workload.kernel, workload.grid, workload.block, arguments)
-        initialize = host.program.launcher(contract.INITIALIZE, [1], [1], [ctypes.c_uint64(0)])
-        finalizers = [host.finalizer(words.address + offset) for offset in range(0, words.size, WORDS.size)]
+    def measure(program: Program) -> float:
+        launch = program.launcher(workload.kernel, workload.grid, workload.block, arguments)
+        before = [program.launcher(contract.INITIALIZE, [1], [1], [ctypes.c_uint64(0)]), launch] if afresh else [launch]
+        finalizers = (program.finalizer(words.address + offset) for offset in range(0, words.size, WORDS.size))
+        timed = [step for finalize in finalizers for step in (*before, finalize)]
+        words.clear()
+        program.initialize()
+        hold()
+        launch()
+        return inputs.device.milliseconds(timed) * 1000 / _LAUNCHES
 
-        def enqueue() -> None:
-            for finalize in finalizers:
-                if afresh:
-                    initialize()
-                launch()
-                finalize()
-
-        def measure() -> float:
-            words.clear()
-            host.initialize()
-            hold()
-            launch()
-            return inputs.device.milliseconds(enqueue) * 1000 / _LAUNCHES
-
-        return measure
-
-    timers = {name: timer(host) for name, host in hosts.items()}
-    _warm_up, *rounds = ({name: measure() for name, measure in timers.items()} for _ in range(1 + _ROUNDS))
-    for name, host in hosts.items():
-        if host.totals().error:
-            raise BuildError(
-                f"{workload.kernel} ran out of fuel ({name}), so its time means nothing", "raise the limit"
-            )
-    return {name: statistics.median(each[name] for each in rounds) for name in hosts}
+    _warm_up, *rounds = ({name: measure(program) for name, program in programs.items()} for _ in range(1 + _ROUNDS))
+    for name in (name for name, program in programs.items() if program.totals().error):
+        raise BuildError(f"{workload.kernel} ran out of fuel ({name}), so its time means nothing", "raise the limit")
+    return {name: statistics.median(each[name] for each in rounds) for name in programs}

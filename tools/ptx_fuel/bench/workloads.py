@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ptx_fuel.gpu.driver import Argument, Buffer, Program, Shape
+from ptx_fuel.driver import Argument, Buffer, Program, Shape
 
 DATA = Path(__file__).parent / "kernels"
 _K, _M = 1 << 10, 1 << 20

@@ -6,21 +6,17 @@ An unchanged rerun ends here. Importing the compiler and the meter would double 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gpuforge.base import console, digests, files, receipts, text
 from gpuforge.errors import UsageError
-from gpuforge.store import publish
 from ptx_fuel import contract
 from ptx_fuel.compiling import snapshots
 from ptx_fuel.compiling.snapshots import Fingerprint
 from ptx_fuel.compiling.sources import Settings, Sources, variables
 from ptx_fuel.compiling.toolchain import Toolchain
-
-if TYPE_CHECKING:
-    from ptx_fuel.compiling.compiler import Compiled
 
 _TOOL = "ptx_fuel"
 _DETAILS = {"metered": [str], "warnings": [str]}
@@ -46,17 +42,30 @@ def produce(
 
     known = snapshots.recall(sources, toolchain, settings.arch)
     receipt = current(known) if known else None
-    up_to_date = True
+    made = None
     if receipt is None:
-        from ptx_fuel.compiling import compiler
+        from ptx_fuel.compiling import compiler, pipeline
 
-        _refuse_to_overwrite(target, sources)
+        _refuse_input(target, sources, sources.files)
+        is_known = _is_disposable(target, sources) or receipts.read_if_any(receipts.beside(target), tool=_TOOL)
+        if not is_known and contract.MARK.encode() not in _start(target):
+            raise UsageError(f"{target} exists, and ptx-fuel did not make it", "remove it, or name another output")
         toolchain = toolchain.available()
         compiled = compiler.to_ptx(sources, toolchain, settings.arch)
-        receipt = current(compiled.fingerprint)
+        receipt, read = current(compiled.fingerprint), compiled.fingerprint.files
         if receipt is None:
-            up_to_date = False
-            receipt = _write(sources, compiled, settings, toolchain, target, arguments, key(compiled.fingerprint))
+            _refuse_input(target, sources, read)
+            made = pipeline.meter(sources, compiled, settings, toolchain)
+            receipt = receipts.Receipt(
+                tool=_TOOL,
+                key=key(compiled.fingerprint),
+                outputs={target.name: digests.of_bytes(made.text.encode())},
+                arguments=[*arguments, *toolchain.arguments()],
+                inputs=_inputs(sources, read, target.parent) | toolchain.inputs(for_ptx=sources.is_ptx),
+                commands=[compiled.command] if compiled.command else [],
+                details={"files": read, "metered": made.functions, "warnings": made.warnings},
+            )
+            _write(target, made.text.encode(), receipt, sources)
     for message in receipt.details["warnings"]:
         console.warn(message)
     return {
@@ -65,7 +74,7 @@ def produce(
         "profile": settings.profile,
         "metered": receipt.details["metered"],
         "warnings": receipt.details["warnings"],
-        "up_to_date": up_to_date,
+        "up_to_date": made is None,
     }
 
 
@@ -75,46 +84,19 @@ def _options(settings: Settings) -> list[str]:
     return [*skipped, *(f"{option}={value}" for option, value in given.items() if value is not None)]
 
 
-def _write(
-    sources: Sources,
-    compiled: Compiled,
-    settings: Settings,
-    toolchain: Toolchain,
-    output: Path,
-    arguments: Sequence[str],
-    key: str,
-) -> receipts.Receipt:
-    from ptx_fuel.compiling import pipeline
+def _inputs(sources: Sources, read: Mapping[str, str], folder: Path) -> dict[str, str]:
+    given = {} if sources.is_ptx else variables()
+    inputs = {receipts.relative(sources.base / name, folder): digest for name, digest in read.items()}
+    return inputs | {f"${name}": digests.of_bytes(text.encoded(value)) for name, value in given.items()}
 
-    read = compiled.fingerprint.files
-    _refuse_input(output, sources, read)
-    metered = pipeline.meter(sources, compiled, settings, toolchain)
-    content = metered.text.encode()
-    inputs = {receipts.relative(sources.base / name, output.parent): digest for name, digest in read.items()}
-    if not sources.is_ptx:
-        inputs |= {f"${name}": digests.of_bytes(text.encoded(value)) for name, value in variables().items()}
-    receipt = receipts.Receipt(
-        tool=_TOOL,
-        key=key,
-        outputs={output.name: digests.of_bytes(content)},
-        arguments=[*arguments, *toolchain.arguments()],
-        inputs=inputs | toolchain.inputs(for_ptx=sources.is_ptx),
-        commands=[compiled.command] if compiled.command else [],
-        details={"files": read, "metered": metered.functions, "warnings": metered.warnings},
-    )
+
+def _write(output: Path, content: bytes, receipt: receipts.Receipt, sources: Sources) -> None:
+    from gpuforge.store import publish
+
     with publish.claim(output):
         if _is_disposable(output, sources) and output.exists():
             files.write(output, content)  # Otherwise it would be kept as the user's work.
         publish.file(output, content, receipt)
-    return receipt
-
-
-def _refuse_to_overwrite(output: Path, sources: Sources) -> None:
-    _refuse_input(output, sources, sources.files)
-    if _is_disposable(output, sources) or receipts.read_if_any(receipts.beside(output), tool=_TOOL):
-        return
-    if contract.MARK.encode() not in _start(output):
-        raise UsageError(f"{output} exists, and ptx-fuel did not make it", "remove it, or name another output")
 
 
 def _refuse_input(output: Path, sources: Sources, names: Iterable[str]) -> None:

@@ -79,11 +79,13 @@ def _trusted_names(module: Module, sources: Sources, arch: str | None, toolchain
 
 def _checked(module: Module, settings: Settings, toolchain: Toolchain, sources: Sources) -> metering.Metered:
     metered = metering.meter(module, settings.profile, settings.skip, settings.stack)
-    arch = settings.arch or _target(module, toolchain)
+    arch = settings.arch or module.target
+    if not settings.arch and module.architecture < (oldest := compiler.oldest_arch(toolchain)):  # ptxas has dropped it.
+        arch = str(oldest)
 
     def registers(ptx: str) -> dict[str, int]:
         linking = ["-c"] if metered.needs_linking else []
-        return ptxas.registers([toolchain.ptxas(module.version), f"-arch=sm_{arch}", *linking], ptx)
+        return ptxas.assemble([toolchain.ptxas(module.version), f"-arch=sm_{arch}", *linking], ptx).registers
 
     def registers_unmetered() -> dict[str, int]:
         try:
@@ -104,9 +106,3 @@ def _checked(module: Module, settings: Settings, toolchain: Toolchain, sources: 
         metered = metering.meter(module, settings.profile, settings.skip, settings.stack, caps)
         registers(metered.text)
     return metered
-
-
-def _target(module: Module, toolchain: Toolchain) -> str:
-    """The module's own architecture, unless ptxas has dropped it."""
-    oldest = compiler.oldest_arch(toolchain)
-    return str(oldest) if module.architecture < oldest else module.target

@@ -8,7 +8,6 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuforge.base import processes, text
 from gpuforge.errors import BuildError
@@ -17,6 +16,7 @@ from ptx_fuel.compiling.jobs import Job
 from ptx_fuel.compiling.snapshots import Snapshot
 from ptx_fuel.compiling.sources import OPTION_VARIABLES, require_file, variables
 from ptx_fuel.compiling.toolchain import Toolchain, first_bytes
+from ptx_fuel.ptx.module import unescaped
 
 # This is how often a file that is being saved is read again.
 _ATTEMPTS = 4
@@ -39,14 +39,6 @@ _TESTED_NAME = re.compile(rb'has_include\w*\s*(?:\(\s*(<[^>\n]*|"[^"\n]*))?', re
 _EMBED = re.compile(rb"#\s*embed\b|__has_embed\s*\(")
 
 
-class Account(NamedTuple):
-    read: list[str]
-    folders: list[str]  # This is the search path, including folders that do not exist.
-    # A file that appears, changes or goes at one of these paths could change the result. It is None if we cannot know
-    # them all.
-    watched: list[str] | None
-
-
 def preprocess(job: Job, toolchain: Toolchain) -> tuple[bytes, dict[str, str], Snapshot | None]:
     """The text for cicc, the hashes of the user's files in it, and a snapshot if a sound one can be had.
 
@@ -58,16 +50,19 @@ def preprocess(job: Job, toolchain: Toolchain) -> tuple[bytes, dict[str, str], S
     for _ in range(_ATTEMPTS):
         argv, environment = [*job.preprocess[:-2], "-v", "-dI"], job.environment | {"LC_ALL": "C"}
         first = processes.run(argv, step="the preprocessor", cwd=sources.base, env=environment, check=False)
-        account = _account(job.preprocess, job.source, sources.base, text.encoded(first.stdout), first.stderr)
-        own = sorted({*sources.files, *_own_files(job, account)})
+        listing, log = text.encoded(first.stdout), first.stderr
+        entered, folders = _entered(listing), _search_path(log)
+        own = sorted({*sources.files, *_own_files(job, entered, folders)})
         for path in filter(Path.is_file, (sources.base / name for name in own)):
             require_file(path)
-        watched = [name for name in account.watched or () if not name.startswith(str(job.scratch))]
+        watched = [
+            name for name in _watched(job, entered, folders, listing, log) if not name.startswith(str(job.scratch))
+        ]
         snapshot = snapshots.take(base, [*programs, *watched]) if programs and watched else None
         hashes = sources.hashes(own)
         jobs.run(job, job.preprocess)
         preprocessed = output.read_bytes()
-        if _entered(preprocessed) == account.read[1:] and sources.hashes(own) == hashes:
+        if _entered(preprocessed) == entered and sources.hashes(own) == hashes:
             return preprocessed, hashes, snapshot if snapshot and snapshot.holds(base) else None
     raise BuildError(f"{sources.shown} or one of its headers keeps changing", "run again when nothing writes to them")
 
@@ -83,45 +78,50 @@ def _programs(job: Job, toolchain: Toolchain) -> list[str] | None:
     return [*found, *on_path, f"{home}/nvcc.profile", *jobs.cicc_files(job)]
 
 
-def _own_files(job: Job, account: Account) -> Iterator[str]:
+def _own_files(job: Job, entered: Iterable[str], folders: Iterable[str]) -> Iterator[str]:
     """The files that were read, without the headers of the system and of the toolkit."""
     given = " ".join(variables().values())
     named = {*job.sources.includes, *re.split(r"(?:^|[\s,=:\"]+)(?:-I)?", given)}
     named |= {folder for value in variables().values() for folder in value.split(os.pathsep)}
     named = set(map(os.path.normpath, named))
-    others = [folder for folder in account.folders if os.path.isabs(folder) and os.path.normpath(folder) not in named]
+    others = [folder for folder in folders if os.path.isabs(folder) and os.path.normpath(folder) not in named]
     foreign = tuple(os.path.realpath(folder) + os.sep for folder in [*others, str(job.scratch)])
-    for name in account.read[1:]:
+    for name in entered:
         if not (os.path.isabs(name) and os.path.realpath(name).startswith(foreign)):
             yield Path(name).as_posix()
 
 
 def _entered(preprocessed: bytes) -> list[str]:
-    names = (re.sub(rb"\\([0-3][0-7]{2}|.)", _unescaped, name) for name in _ENTERED.findall(preprocessed))
-    return list(dict.fromkeys(map(os.fsdecode, names)))
+    return list(dict.fromkeys(os.fsdecode(unescaped(name)) for name in _ENTERED.findall(preprocessed)))
 
 
-def _account(argv: Sequence[str], source: str, base: Path, preprocessed: bytes, log: str) -> Account:
-    """What the run of `argv` with `-v -dI` shows. It ran in `base`, and printed `log` in the C locale."""
-    read = [source, *_entered(preprocessed)]
+def _search_path(log: str) -> list[str]:
+    """The folders that `-v` lists in the C locale, including those that do not exist."""
     listed = _SEARCH_LIST.search(log)
+    return re.findall(r"(?m)^ (.*)", listed[1]) + _IGNORED_FOLDER.findall(log) if listed else []
+
+
+def _watched(job: Job, entered: Sequence[str], folders: Sequence[str], listing: bytes, log: str) -> list[str]:
+    """The paths at which a file that appears, changes or goes could change the result, or none if not all are known.
+
+    `listing` and `log` are what the preprocessor printed with `-v -dI`.
+    """
+    argv, read = job.preprocess, [job.source, *entered]
     programs = ["".join(match) for match in _PROGRAM.findall(log)]
-    if not listed:
-        return Account(read, [], None)
-    folders = [line[1:] for line in listed[1].splitlines() if line.startswith(" ")] + _IGNORED_FOLDER.findall(log)
-    tested = _tested_names([os.fsencode(" ".join(argv)), *(_content(base / name) for name in read)])
-    if tested is None or not programs or _CLOCK.search(preprocessed):
-        return Account(read, folders, None)
+    paths = filter(Path.is_file, (job.sources.base / name for name in read))
+    tested = _tested_names([os.fsencode(" ".join(argv)), *map(Path.read_bytes, paths)])
+    if tested is None or not folders or not programs or _CLOCK.search(listing):
+        return []
     forced = [f'"{name}' for flag, name in pairwise(argv) if flag == "-include"]
     # GCC includes stdc-predef.h unasked.
-    names = {*map(os.fsdecode, (*_INCLUDE.findall(preprocessed), *tested)), *forced, "<stdc-predef.h"}
+    names = {*map(os.fsdecode, (*_INCLUDE.findall(listing), *tested)), *forced, "<stdc-predef.h"}
     beside_includers = {"", *map(os.path.dirname, read)}
     looked_at = (
         os.path.join(folder, name[1:])
         for name in names
         for folder in (folders if name[0] == "<" else [*folders, *beside_includers])
     )
-    return Account(read, folders, [*read, *programs, *_SPECS.findall(log), *looked_at])
+    return [*read, *programs, *_SPECS.findall(log), *looked_at]
 
 
 def _tested_names(texts: Iterable[bytes]) -> list[bytes] | None:
@@ -135,11 +135,3 @@ def _tested_names(texts: Iterable[bytes]) -> list[bytes] | None:
             code = _COMMENT.sub(lambda match: match[1] or b" ", source)
             names += _TESTED_NAME.findall(_HARMLESS_TEST.sub(b"", code))
     return names if all(names) else None
-
-
-def _content(path: Path) -> bytes:
-    return path.read_bytes() if path.is_file() else b""
-
-
-def _unescaped(match: re.Match[bytes]) -> bytes:
-    return bytes([int(match[1], 8)]) if len(match[1]) == 3 else match[1]

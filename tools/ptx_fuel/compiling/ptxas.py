@@ -7,11 +7,12 @@ import struct
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from gpuforge.base import processes, text
 from gpuforge.binaries import elf, regions
 from gpuforge.errors import BuildError
-from ptx_fuel.ptx.module import Function, Module
+from ptx_fuel.ptx.module import Module
 
 # A block of 1,024 threads has 64 registers for each. Past each of these counts the largest block is smaller.
 _KERNEL_STEPS = (64, 72, 80, 96, 128, 168)
@@ -26,22 +27,25 @@ class Rejected(BuildError):
         self.messages = messages
 
 
-def registers(command: Sequence[str | Path], ptx: str) -> dict[str, int]:
-    """How many registers each kernel takes. `command` is ptxas with its options.
+class Assembled(NamedTuple):
+    cubin: bytes
+    # This has each kernel's count. For a device link, functions are listed too: a linked kernel takes the most that it
+    # or any of its callees does.
+    registers: dict[str, int]
 
-    For a device link, functions are listed too: a linked kernel takes the most that it or any of its callees does.
-    """
+
+def assemble(command: Sequence[str | Path], ptx: str) -> Assembled:
+    """`command` is ptxas with its options."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "checked.ptx").write_bytes(text.encoded(ptx))
-        argv = [*command, "-v", "checked.ptx", "-o", "checked.cubin"]
-        done = processes.run(argv, step="ptxas", cwd=scratch, check=False)
-        log = done.stdout + done.stderr
+        done = processes.run([*command, "checked.ptx", "-o", "checked.cubin"], step="ptxas", cwd=scratch, check=False)
+        if done.returncode < 0:
+            raise BuildError(f"ptxas was ended by signal {-done.returncode}", "check that the machine has free memory")
         if done.returncode:
-            raise Rejected("\n".join(line for line in log.splitlines() if not line.startswith(("ptxas info", " "))))
-        if "-c" in command or "--compile-only" in command:
-            return _recorded_registers(Path(scratch, "checked.cubin").read_bytes())
-    found = re.findall(r"Compiling entry function '([^']+)'.*?Used (\d+) registers", log, re.DOTALL)
-    return {kernel: int(count) for kernel, count in found}
+            log = (done.stdout + done.stderr).splitlines()
+            raise Rejected("\n".join(line for line in log if not line.startswith(("ptxas info", " "))))
+        cubin = Path(scratch, "checked.cubin").read_bytes()
+    return Assembled(cubin, _recorded_registers(cubin))
 
 
 def _recorded_registers(cubin: bytes) -> dict[str, int]:
@@ -58,25 +62,16 @@ def caps(
     module: Module, metered: dict[str, int], unmetered: Callable[[], dict[str, int]], *, relocatable: bool = False
 ) -> dict[str, int]:
     """The cap for each kernel or function whose registers the meter would take past one of its steps."""
-    steps = {
-        name: _KERNEL_STEPS if function.is_kernel else _FUNCTION_STEPS
-        for name, function in module.definitions().items()
-        if name in metered and _is_free(function)
-    }
-    if relocatable and not module.has_local_caps:  # Then only a kernel that calls nothing can be capped safely.
-        functions = module.definitions()
-        steps = {name: steps[name] for name in steps if functions[name].is_kernel and not _calls(functions[name])}
-    crowded = [name for name in steps if metered[name] > steps[name][0]]
-    before = unmetered() if crowded else {}
-    found = {name: next((step for step in steps[name] if step >= before.get(name, 255)), 255) for name in crowded}
+    steps = {}
+    for name, function in module.definitions().items():
+        # ptxas already fits a kernel that states its block's size, and `setmaxnreg` relies on the count at entry.
+        is_fixed = "setmaxnreg" in function.opcodes or {".maxntid", ".reqntid"} & {*function.header.operands}
+        # Without `.local_maxnreg`, only a kernel that calls nothing can be capped safely for a device link.
+        is_plain = function.is_kernel and "call" not in function.opcodes
+        may_cap = (module.has_local_caps or is_plain) if relocatable else function.is_kernel
+        own = _KERNEL_STEPS if function.is_kernel else _FUNCTION_STEPS
+        if may_cap and not is_fixed and metered.get(name, 0) > own[0]:
+            steps[name] = own
+    before = unmetered() if steps else {}
+    found = {name: next((step for step in steps[name] if step >= before.get(name, 255)), 255) for name in steps}
     return {name: cap for name, cap in found.items() if metered[name] > cap}
-
-
-def _is_free(kernel: Function) -> bool:
-    """ptxas already fits a kernel that states its block's size, and `setmaxnreg` relies on the count at entry."""
-    is_sized = not {".maxntid", ".reqntid"}.isdisjoint(kernel.header.operands)
-    return not is_sized and all(statement.opcode != "setmaxnreg" for statement in kernel.instructions())
-
-
-def _calls(function: Function) -> bool:
-    return any(statement.opcode == "call" for statement in function.instructions())

@@ -15,7 +15,7 @@ from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.prototypes import Result
 from ptx_fuel.ptx.statements import PtxError, Statement
 
-_RESULT = "__fuel_result"
+_RESULT, _RETURNED = "__fuel_result", "__fuel_result_in"
 
 
 def header(statement: Statement, options: Options) -> Statement:
@@ -23,7 +23,7 @@ def header(statement: Statement, options: Options) -> Statement:
     result = prototypes.result(statement)
     is_prototype = statement.name == ".callprototype"
     parameters = [f".param .b32 {'_' if is_prototype else _incoming(register)}" for register in options.arguments]
-    widened = _declaration("_" if is_prototype else _result_name(result), result, options)
+    widened, _ = _widened("_" if is_prototype else _result_name(result), result, options)
     return editing.with_result_and_arguments(statement, widened, parameters)
 
 
@@ -35,9 +35,6 @@ class CallEditor:
         self._prototypes = options.prototypes.of_calls(function)
         self._parameters = {token for each in function.body if each.name == ".param" for token in each.operands}
         self._replaced: set[str] = set()
-
-    def shares_counter(self, statement: Statement) -> bool:
-        return statement.opcode == "call" and self._calls.callee(statement) in self._calls.sharing
 
     def receive(self) -> list[str]:
         """The lines with which a function that shares its caller's counter loads the extra parameters."""
@@ -52,13 +49,13 @@ class CallEditor:
         """The lines that store the counter in the widened result, before a `ret`."""
         result = prototypes.result(self._function.header)
         lines = [f"st.param.{result.type} [{_RESULT}], {result.name};"] if result.is_register else []
-        places = _places(_result_name(result), result, self._options)
+        _, places = _widened(_result_name(result), result, self._options)
         return [*lines, *(f"st.param.b32 [{address}], {register};" for register, address in places)]
 
     def sources(self, statements: Sequence[Statement]) -> Iterator[str]:
         """Yield the text of a block's statements, with each call of a sharing function rewritten."""
         for at, statement in enumerate(statements):
-            if self.shares_counter(statement):
+            if statement.opcode == "call" and self._calls.callee(statement) in self._calls.sharing:
                 yield from self._call(statement, statements[at + 1 :])
                 return
             if statement.name == ".callprototype" and POINTER in self._calls.sharing:
@@ -76,26 +73,23 @@ class CallEditor:
             raise PtxError(call.line, f"{self._function.name} calls through a pointer without a prototype")
         result = prototypes.result(self._prototypes[id(call)])
         destination = "".join(call.operands[prototypes.result_tokens(call)]).strip("(),")
-        opening = ["{", f"{_declaration(_RESULT + '_in', result, self._options)};"]
-        closing = [f"ld.param.b32 {name}, [{at}];" for name, at in _places(_RESULT + "_in", result, self._options)]
+        declaration, places = _widened(_RETURNED, result, self._options)
+        opening, closing = ["{", f"{declaration};"], [f"ld.param.b32 {name}, [{at}];" for name, at in places]
         # Only the loads of this call's result move into its scope. Any others must run even if a predicate skips the
         # call.
         loads: Sequence[Statement] = ()
         if destination in self._parameters:
             self._replaced.add(destination)
-            loads = following[
-                : max((at for at, each in enumerate(following, 1) if destination in each.operands), default=0)
-            ]
+            count = max((at for at, each in enumerate(following, 1) if destination in each.operands), default=0)
+            loads = following[:count]
         elif destination:
-            closing.append(f"ld.param.{result.type} {destination}, [{_RESULT}_in];")
+            closing.append(f"ld.param.{result.type} {destination}, [{_RETURNED}];")
         if call.guard:  # A load of a call's result cannot be predicated, so a branch skips the call and the loads.
             opening.append(f"@{editing.negated(call.guard)} bra $__fuel_not_called;")
             closing.append("$__fuel_not_called:")
         yield editing.inserted(opening)
-        yield editing.with_result_and_arguments(
-            call._replace(guard=""), _RESULT + "_in", self._options.arguments
-        ).source
-        yield from (editing.with_renamed(load, destination, _RESULT + "_in").source for load in loads)
+        yield editing.with_result_and_arguments(call._replace(guard=""), _RETURNED, self._options.arguments).source
+        yield from (editing.with_renamed(load, destination, _RETURNED).source for load in loads)
         yield editing.inserted([*closing, "}"])
         yield from self.sources(following[len(loads) :])
 
@@ -109,17 +103,12 @@ def _result_name(result: Result) -> str:
     return _RESULT if result.is_register or not result.name else result.name
 
 
-def _start(result: Result) -> int:
-    """The offset of the meter's values in a widened result: the first multiple of 4 after the original result."""
-    return result.size + -result.size % 4
+def _widened(name: str, result: Result, options: Options) -> tuple[str, list[tuple[str, str]]]:
+    """The declaration of a widened result called `name`, and each register that is given back with its address there.
 
-
-def _declaration(name: str, result: Result, options: Options) -> str:
-    alignment = max(result.alignment, 4)
-    size = _start(result) + 4 * len(options.results)
-    return f".param .align {alignment} .b8 {name}[{size + -size % alignment}]"
-
-
-def _places(name: str, result: Result, options: Options) -> list[tuple[str, str]]:
-    """Pair each register that is given back with its address in the widened result called `name`."""
-    return [(register, f"{name}+{_start(result) + 4 * number}") for number, register in enumerate(options.results)]
+    Those begin at the first multiple of 4 after the original result.
+    """
+    start, alignment = result.size + -result.size % 4, max(result.alignment, 4)
+    size = start + 4 * len(options.results)
+    places = [(register, f"{name}+{start + 4 * number}") for number, register in enumerate(options.results)]
+    return f".param .align {alignment} .b8 {name}[{size + -size % alignment}]", places

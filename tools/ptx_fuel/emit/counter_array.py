@@ -15,7 +15,7 @@ from dataclasses import dataclass
 
 from ptx_fuel.contract import PRIVATE
 from ptx_fuel.emit.host_totals import SHARD_BYTES
-from ptx_fuel.emit.registers import WORD, Address
+from ptx_fuel.emit.registers import WORD, Address, Addresses
 
 # The host copies the whole array at every reading, so a large one has fewer shards.
 _LARGE_SHARD = 4096
@@ -68,21 +68,13 @@ class CounterArray:
     def load_limit(self, register: str) -> list[str]:
         return [f"ld.const.u64 {register}, [{PRIVATE}limit_{self.tag}];"]
 
-    def paid(self, kernel: int | None) -> Address:
+    def addresses(self, kernel: int | None) -> Addresses:
         """`kernel` is None in a function that several kernels may call, which finds the number in KERNEL."""
-        return self._of_kernel(kernel, 0)
-
-    def flag(self, kernel: int | None) -> Address:
-        return self._of_kernel(kernel, WORD * self.kernels)
-
-    def shard(self, kernel: int | None) -> Address:
-        return self._of_kernel(kernel, self.first_shard)
+        starts = (0, WORD * self.kernels, self.first_shard)
+        return Addresses(*(Address(self.symbol, start + WORD * (kernel or 0), kernel is None) for start in starts))
 
     def lines(self) -> Address:
         return Address(self.symbol, self.first_shard + WORD * self.kernels)
-
-    def _of_kernel(self, kernel: int | None, offset: int) -> Address:
-        return Address(self.symbol, offset + WORD * (kernel or 0), by_kernel=kernel is None)
 
     def fuel(self, words: Sequence[int], kernel: int) -> int:
         return (words[kernel] + self._sum(words, kernel)) % (1 << 64)

@@ -16,7 +16,6 @@ from ptx_fuel.emit.options import Options
 from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
-from ptx_fuel.ptx.loops import reachable
 from ptx_fuel.ptx.statements import Kind, Statement
 
 _SHORT_BLOCK = 16
@@ -25,15 +24,11 @@ _SHORT_BLOCK = 16
 class BodyWriter:
     """Writes the blocks in their order, then the extra copies of loops, and then the flushes that exits lead to."""
 
-    def __init__(self, plan: Plan, options: Options, number: int, lines: LinePlan | None) -> None:
-        """`number` is that of the function's total."""
-        self._plan, self._options, self._number = plan, options, number
+    def __init__(self, plan: Plan, options: Options, lines: LinePlan | None) -> None:
+        self._plan, self._options, self._blocks = plan, options, plan.graph.blocks
         self._lines = LineCounters(lines, options) if lines else None
-        self._kernel = None if plan.role is Role.SHARING else number
-        self._shard = options.totals.shard(self._kernel)
+        self._paid, _, self._shard = options.addresses(plan.function)
         self._calls = CallEditor(plan.function, options)
-        self._blocks = plan.graph.blocks
-        self._reachable = reachable([0], plan.graph.successors.__getitem__)
         # Choosing the slice takes a branch, which at the very top of a kernel would delay its first loads. So where it
         # can, a kernel chooses after its first block of instructions.
         first, second = self._blocks[1], self._blocks[min(2, len(self._blocks) - 1)]
@@ -41,8 +36,7 @@ class BodyWriter:
         self._chooses_late = plan.role is Role.KERNEL and is_plain
         self._text: list[str] = []
         self._tables = itertools.count()
-        self._header_of = {block: header for header, loop in plan.loops.items() for block in loop.blocks}
-        self._tests = limit.LimitTests(plan, options, self._kernel, self._lines, limit.Site(int(self._chooses_late)))
+        self._tests = self._tests_in(0, stopped_in=int(self._chooses_late))
         self._indexed = {target for block in self._blocks if _is_indexed(block) for target in block.targets}
         self._endings: dict[str, str] = {}  # This maps the label of each flush to the `ret` or `exit` that follows it.
         self._stubs: dict[str, list[str]] = {}  # This maps the label of each stub to its lines. See `_ending`.
@@ -99,30 +93,23 @@ class BodyWriter:
 
     def _tests_in(self, number: int, stopped_in: int | None = None) -> limit.LimitTests:
         """A thread that is stopped on a back edge has been counted on that edge, so it is `stopped_in` the header."""
-        loop = self._plan.loops.get(self._header_of.get(number, -1))
-        site = limit.Site(
-            number if stopped_in is None else stopped_in,
-            number in self._plan.stop.draining,
-            loop is not None and loop.is_slow,
-        )
-        return limit.LimitTests(self._plan, self._options, self._kernel, self._lines, site)
+        stopped_in = number if stopped_in is None else stopped_in
+        return limit.LimitTests(self._plan, self._options, self._lines, number, stopped_in)
 
     def _edited(self, number: int, position: int, statement: Statement) -> Statement:
         """The statement, with any check that lets threads follow one that was stopped."""
         stop = self._plan.stop
         if position in stop.warp_checks:
-            return statement._replace(
-                lead=editing.inserted(self._tests_in(number).check_warp(statement.guard)) + statement.lead
-            )
+            check = self._tests_in(number).check_warp(statement.guard)
+            return statement._replace(lead=editing.inserted(check) + statement.lead)
         if stop.block_checks and stopping.is_block_barrier(statement):
-            return statement._replace(
-                text="\n\t".join(self._tests_in(number).barrier(checks=position in stop.block_checks))
-            )
+            barrier = self._tests_in(number).barrier(checks=position in stop.block_checks)
+            return statement._replace(text="\n\t".join(barrier))
         return statement
 
     def _entry(self) -> list[str]:
         """Declare the meter's registers, and give them their first values."""
-        plan, options, tests = self._plan, self._options, self._tests
+        plan, options, tests, name = self._plan, self._options, self._tests, self._plan.function.name
         lines = [*DECLARATIONS, *(self._lines.enter(is_kernel=plan.role is Role.KERNEL) if self._lines else [])]
         if plan.role is Role.SHARING:
             # A call that may cost nothing must not change the signature, just as the trips of a free loop do not.
@@ -131,14 +118,10 @@ class BodyWriter:
             if not plan.prepaid:
                 lines += counter.take_edge(plan.charges.entry, plan.hash.seed & ~1 if is_hashed else 0)
         else:
-            lines += [f"mov.u32 {FUEL}, {plan.charges.entry};"]
-            lines += [
-                f"mov.u32 {PATH}, {plan.hash.seed:#x};"
-                if options.hashes_paths
-                else f"mov.u32 {KERNEL}, {self._number};"
-            ]
+            own = f"{PATH}, {plan.hash.seed:#x}" if options.hashes_paths else f"{KERNEL}, {options.numbers[name]}"
+            lines += [f"mov.u32 {FUEL}, {plan.charges.entry};", f"mov.u32 {own};"]
             lines += [f"mov.u32 {TRIPS}, 0;"] if options.counts_free_trips else []
-            lines += tests.note_stack() if any(block.call for block in self._blocks) else []
+            lines += tests.note_stack() if plan.callees else []
         lines += [] if self._chooses_late else tests.choose_slice()
         # A function that calls may recurse, so it tests the limit as a loop does.
         if plan.may_recurse and plan.role is Role.SHARING:
@@ -153,7 +136,7 @@ class BodyWriter:
         cost = self._plan.deferred.get(number) if number else 0
         lines = [f"add.u64 {DEFERRED}, {DEFERRED}, {cost};"] if cost else []
         if number in self._plan.reporting:
-            lines += [f"red.global.add.u64 {self._options.totals.paid(self._kernel).operand()}, {DEFERRED};"]
+            lines += [f"red.global.add.u64 {self._paid.operand()}, {DEFERRED};"]
         return lines
 
     # An edge's charge can stand in three places. If the edge is the only way into its target, the charge is at the top
@@ -168,15 +151,11 @@ class BodyWriter:
         source = self._blocks[sources[0]]
         is_fork = len(self._plan.graph.successors[sources[0]]) == 2 and not _is_indexed(source)
         loop = self._plan.loops.get(sources[0])
-        leads_to_loop = any(target in self._plan.loops for target in self._blocks[block].successors)
+        leads_to_loop = any(target in self._plan.loops for target in self._plan.graph.successors[block])
         return is_fork and not leads_to_loop and not (loop and loop.single_block)
 
-    def _is_bypassed(self, block: int) -> bool:
-        """Whether the block only returns, so that edges into it are sent straight to a flush."""
-        return block in self._plan.bare_returns
-
     def _is_charged_on_arrival(self, block: int) -> bool:
-        is_only_way = len(self._plan.graph.predecessors[block]) == 1 and not self._is_bypassed(block)
+        is_only_way = len(self._plan.graph.predecessors[block]) == 1 and block not in self._plan.bare_returns
         return is_only_way and not self._is_charged_before_branch(block)
 
     def _arrival(self, block: int) -> list[str]:
@@ -193,13 +172,13 @@ class BodyWriter:
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
         """The new label of an edge that must go to a flush or to a copy of a loop. None if it needs no change."""
-        if self._is_bypassed(target) and source in self._reachable:
+        if target in self._plan.bare_returns and source in self._plan.graph.reached:
             return self._ending(source, "exit", by_way_of=target)
-        header = self._header_of.get(source)
-        if header is None or target not in (loop := self._plan.loops[header]).blocks:
+        loop = self._plan.loop_of.get(source)
+        if not loop or target not in loop.blocks:
             return None
-        if target == header:
-            return _label(header, loop.after(copy)) if _has_own_label(loop) else None
+        if target == loop.header:
+            return _label(target, loop.after(copy)) if _has_own_label(loop) else None
         return _label(target, copy) if copy else None
 
     def _transfer(self, number: int, copy: int, transfer: Statement) -> None:
@@ -212,10 +191,8 @@ class BodyWriter:
                 self._add(self._charge((number, block.next), editing.negated(transfer.guard)))
             label, loop = self._diverted(number, target, copy), self._plan.loops.get(target)
             if label and loop and number in loop.latches and loop.tests_latch and loop.is_tested(loop.after(copy)):
-                tests = self._tests_in(number, stopped_in=target)
-                branch_back = tests.branch_back if loop.test is Test.LATCH else tests.test_and_branch_back
                 self._text.append(transfer.lead)
-                self._add(branch_back(transfer.guard, label, hashing_fuel=self._hashes_fuel(loop)))
+                self._add(self._tests_in(number, stopped_in=target).branch_back(transfer.guard, label, loop.test))
             else:
                 self._keep([editing.with_last_operand(transfer, label) if label else transfer])
         elif transfer.opcode == "brx":
@@ -238,8 +215,7 @@ class BodyWriter:
 
     def _fall_through(self, number: int, copy: int, target: int) -> None:
         """Write what a thread runs when it does not take the branch at the end of a block."""
-        header = self._header_of.get(number)
-        loop = None if header is None else self._plan.loops[header]
+        loop = self._plan.loop_of.get(number)
         if loop and target not in loop.blocks:
             self._add(self._last_trips(loop, copy) if loop.single_block else [])
             if copy:
@@ -256,14 +232,14 @@ class BodyWriter:
         prefix = f"@{guard} " if guard else ""
         if opcode == "ret" and self._plan.role is Role.SHARING:
             return [*self._calls.give_back(), f"{prefix}ret;"]
-        if self._is_bypassed(number) or number not in self._reachable:  # No thread can reach this instruction any more.
+        if number in self._plan.bare_returns or number not in self._plan.graph.reached:  # No thread comes here now.
             return [f"{prefix}{opcode};"]
         return [f"{prefix}bra {self._ending(number, 'exit' if self._plan.role is Role.KERNEL else opcode)};"]
 
     def _ending(self, number: int, opcode: str, by_way_of: int | None = None) -> str:
         """The label of the flush for threads that finish in block `number`.
 
-        If they get there `by_way_of` a bypassed block that has code of the meter's, this is the label of a stub that
+        If they get there `by_way_of` a bare return that has code of the meter's, this is the label of a stub that
         runs that code first.
         """
         label = f"$__fuel_{opcode}_{self._plan.flush_groups[number]}"
@@ -299,7 +275,7 @@ class BodyWriter:
             lines += counter.mix_in_fuel() if number in self._plan.hash.mixing_fuel else []
         loop = self._plan.loops.get(number)
         if loop and loop.test is Test.HEADER and loop.is_tested(copy) and self._plan.static_cost:
-            lines += self._tests_in(number).test(hashing_fuel=self._hashes_fuel(loop))
+            lines += self._tests_in(number).test()
         return [*lines, *self._tests_in(number).count_free_trip()] if loop and loop.free else lines
 
     def _trip_end(self, number: int, copy: int) -> list[str]:

@@ -7,7 +7,7 @@ path hashes. finalize_kernel moves what those sums have gained since its last ru
 from __future__ import annotations
 
 from ptx_fuel.contract import ERROR, FINALIZE, FUEL, GLOBALS, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
-from ptx_fuel.emit.registers import Address
+from ptx_fuel.emit.registers import Address, Addresses
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import PtxError
 
@@ -79,15 +79,8 @@ class HostTotals:
     def load_limit(self, register: str) -> list[str]:
         return [f"mov.u64 {register}, {LIMIT};"]
 
-    def paid(self, kernel: int | None) -> Address:
-        return Address(FUEL)
-
-    def flag(self, kernel: int | None) -> Address:
-        """The error is small, so threads access only the low half of its word, which saves a register."""
-        return Address(ERROR)
-
-    def shard(self, kernel: int | None) -> Address:
-        return Address(SHARDS)
+    def addresses(self, kernel: int | None) -> Addresses:
+        return Addresses(Address(FUEL), Address(ERROR), Address(SHARDS))
 
 
 def prologue(kernel: Function, profile: str, charge: int) -> list[str]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from ptx_fuel import contract
+from ptx_fuel.analysis.loop_tests import Test
 from ptx_fuel.analysis.plan import Plan, Role
 from ptx_fuel.emit import counter, flush, host_totals, slices
 from ptx_fuel.emit.line_counters import LineCounters
@@ -18,23 +17,19 @@ TIG_BATCH, TIG_MARGIN = 1 << 16, 1 << 22
 _WARP = "0xffffffff"
 
 
-class Site(NamedTuple):
-    """The place in a function at which snippets stand."""
-
-    block: int  # For the line counters, a thread that is stopped here is stopped in this block.
-    drains: bool = False  # A `wgmma` may be in flight.
-    is_slow: bool = False  # It is in a loop whose trips are slow for their price.
-
-
 class LimitTests:
-    """The snippets for one site. Their branches stand in scopes of their own, so labels can be reused."""
+    """The snippets for one block. Their branches stand in scopes of their own, so labels can be reused."""
 
-    def __init__(
-        self, plan: Plan, options: Options, kernel: int | None, lines: LineCounters | None, site: Site
-    ) -> None:
+    def __init__(self, plan: Plan, options: Options, lines: LineCounters | None, block: int, stopped_in: int) -> None:
+        """For the line counters, a thread that these snippets stop is stopped in the block `stopped_in`."""
         self._plan, self._options, self._totals = plan, options, options.totals
-        self._kernel, self._flag = kernel, options.totals.flag(kernel)
-        self._lines, self._site = lines, site
+        self._lines, self._stopped_in = lines, stopped_in
+        self._paid, self._flag, self._shard = options.addresses(plan.function)
+        self._drains = block in plan.stop.draining  # A `wgmma` may be in flight.
+        loop = plan.loop_of.get(block)
+        self._is_slow = loop and loop.is_slow
+        # After `counter.begin_hashing_fuel`, the hash must take in whatever the thread pays.
+        self._hashes_fuel = loop and loop.single_block and options.hashes_paths
 
     def choose_slice(self) -> list[str]:
         """Set SLICE at the start of a function. A kernel under a low limit branches to `low_limit` to do that."""
@@ -79,55 +74,41 @@ class LimitTests:
             lines += [f"setp.ne.u32 {P}, {D}, 0;", *self._leave()]
         return lines
 
-    def _slice_is_spent(self, *, hashing_fuel: bool) -> list[str]:
+    def _slice_is_spent(self) -> list[str]:
         """What a thread does when a test fails, which is usually to pay.
 
         A deferred slice starts as 0, so the first test always fails. The thread then chooses its slice and tests again.
         It does so at every later failure too, which is harmless and needs no record of the first.
         """
-        pay = self.pay(hashing_fuel=hashing_fuel)
+        pay = self.pay()
         if not self._plan.defers_slice:
             return pay
-        choose = [*self._largest_slice(), *editing.unless(f"!{P}", self._lower_slice())]
+        choose = [*self._largest_slice(), *editing.only_if(P, self._lower_slice())]
         return [*choose, *self._is_within_slice(), *editing.unless(P, pay)]
 
     def _is_within_slice(self, guard: str = "") -> list[str]:
         """Set P if the thread need not pay yet, and `guard` holds."""
-        lines, bound = ([f"shr.u32 {A}, {SLICE}, {slices.SLOW_LOOP_BITS};"], A) if self._site.is_slow else ([], SLICE)
+        lines, bound = ([f"shr.u32 {A}, {SLICE}, {slices.SLOW_LOOP_BITS};"], A) if self._is_slow else ([], SLICE)
         if guard:
             return [*lines, f"setp.lt.and.u32 {P}, {FUEL}, {bound}, {guard};"]
         return [*lines, f"setp.lt.u32 {P}, {FUEL}, {bound};"]
 
-    def pay(self, *, hashing_fuel: bool = False) -> list[str]:
-        """Add what the thread owes to the total, and stop the thread if the total is then past the limit.
-
-        `hashing_fuel` says that this is inside `counter.begin_hashing_fuel`, so the hash must take in what is paid.
-        """
-        keep = [f"add.s32 {PATH}, {PATH}, {FUEL};"] if hashing_fuel else []
+    def pay(self) -> list[str]:
+        """Add what the thread owes to the total, and stop the thread if the total is then past the limit."""
+        keep = [f"add.s32 {PATH}, {PATH}, {FUEL};"] if self._hashes_fuel else []
         keep += self._lines.pay() if self._lines else []
-        return [*self._add_and_test(self._totals.paid(self._kernel), FUEL), *keep, f"mov.u32 {FUEL}, 0;"]
+        return [*self._add_and_test(self._paid, FUEL), *keep, f"mov.u32 {FUEL}, 0;"]
 
-    def test(self, *, hashing_fuel: bool = False) -> list[str]:
+    def test(self) -> list[str]:
         """Pay if the fuel counter has reached the slice."""
-        return [
-            *self._is_within_slice(),
-            *self._agree("all"),
-            *editing.unless(P, self._slice_is_spent(hashing_fuel=hashing_fuel)),
-        ]
+        return [*self._is_within_slice(), *self._agree("all"), *editing.unless(P, self._slice_is_spent())]
 
-    def branch_back(self, guard: str, label: str, *, hashing_fuel: bool) -> list[str]:
-        """Replace a loop's `@guard bra label` by one whose condition includes the test, which adds no branch."""
-        slow = [*self._slice_is_spent(hashing_fuel=hashing_fuel), f"bra {label};"]
-        return [
-            *self._is_within_slice(guard),
-            f"@{P} bra {label};",
-            *(editing.unless(editing.negated(guard), slow) if guard else slow),
-        ]
-
-    def test_and_branch_back(self, guard: str, label: str, *, hashing_fuel: bool) -> list[str]:
-        """Replace a loop's `@guard bra label` so that only a thread that goes round again meets the test."""
-        lines = [*self.test(hashing_fuel=hashing_fuel), f"bra {label};"]
-        return editing.unless(editing.negated(guard), lines) if guard else lines
+    def branch_back(self, guard: str, label: str, test: Test) -> list[str]:
+        """Replace a loop's `@guard bra label` by one that tests the limit, at the latch or on the back edge."""
+        if test is Test.BACK_EDGE:
+            return editing.only_if(guard, [*self.test(), f"bra {label};"])
+        slow = editing.only_if(guard, [*self._slice_is_spent(), f"bra {label};"])
+        return [*self._is_within_slice(guard), f"@{P} bra {label};", *slow]
 
     def count_free_trip(self, *, at_once: bool = False) -> list[str]:
         """Count a trip that may cost nothing. The limit bounds such trips too, or a free loop would never stop."""
@@ -152,7 +133,7 @@ class LimitTests:
         """Before a matrix instruction, exit if a lane of the warp is missing and the stop flag is set."""
         lines = [f"setp.eq.u32 {P}, 0, 0;", f"vote.sync.ballot.b32 {A}, {P}, {_WARP};"]
         lines += [f"setp.eq.u32 {P}, {A}, {_WARP};", *editing.unless(P, [*self._read_flag(), *self._leave()])]
-        return editing.unless(editing.negated(guard), lines) if guard else lines
+        return editing.only_if(guard, lines)
 
     def barrier(self, *, checks: bool) -> list[str]:
         """Replace `bar.sync 0`. If it `checks`, the block exits when a thread is missing and the stop flag is set.
@@ -167,11 +148,8 @@ class LimitTests:
         return [*lines, *counter.block_threads(C), f"setp.eq.u32 {P}, {A}, {C};", *editing.unless(P, agree)]
 
     def _read_flag(self) -> list[str]:
-        return [
-            *self._flag.setup(),
-            f"ld.volatile.global.u32 {A}, {self._flag.operand()};",
-            f"setp.ne.u32 {P}, {A}, 0;",
-        ]
+        load = f"ld.volatile.global.u32 {A}, {self._flag.operand()};"
+        return [*self._flag.setup(), load, f"setp.ne.u32 {P}, {A}, 0;"]
 
     def _add_and_test(self, total: Address, amount: str, margin: int = 0) -> list[str]:
         """Add the register `amount` to a total, and stop if the total, less `margin`, is past the limit."""
@@ -191,7 +169,7 @@ class LimitTests:
         if self._totals.alarm:
             # The fence drops stale copies of host memory from the caches, so this load too need not be volatile.
             look = ["membar.sys;", f"ld.global.u32 {A}, [{X}];", f"setp.ne.or.u32 {P}, {A}, 0, {P};"]
-            lines += [*self._load_alarm(), *editing.unless(f"!{Q}", look)]
+            lines += [*self._load_alarm(), *editing.only_if(Q, look)]
         return [*lines, *self._stop(contract.OUT_OF_FUEL)]
 
     def _stop(self, error: int) -> list[str]:
@@ -201,7 +179,7 @@ class LimitTests:
             # Without the fence, a trap could discard the store on its way to the host.
             tell = [*self._flag.base(Y), f"add.u64 {Y}, {Y}, {self._flag.offset};"]
             tell += [f"st.volatile.global.u64 [{X}+8], {Y};", "membar.sys;"]
-            flag += [*self._load_alarm(), f"and.pred {Q}, {Q}, {P};", *editing.unless(f"!{Q}", tell)]
+            flag += [*self._load_alarm(), f"and.pred {Q}, {Q}, {P};", *editing.only_if(Q, tell)]
         return [*self._agree("any"), *flag, *self._leave()]
 
     def _agree(self, mode: str) -> list[str]:
@@ -209,21 +187,21 @@ class LimitTests:
 
         Only a whole warp can wait for a `wgmma`, so its lanes must pay and stop together.
         """
-        return [f"vote.sync.{mode}.pred {P}, {P}, {_WARP};"] if self._site.drains and not self._plan.stop.traps else []
+        return [f"vote.sync.{mode}.pred {P}, {P}, {_WARP};"] if self._drains and not self._plan.stop.traps else []
 
     def _leave(self) -> list[str]:
         """If P is set, end the thread, by `exit` or by `trap` as the plan says."""
         stop, expected = self._plan.stop, self._plan.expected
         lines = []
-        if self._site.drains and stop.traps:  # If only part of a warp waited for the `wgmma`, it would wait for ever.
+        if self._drains and stop.traps:  # If only part of a warp waited for the `wgmma`, it would wait for ever.
             lines += [f"activemask.b32 {A};", f"setp.ne.u32 {Q}, {A}, {_WARP};", f"@{Q} trap;"]
-        if self._site.drains:  # If a thread could exit with a `wgmma` in flight, ptxas would serialize them all.
+        if self._drains:  # If a thread could exit with a `wgmma` in flight, ptxas would serialize them all.
             lines += ["wgmma.wait_group.sync.aligned 0;"]
-        lines += flush.withdraw(expected, self._totals.shard(self._kernel)) if expected and not stop.traps else []
+        lines += flush.withdraw(expected, self._shard) if expected and not stop.traps else []
         last = "trap;" if stop.traps else "exit;"
         if self._lines and not stop.traps:
-            lines += self._lines.stop(self._site.block)
-        return editing.unless(f"!{P}", [*lines, last]) if lines else [f"@{P} {last}"]
+            lines += self._lines.stop(self._stopped_in)
+        return editing.only_if(P, [*lines, last]) if lines else [f"@{P} {last}"]
 
 
 def _stack_pointer(register: str) -> list[str]:

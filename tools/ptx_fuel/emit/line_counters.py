@@ -42,12 +42,7 @@ class LineCounters:
         for register, tally in self._tallies.items():
             if edge in tally.emptied_on:
                 lines += [*self._add_tally(register, tally), f"mov.u32 {register}, 0;"]
-        if not guard:
-            return [*additions, *lines]
-        return [
-            *(f"@{guard} {line}" for line in additions),
-            *(editing.unless(editing.negated(guard), lines) if lines else []),
-        ]
+        return [*(f"@{guard} {line}" if guard else line for line in additions), *editing.only_if(guard, lines)]
 
     def pay(self) -> list[str]:
         """Empty the tallies without fields. Threads pay often enough that a warp's sum of one fits in 32 bits."""

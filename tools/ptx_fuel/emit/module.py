@@ -52,11 +52,8 @@ def _declared_global(directive: Statement) -> str | None:
     found = [name for name in contract.GLOBALS if name in directive.operands and directive.name != ".section"]
     if not found:
         return None
-    if (
-        ".global" not in directive.tokens
-        or {".u64", ".b64", ".s64"}.isdisjoint(directive.tokens)
-        or "," in directive.operands
-    ):
+    is_wide = not {".u64", ".b64", ".s64"}.isdisjoint(directive.tokens)
+    if not is_wide or ".global" not in directive.tokens or "," in directive.operands:
         raise PtxError(directive.line, f"{found[0]} is not a 64-bit global of its own", "declare it so, or not at all")
     return found[0]
 
@@ -76,6 +73,7 @@ def _with_prologue(kernel: Function, profile: str, charge: int) -> str:
     first = next(at for at, statement in enumerate(kernel.body) if at and statement.kind is not Kind.DIRECTIVE)
     texts = [statement.source for statement in kernel.body]
     # Without these bounds, ptxas saves registers by loading the shards a few at a time, which is slower.
-    bounds = "" if kernel.is_bounded else "\n.maxntid 256\n.minnctapersm 1"
+    is_free = {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(kernel.header.operands)
+    bounds = "\n.maxntid 256\n.minnctapersm 1" if is_free else ""
     prologue = editing.inserted(host_totals.prologue(kernel, profile, charge))
     return "".join([kernel.header.source, bounds, *texts[:first], prologue, *texts[first:]])

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ptx_fuel.analysis import profiles
 from ptx_fuel.analysis.calls import Calls
 from ptx_fuel.emit.counter_array import CounterArray
 from ptx_fuel.emit.host_totals import HostTotals
-from ptx_fuel.emit.registers import FUEL, KERNEL, PATH, TOP, TRIPS
-from ptx_fuel.ptx.module import Module
+from ptx_fuel.emit.registers import FUEL, KERNEL, PATH, TOP, TRIPS, Addresses
+from ptx_fuel.ptx.module import Function, Module
 from ptx_fuel.ptx.prototypes import Prototypes
 
 
@@ -20,7 +21,11 @@ class Options:
     module: Module
     calls: Calls
     prototypes: Prototypes
-    stack: int | None = None
+    stack: int | None
+    numbers: Mapping[str, int]  # These functions have a total of their own. Others are charged to their caller's.
+
+    def addresses(self, function: Function) -> Addresses:
+        return self.totals.addresses(self.numbers.get(function.name))
 
     @property
     def hashes_paths(self) -> bool:

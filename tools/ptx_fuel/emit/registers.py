@@ -50,3 +50,9 @@ class Address(NamedTuple):
 
     def operand(self, words: int = 0) -> str:
         return f"[{Z if self.by_kernel else self.symbol}+{self.offset + WORD * words}]"
+
+
+class Addresses(NamedTuple):
+    paid: Address  # Threads add to this total when they pay, and compare it with the limit.
+    flag: Address  # The error is small, so threads access only the low half of this word, which saves a register.
+    shard: Address  # This is the first of the shards.

@@ -66,3 +66,8 @@ def unless(guard: str, lines: Sequence[str]) -> list[str]:
     # depth of nesting has a label of its own.
     label = f"$__fuel_past_{sum(line == '{' for line in lines)}"
     return ["{", f"@{guard} bra {label};", *lines, f"{label}:", "}"]
+
+
+def only_if(guard: str, lines: list[str]) -> list[str]:
+    """The lines, for the threads in which `guard` holds. An empty guard always holds."""
+    return unless(negated(guard), lines) if guard and lines else lines

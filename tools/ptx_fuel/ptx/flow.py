@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from ptx_fuel.ptx.module import Function
 from ptx_fuel.ptx.statements import Kind, PtxError, Statement
@@ -16,6 +18,7 @@ MAX_CASES = 100_000
 _TRANSFERS = frozenset({"bra", "brx", "ret", "exit", "trap"})
 
 Edge = tuple[int, int]
+Node = TypeVar("Node", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,6 @@ class Block:
     @property
     def span(self) -> slice:
         return slice(self.start, self.start + len(self.statements))
-
-    @property
-    def successors(self) -> list[int]:
-        return list(dict.fromkeys(self.targets if self.next is None else (*self.targets, self.next)))
 
     @property
     def leaves(self) -> bool:
@@ -56,11 +55,23 @@ class Graph:
 
     def __init__(self, function: Function) -> None:
         self.blocks = _blocks(function)
-        self.successors = [block.successors for block in self.blocks]
+        ways = (block.targets if block.next is None else (*block.targets, block.next) for block in self.blocks)
+        self.successors = [list(dict.fromkeys(targets)) for targets in ways]
         self.predecessors: list[list[int]] = [[] for _ in self.blocks]
         for source, targets in enumerate(self.successors):
             for target in targets:
                 self.predecessors[target].append(source)
+        self.reached = reachable([0], self.successors.__getitem__)
+
+
+def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    found = set(starts)
+    pending = list(found)
+    while pending:
+        fresh = set(neighbours(pending.pop())) - found
+        found |= fresh
+        pending += fresh
+    return found
 
 
 def _blocks(function: Function) -> list[Block]:
@@ -101,10 +112,15 @@ def _jumps(function: Function) -> dict[int, list[int]]:
     body = function.body
     labels = _labels_by_scope(function)
     scopes: list[dict[str, int]] = []
-    lists: dict[int, list[int]] = {}
     jumps: dict[int, list[int]] = {}
-    indexed: dict[int, int] = {}
-    listed = 0
+    lists: dict[int, list[int]] = {}  # This maps the label of a .branchtargets list to the labels in it.
+    cases = Counter[str]()
+
+    def count_cases(statement: Statement, targets: list[int]) -> list[int]:
+        cases[statement.opcode] += len(targets)
+        if cases[statement.opcode] > MAX_CASES:
+            raise PtxError(statement.line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
+        return targets
 
     def find(name: str, user: int) -> int:
         found = [scope[name] for scope in reversed(scopes) if name in scope]
@@ -122,31 +138,17 @@ def _jumps(function: Function) -> dict[int, list[int]]:
         elif statement.kind is Kind.CLOSE:
             scopes.pop()
         elif statement.name == ".branchtargets":
-            lists[at - 1] = [find(name, at) for name in _listed(statement)]
-            listed += len(lists[at - 1])
-            _check_cases(function, statement, listed)
+            lists[at - 1] = count_cases(statement, [find(name, at) for name in _listed(statement)])
         elif statement.opcode in ("bra", "brx"):
-            is_direct = statement.opcode == "bra"
-            if len(statement.operands) != (1 if is_direct else 3):
+            if len(statement.operands) != (1 if statement.opcode == "bra" else 3):
                 raise PtxError(statement.line, f"{statement.name} in {function.name} has the wrong operands")
-            label = find(statement.operands[-1], at)
-            if is_direct:
-                jumps[at] = [label]
-            else:
-                indexed[at] = label
-    cases = 0
-    for at, label in indexed.items():
-        if not lists.get(label):
-            raise PtxError(body[at].line, f"brx in {function.name} names no .branchtargets list")
-        jumps[at] = lists[label]
-        cases += len(lists[label])
-        _check_cases(function, body[at], cases)
+            jumps[at] = [find(statement.operands[-1], at)]
+    for at, (label,) in jumps.items():
+        if body[at].opcode == "brx":
+            if not lists.get(label):
+                raise PtxError(body[at].line, f"brx in {function.name} names no .branchtargets list")
+            jumps[at] = count_cases(body[at], lists[label])
     return jumps
-
-
-def _check_cases(function: Function, statement: Statement, cases: int) -> None:
-    if cases > MAX_CASES:
-        raise PtxError(statement.line, f"{function.name} passes the limit of {MAX_CASES:,} cases", "split it")
 
 
 def _listed(targets: Statement) -> Iterator[str]:

@@ -46,22 +46,14 @@ class Registers:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._names: set[str] = set()
-        self._families: dict[str, int] = {}
-        for statement in graph.blocks[0].statements:
-            if statement.name == ".reg":
-                for name, count in re.findall(
-                    r"(?<![\w.])([A-Za-z_$%][\w$]*)(?: < (\d{1,9}))?", " ".join(statement.operands)
-                ):
-                    if count:
-                        self._families[name] = int(count)
-                    else:
-                        self._names.add(name)
+        declared = " ".join(" ".join(each.operands) for each in graph.blocks[0].statements if each.name == ".reg")
+        # A declaration such as `%r<8>` gives a family its size. Any other name has none.
+        self._sizes = dict(re.findall(r"(?<![\w.])([A-Za-z_$%][\w$]*)(?: < (\d{1,9}))?", declared))
 
     def __contains__(self, name: str) -> bool:
         family = name.rstrip("0123456789")
         number = name[len(family) :]
-        return name in self._names or (is_number(number) and int(number) < self._families.get(family, 0))
+        return self._sizes.get(name) == "" or (is_number(number) and int(number) < int(self._sizes.get(family) or 0))
 
 
 def counted(graph: Graph, loop: Loop, registers: Registers) -> Counted | None:
@@ -108,8 +100,7 @@ def _origin(graph: Graph, loop: Loop, register: str, bits: int, registers: Regis
             if register in written(statement):
                 if statement.guard or id(statement) not in unscoped or statement.operands[:2] != (register, ","):
                     return None
-                is_copy = statement.name in _moves(bits) and len(statement.operands) == 3
-                if not is_copy or statement.operands[-1] not in registers:
+                if not _is_move(statement, bits) or _sources(statement)[0] not in registers:
                     return statement
                 register = statement.operands[-1]
         entries = graph.predecessors[entries[0]]
@@ -117,8 +108,7 @@ def _origin(graph: Graph, loop: Loop, register: str, bits: int, registers: Regis
 
 
 def _number_set(origin: Statement | None, bits: int) -> int | None:
-    value = _sources(origin) if origin and origin.name in _moves(bits) else []
-    return int(value[0]) if len(value) == 1 and is_number(value[0]) else None
+    return int(value) if origin and _is_move(origin, bits) and is_number(value := _sources(origin)[0]) else None
 
 
 def _is_non_negative(origin: Statement | None, bits: int) -> bool:
@@ -148,7 +138,7 @@ class _Trip:
     """The instructions that run exactly once on every whole trip of a loop: those of its header and its only latch."""
 
     def __init__(self, graph: Graph, loop: Loop, registers: Registers) -> None:
-        self._graph, self._members = graph, set(loop.blocks)
+        self._graph, self._members = graph, loop.blocks
         self._certain = list(dict.fromkeys([loop.header, *loop.latches])) if len(loop.latches) == 1 else []
         self._registers = registers
         statements = [statement for number in loop.blocks for statement in graph.blocks[number].statements]
@@ -205,8 +195,8 @@ class _Trip:
         if not definition or value not in self._registers:
             return None
         is_fresh = self._before(value, test.compare) is not None
-        if self._is_move(definition, bits):
-            change = self._before(definition.operands[-1], definition)
+        if _is_move(definition, bits):
+            change = self._before(_sources(definition)[0], definition)
             stepped = change and step_of(change, bits)
             return (*stepped, is_fresh) if stepped and stepped[0] == value else None
         stepped = step_of(definition, bits)
@@ -215,7 +205,7 @@ class _Trip:
         if stepped[0] == value:
             return (*stepped, is_fresh)
         move = self._definitions.get(stepped[0])
-        is_copied_back = move and self._is_move(move, bits) and self._before(move.operands[-1], move) is definition
+        is_copied_back = move and _is_move(move, bits) and self._before(_sources(move)[0], move) is definition
         return (*stepped, True) if is_copied_back and is_fresh else None
 
     def sum(self, add: Statement, bits: int) -> tuple[str, str] | None:
@@ -235,9 +225,6 @@ class _Trip:
             return sides[0], shift.name[4]
         return None
 
-    def _is_move(self, move: Statement, bits: int) -> bool:
-        return move.name in _moves(bits) and len(move.operands) == 3
-
     def _before(self, register: str, user: Statement) -> Statement | None:
         """The loop's only write of `register`, if it comes before `user` on every trip."""
         definition = self._definitions.get(register)
@@ -252,8 +239,8 @@ def is_number(operand: str) -> bool:
     return bool(_INTEGER.fullmatch(operand))
 
 
-def _moves(bits: int) -> tuple[str, ...]:
-    return f"mov.b{bits}", f"mov.s{bits}", f"mov.u{bits}"
+def _is_move(move: Statement, bits: int) -> bool:
+    return move.name in (f"mov.b{bits}", f"mov.s{bits}", f"mov.u{bits}") and len(_sources(move)) == 1
 
 
 def _sources(statement: Statement) -> list[str]:

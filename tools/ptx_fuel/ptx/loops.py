@@ -2,33 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from ptx_fuel.ptx.flow import Graph
 
-Node = TypeVar("Node", bound=Hashable)
 
-
-@dataclass
+@dataclass(eq=False)
 class Loop:
     header: int
     latches: list[int]  # These blocks have an edge back to the header.
-    blocks: list[int] = field(default_factory=list)  # These are in order, and omit the blocks of inner loops.
+    blocks: set[int]  # These omit the blocks of inner loops.
     inner: list[Loop] = field(default_factory=list)
     reducible: bool = True  # The header is the only way into the loop.
-
-
-def reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
-    found = set(starts)
-    pending = list(found)
-    while pending:
-        for node in neighbours(pending.pop()):
-            if node not in found:
-                found.add(node)
-                pending.append(node)
-    return found
+    outer: Loop | None = None
+    depth: int = 1  # This counts the loop itself and those around it.
+    outermost: int = 0  # This is the header of the outermost of those.
 
 
 def find(graph: Graph) -> list[Loop]:
@@ -50,7 +38,7 @@ def find(graph: Graph) -> list[Loop]:
         latches = [block for block in graph.predecessors[header] if is_under(block, header)]
         if not latches:
             continue
-        loop = Loop(header, latches, [header])
+        loop = Loop(header, latches, {header})
         pending = list(latches)
         while pending:
             block = outermost(pending.pop())
@@ -60,14 +48,17 @@ def find(graph: Graph) -> list[Loop]:
             if block in loops:
                 loop.inner.append(loops[block])
             else:
-                loop.blocks.append(block)
+                loop.blocks.add(block)
             for source in graph.predecessors[block]:
                 if is_under(source, header):
                     pending.append(source)
                 elif source in entered:
                     loop.reducible = False
-        loop.blocks.sort()
         loops[header] = loop
+    for loop in reversed(loops.values()):
+        loop.outermost = loop.outer.outermost if loop.outer else loop.header
+        for inner in loop.inner:
+            inner.outer, inner.depth = loop, loop.depth + 1
     return list(loops.values())
 
 

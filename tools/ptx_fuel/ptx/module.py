@@ -33,11 +33,6 @@ class Function:
         return ".entry" in self.header.tokens
 
     @property
-    def is_bounded(self) -> bool:
-        """Whether its header already tells ptxas how many registers it may take."""
-        return not {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(self.header.operands)
-
-    @property
     def source(self) -> str:
         return self.header.source + "".join(statement.source for statement in self.body)
 
@@ -46,8 +41,12 @@ class Function:
         found = re.findall(r"\.param (?:\.align \d+ )?\.(\w+) (?:\.\w+ |\d+ )*(\S+)", listed)
         return [Parameter(name, kind) for kind, name in found]
 
-    def instructions(self) -> Iterator[Statement]:
-        return (statement for statement in self.body if statement.opcode)
+    def instructions(self) -> list[Statement]:
+        return [statement for statement in self.body if statement.opcode]
+
+    @cached_property
+    def opcodes(self) -> set[str]:
+        return {statement.opcode for statement in self.body}
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,8 @@ class Module:
     def files(self) -> dict[int, str]:
         """The source files that `.loc` refers to, by number."""
         listed = (directive.operands for directive in self.directives(".file"))
-        return {int(number): _unquoted(name) for number, name, *_ in listed if number.isdigit()}
+        paths = {number: unescaped(quoted[1:-1].encode(errors="replace")) for number, quoted, *_ in listed}
+        return {int(n): path.decode(errors="replace").replace("\0", "") for n, path in paths.items() if n.isdigit()}
 
     def setting(self, name: str) -> Statement:
         """The module's `.version`, `.target` or `.address_size`, which must be there."""
@@ -117,7 +117,7 @@ class Module:
 def parse(text: str) -> Module:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     items: list[Statement | Function] = []
-    defined: set[str] = set()
+    defined: dict[str, Statement] = {}
     statements = split(text)
     for statement in statements:
         if statement.kind not in (Kind.DIRECTIVE, Kind.END):
@@ -127,10 +127,8 @@ def parse(text: str) -> Module:
             continue
         name = statement.operands[name_position(statement)]
         body = () if statement.text.endswith(";") and ";" not in statement.operands else _body(name, statements)
-        if body and name in defined:
+        if body and defined.setdefault(name, statement) is not statement:
             raise PtxError(statement.line, f"{name} is defined twice")
-        if body:
-            defined.add(name)
         items.append(Function(statement, name, body))
     return Module(items)
 
@@ -156,11 +154,9 @@ def is_indirect(call: Statement) -> bool:
     return name_position(call) < len(call.operands) - 1 and call.operands[-1] != ")"
 
 
-def _unquoted(quoted: str) -> str:
-    """Decode a `.file` path, in which compilers write the bytes outside ASCII as octal escapes."""
-    escapes = re.compile(rb"\\(?:([0-3][0-7][0-7])|(.))")
-    raw = escapes.sub(lambda match: match[2] or bytes([int(match[1], 8)]), quoted[1:-1].encode(errors="replace"))
-    return raw.decode(errors="replace").replace("\0", "")
+def unescaped(path: bytes) -> bytes:
+    """Decode a path as compilers quote it, with octal escapes for the bytes outside ASCII."""
+    return re.sub(rb"\\(?:([0-3][0-7][0-7])|(.))", lambda match: match[2] or bytes([int(match[1], 8)]), path)
 
 
 def _body(name: str, statements: Iterator[Statement]) -> list[Statement]:

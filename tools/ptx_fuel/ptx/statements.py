@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from enum import Enum, auto
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from gpuforge.errors import UsageError
@@ -14,23 +16,26 @@ from ptx_fuel.ptx.directives import is_identifier
 MAX_CHARACTERS = 64 << 20
 MAX_LINES = 1_000_000
 
-# A string has no escaped quote, so that no reader of the text can disagree with us about where it ends.
+# A string has no escaped quote, so that no reader of the text can disagree with us about where it ends. For the same
+# reason, source text of another language that a section embeds is one token, whose two ends must each end a line.
 # Repeated groups are atomic and not possessive: CPython 3.11.2, which Debian 12 has, gets a possessive group wrong.
 _TOKEN = re.compile(
-    r"""(?>(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*)
-    (?: ( [A-Za-z_$%][\w$]*+(?>(?:\.\w++(?:::\w++)*)*)
-        | \.\w++(?>(?:::\w++)*)
-        | \d[\d.]*+[eE][-+]\d++ | \d[\w.]*+ | << | >>
-        | "(?>[^"\\\n]*+(?:\\[^"\n][^"\\\n]*+)*)"
-        | (?!/\*)[-+*/,;:(){}\[\]<>=@!|&^~?] )
-      | (.|\Z) )""",
+    r"""[A-Za-z_$%][\w$]*+(?>(?:\.\w++(?:::\w++)*)*)
+    | (?!/\*)[-+*/,;:(){}\[\]=@!|&^~?] | <<? | >>?
+    | \d[\d.]*+[eE][-+]\d++ | \d[\w.]*+
+    | \.(?!source_begin\b)\w++(?>(?:::\w++)*)
+    | \.source_begin[ \t]*\n(?>.*?(?=\.source_end))(?<=[\n\t ])\.source_end(?=[ \t]*\n)
+    | "(?>[^"\\\n]*+(?:\\[^"\n][^"\\\n]*+)*)" """,
     re.ASCII | re.DOTALL | re.VERBOSE,
 )
-# A section can embed source text of another language, up to a line that says `.source_end`. If ptxas ended it at
-# another line than we do, code could hide in it.
-_EMBEDDED_SOURCE = re.compile(r"[ \t]*\n(?>.*?(?=\.source_end))(?<=[\n\t ])\.source_end(?=[ \t]*\n)", re.DOTALL)
+# This matches the space and comments before a token, and then the token. If there is none, it takes all the rest.
+_LEAD_AND_TOKEN = re.compile(rf"((?>(?:[ \t\n\f]++|//[^\n]*+|/\*.*?\*/)*))({_TOKEN.pattern}|.*)", _TOKEN.flags)
+_UNCLOSED = {
+    "/*": "a comment is not closed",
+    '"': "a string is not closed, or holds an escaped quote",
+    ".source_begin": ".source_begin and .source_end must each end a line",
+}
 _LONGEST_SHAPE = 20
-_NUMBER = re.compile(r"[\d.]{1,20}")
 
 
 class PtxError(UsageError):
@@ -49,6 +54,9 @@ class Kind(Enum):
     OPEN = auto()
     CLOSE = auto()
     END = auto()  # This holds the space and comments after the last statement.
+
+
+_PUNCTUATION = {"{": Kind.OPEN, "}": Kind.CLOSE, "": Kind.END}
 
 
 class Statement(NamedTuple):
@@ -80,126 +88,95 @@ def split(text: str) -> Iterator[Statement]:
     if len(text) > MAX_CHARACTERS or text.count("\n") > MAX_LINES:
         limit = f"{MAX_LINES:,} lines or {MAX_CHARACTERS >> 20} MiB"
         raise UsageError(f"the PTX is larger than the limit of {limit}", "split it into several modules")
-    position, line = 0, 1
-    while True:
-        token, start, end = _token(text, position)
-        lead = text[position:start]
+    # Each token makes three pieces: an empty one, its lead, and itself. An empty token stands for the end of the text.
+    pieces = _LEAD_AND_TOKEN.split(text)
+    tokens = pieces[2::3]
+    del tokens[tokens.index("") + 1 :]
+    if len(tokens) > 1 and not _TOKEN.fullmatch(rest := tokens[-2]):
+        known = (problem for start, problem in _UNCLOSED.items() if rest.startswith(start))
+        raise PtxError(text.count("\n", 0, -len(rest)) + 1, next(known, f"unexpected character {rest[0]!r}"))
+    at, line = 0, 1
+    while at < len(tokens):
+        name, lead = tokens[at], pieces[3 * at + 1]
         line += lead.count("\n")
-        if not token:
-            yield Statement(Kind.END, lead, "", line, "")
-            return
-        if token in "{}":
-            statement = Statement(Kind.OPEN if token == "{" else Kind.CLOSE, lead, token, line, token)
-        elif token[0] == ".":
-            operands, end = _directive(text, token, end, line)
-            statement = Statement(Kind.DIRECTIVE, lead, text[start:end], line, token, operands)
-        elif is_identifier(token) and (colon := _token(text, end))[0] == ":":
-            end = colon[2]
-            statement = Statement(Kind.LABEL, lead, text[start:end], line, token)
+        end, operands, guard, opcode = at + 1, list[str](), "", ""
+        if name in _PUNCTUATION:
+            kind = _PUNCTUATION[name]
+        elif name[0] == ".":
+            kind, (operands, end) = Kind.DIRECTIVE, _directive(tokens, at, line)
+        elif tokens[end] == ":" and is_identifier(name):
+            kind, end = Kind.LABEL, end + 1
         else:
-            guard, name, operands, end = _instruction(text, start, line)
+            kind, (guard, name, operands, end) = Kind.INSTRUCTION, _instruction(tokens, at, line)
             opcode = name.partition(".")[0]
-            statement = Statement(Kind.INSTRUCTION, lead, text[start:end], line, name, operands, guard, opcode)
-        yield statement
-        position = end
-        line += statement.text.count("\n")
+        source = "".join(pieces[3 * at + 2 : 3 * end])
+        yield Statement(kind, lead, source, line, name, tuple(operands), guard, opcode)
+        at, line = end, line + source.count("\n")
 
 
-def _token(text: str, position: int) -> tuple[str, int, int]:
-    """The next token and its span. It is empty at the end of the text."""
-    match = _TOKEN.match(text, position)
-    assert match  # The pattern's last alternative matches anything.
-    if match[2]:
-        unclosed = {"/": "a comment is not closed", '"': "a string is not closed, or holds an escaped quote"}
-        problem = unclosed.get(match[2], f"unexpected character {match[2]!r}")
-        raise PtxError(text.count("\n", 0, match.end(2) - 1) + 1, problem)
-    return match[1] or "", match.start(1) if match[1] else match.end(), match.end()
-
-
-def _instruction(text: str, start: int, line: int) -> tuple[str, str, tuple[str, ...], int]:
-    if text.startswith("@@", start):
+def _instruction(tokens: list[str], at: int, line: int) -> tuple[str, str, list[str], int]:
+    """Read an instruction's guard, name and operands. The last result is the position after its semicolon."""
+    if tokens[at] == tokens[at + 1] == "@":
         raise PtxError(line, "the directive @@DWARF is not supported", "use .section, which replaced it in PTX 2.0")
-    tokens: list[str] = []
-    choices = 0  # This counts the `?` that await their colon. Any other colon means that a semicolon is missing.
-    for match in _TOKEN.finditer(text, start):
-        token = match[1]
-        if token == ";":
-            break
-        choices += (token == "?") - (token == ":")
-        if token is None or choices < 0:
-            _token(text, match.start())
-            raise PtxError(line, f"the statement that begins with {(*tokens, token)[0]} has no semicolon")
-        tokens.append(token)
-    first = 0 if tokens[:1] != ["@"] else 3 if tokens[1:2] == ["!"] else 2
-    if first >= len(tokens) or not tokens[first][0].isalpha():
-        raise PtxError(line, f"expected an instruction, and found {text[start : match.end()][:40]!r}")
+    try:
+        own = tokens[at : tokens.index(";", at)]
+    except ValueError:
+        own = [tokens[at], ":"]
+    # A colon that no `?` awaits is that of a label, so the statement has run on into the next one.
+    if ":" in own and min(accumulate((token == "?") - (token == ":") for token in own)) < 0:
+        raise PtxError(line, f"the statement that begins with {own[0]} has no semicolon")
+    first = 0 if tokens[at] != "@" else 3 if tokens[at + 1] == "!" else 2
+    if first >= len(own) or not own[first][0].isalpha():
+        raise PtxError(line, f"expected an instruction, and found {[*own, ';'][min(first, len(own))][:40]!r}")
     rest = first + 1
-    while rest < len(tokens) and tokens[rest][0] == ".":  # Space may stand before a modifier.
+    while rest < len(own) and own[rest][0] == ".":  # Space may stand before a modifier.
         rest += 1
-    return "".join(tokens[1:first]), "".join(tokens[first:rest]), tuple(tokens[rest:]), match.end()
+    return "".join(own[1:first]), "".join(own[first:rest]), own[rest:], at + len(own) + 1
 
 
-def _directive(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
+def _directive(tokens: list[str], at: int, line: int) -> tuple[list[str], int]:
+    """Read a directive's operands. The second result is the position after it."""
+    name, start = tokens[at], at + 1
     if problem := directives.start_problem(name):
         raise PtxError(line, problem, "correct it, or upgrade gpuforge if PTX has gained it")
     if name in directives.UNTERMINATED:
-        return _unterminated(text, name, position, line)
-    if name in directives.SECTIONS:
-        return _section(text, name, position, line)
-    operands, end = _terminated(text, name, position, line)
-    if problem := directives.shape_problem((name, *operands)):
-        raise PtxError(line, problem)
-    return operands, end
+        shape = directives.UNTERMINATED[name].match("".join(map(_shape, tokens[start : start + _LONGEST_SHAPE])))
+        end = start + shape.end() if shape else None
+    elif name in directives.SECTIONS:
+        end = _section_end(tokens, start)
+    else:
+        end = _terminator(tokens, at, line)
+        if problem := directives.shape_problem(tokens[at:end]):
+            raise PtxError(line, problem)
+        return tokens[start:end], end + 1 if tokens[end] == ";" else end
+    if end is None:
+        raise PtxError(line, f"the directive {name} is malformed")
+    return tokens[start:end], end
 
 
-def _section(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
-    tokens, depth = list[str](), 0
-    while True:
-        token, _, position = _token(text, position)
-        depth += (token == "{") - (token == "}")
-        if token == "}" and depth == 0:
-            return tuple(tokens), position
-        if token in ("", ";") or depth < 0 or (depth == 0 and tokens):
-            raise PtxError(line, f"the directive {name} is malformed")
-        if token == ".source_begin":
-            source = _EMBEDDED_SOURCE.match(text, position)
-            if not source:
-                raise PtxError(line, f"in {name}, .source_begin and .source_end must each end a line")
-            position = source.end()
-        tokens.append(token)
+@lru_cache(1024)
+def _shape(token: str) -> str:
+    """The character that stands for a token in `directives.UNTERMINATED`."""
+    return "0" if re.fullmatch(r"[\d.]{1,20}", token) else "a" if token and is_identifier(token) else token[:1]
 
 
-def _terminated(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
-    """Read a directive up to its semicolon, or a function's header up to the brace that opens its body."""
-    tokens: list[str] = []
-    is_header = name in directives.FUNCTIONS
-    in_pragma = False  # A `.pragma` in a header has a semicolon that does not end the header.
-    for match in _TOKEN.finditer(text, position):
-        token = match[1]
-        if token is None:
-            _token(text, match.start())
-            break
-        if token == ";" and not in_pragma:
-            return tuple(tokens), match.end()
-        if is_header and token == "{":
-            return tuple(tokens), match.start()
+def _section_end(tokens: list[str], start: int) -> int | None:
+    """A section has at most a name before its braces, and no semicolon in them."""
+    depth = 0
+    for at in range(start, len(tokens)):
+        depth += (tokens[at] == "{") - (tokens[at] == "}")
+        if tokens[at] == ";" or depth < 0 or (depth == 0 and at > start):
+            return at + 1 if tokens[at] == "}" and depth == 0 else None
+    return None
+
+
+def _terminator(tokens: list[str], start: int, line: int) -> int:
+    """The position of a directive's semicolon, or of the brace that opens the body after a function's header."""
+    is_header = in_pragma = False  # A `.pragma` in a header has a semicolon that does not end the header.
+    for at in range(start, len(tokens)):
+        token = tokens[at]
+        if (token == ";" and not in_pragma) or (token == "{" and is_header):
+            return at
         is_header = is_header or token in directives.FUNCTIONS
         in_pragma = is_header and (token == ".pragma" or (in_pragma and token != ";"))
-        tokens.append(token)
-    raise PtxError(line, f"the directive {name} never ends")
-
-
-def _unterminated(text: str, name: str, position: int, line: int) -> tuple[tuple[str, ...], int]:
-    """Read a directive that has no semicolon, by matching its tokens with the shape that it must have."""
-    tokens, ends, classes = [], [], ""
-    for _, match in zip(range(_LONGEST_SHAPE), _TOKEN.finditer(text, position), strict=False):
-        token = match[1]
-        if token is None or token == ";":
-            break
-        tokens.append(token)
-        ends.append(match.end())
-        classes += "0" if _NUMBER.fullmatch(token) else "a" if is_identifier(token) else token[0]
-    shape = directives.UNTERMINATED[name].match(classes)
-    if not shape:
-        raise PtxError(line, f"the directive {name} is malformed")
-    return tuple(tokens[: shape.end()]), ends[shape.end() - 1]
+    raise PtxError(line, f"the directive {tokens[start]} never ends")

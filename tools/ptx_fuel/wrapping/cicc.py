@@ -61,9 +61,13 @@ def _metered(plain: str, settings: Mapping[str, Any], arch: str, *, relocatable:
     caps: dict[str, int] = {}
     try:
         for flags in settings["ptxas"].get(arch) or [default]:
-            measure = partial(ptxas.registers, ["ptxas", *flags])
-            found = ptxas.caps(parse(plain), measure(metered), partial(measure, plain), relocatable=relocatable)
+            counts = _registers(flags, metered)
+            found = ptxas.caps(parse(plain), counts, partial(_registers, flags, plain), relocatable=relocatable)
             caps |= {name: min(cap, caps.get(name, cap)) for name, cap in found.items()}
     except ptxas.Rejected:
         return metered  # nvcc runs ptxas next, and shows what it says.
     return instrument.instrument(plain, registers=caps, **options) if caps else metered
+
+
+def _registers(flags: Sequence[str], ptx: str) -> dict[str, int]:
+    return ptxas.assemble(["ptxas", *flags], ptx).registers

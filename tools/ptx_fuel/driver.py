@@ -35,40 +35,35 @@ class Device:
         self.api = driver
         try:
             self.call("cuInit", 0)
-            self._device = self.call("cuDeviceGet", 0)
+            self.handle = self.call("cuDeviceGet", 0)
         except (RuntimeError, DriverError) as error:
             reason = str(error).splitlines()[0]
             raise MissingError(f"there is no usable NVIDIA GPU ({reason})", "run this on a machine with one") from None
-        self.call("cuCtxSetCurrent", self.call("cuDevicePrimaryCtxRetain", self._device))
+        self.call("cuCtxSetCurrent", self.call("cuDevicePrimaryCtxRetain", self.handle))
 
     def call(self, name: str, *arguments: object) -> Any:
         status, *results = getattr(self.api, name)(*arguments)
+        if status.name == "CUDA_ERROR_COOPERATIVE_LAUNCH_TOO_LARGE":
+            problem = "the kernel is cooperative, and its blocks do not all fit on this GPU at once"
+            raise UsageError(problem, "give a smaller --grid, --block or --shared")
         if status:
             raise DriverError(name, status.name)
         return results[0] if len(results) == 1 else results
 
     @property
     def name(self) -> str:
-        name: bytes = self.call("cuDeviceGetName", 256, self._device)
+        name: bytes = self.call("cuDeviceGetName", 256, self.handle)
         return name.partition(b"\0")[0].decode()
-
-    @property
-    def most_shared_memory(self) -> int:
-        """In bytes, for one block."""
-        name = self.api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
-        return int(self.call("cuDeviceGetAttribute", name, self._device))
 
     def set_stack(self, size: int) -> None:
         self.call("cuCtxSetLimit", self.api.CUlimit.CU_LIMIT_STACK_SIZE, size)
 
-    def load(self, ptx: str) -> Program:
-        return Program(self, ptx)
-
-    def milliseconds(self, enqueue: Callable[[], object]) -> float:
-        """How long the GPU takes over what `enqueue` gives it."""
+    def milliseconds(self, launches: Sequence[Callable[[], None]]) -> float:
+        """How long the GPU takes over these launches."""
         start, end = (self.call("cuEventCreate", 0) for _ in range(2))
         self.call("cuEventRecord", start, 0)
-        enqueue()
+        for launch in launches:
+            launch()
         self.call("cuEventRecord", end, 0)
         self.call("cuEventSynchronize", end)
         elapsed: float = self.call("cuEventElapsedTime", start, end)
@@ -100,7 +95,7 @@ class Buffer:
 
 
 class Program:
-    """A loaded module."""
+    """A loaded module. If it keeps the host's contract, its two kernels are launched as TIG's runtime does."""
 
     def __init__(self, device: Device, ptx: str) -> None:
         self.device = device
@@ -111,9 +106,8 @@ class Program:
         kernel: str,
         grid: Shape,
         block: Shape,
-        arguments: Sequence[Argument],
+        values: Sequence[Argument],
         shared: int = 0,
-        *,
         cooperative: bool = False,
     ) -> Callable[[], None]:
         """A function that enqueues this launch. In a `cooperative` one, all blocks run at once and may synchronize."""
@@ -123,8 +117,8 @@ class Program:
         shape = (*(*grid, 1, 1)[:3], *(*block, 1, 1)[:3])
 
         def launch() -> None:
-            values = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in arguments]
-            table = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
+            passed = [ctypes.c_uint64(each.address) if isinstance(each, Buffer) else each for each in values]
+            table = (ctypes.c_void_p * len(passed))(*map(ctypes.addressof, passed))
             if cooperative:
                 self.device.call("cuLaunchCooperativeKernel", function, *shape, shared, 0, ctypes.addressof(table))
             else:
@@ -136,28 +130,22 @@ class Program:
         """A kernel gets more than 48 KB, its static share included, only if the host asks for that first."""
         names = self.device.api.CUfunction_attribute
         static = self.device.call("cuFuncGetAttribute", names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function)
-        if size > (most := self.device.most_shared_memory - static):
+        largest = self.device.api.CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN
+        if size > (most := self.device.call("cuDeviceGetAttribute", largest, self.device.handle) - static):
             problem = f"{size:,} bytes of dynamic shared memory are more than {kernel} can have on this GPU"
             raise UsageError(problem, f"give at most {most:,}")
         self.device.call("cuFuncSetAttribute", function, names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
 
-
-class Host:
-    """Launches the two kernels of the contract, as TIG's runtime does."""
-
-    def __init__(self, program: Program) -> None:
-        self.program = program
-
     def initialize(self, seed: int = 0) -> None:
-        self.program.launcher(contract.INITIALIZE, [1], [1], [ctypes.c_uint64(seed)])()
+        self.launcher(contract.INITIALIZE, [1], [1], [ctypes.c_uint64(seed)])()
 
     def finalizer(self, address: int) -> Callable[[], None]:
         """The words at `address` must be zero each time, since finalize_kernel adds them to the totals."""
         pointers = [ctypes.c_uint64(address + offset) for offset in range(0, WORDS.size, 8)]
-        return self.program.launcher(contract.FINALIZE, [1], [1], pointers)
+        return self.launcher(contract.FINALIZE, [1], [1], pointers)
 
     def totals(self) -> Totals:
         """Wait for what has been launched, and read the totals so far."""
-        words = Buffer(self.program.device, WORDS.size)
+        words = Buffer(self.device, WORDS.size)
         self.finalizer(words.address)()
         return read_totals(WORDS.unpack(words.read()))
