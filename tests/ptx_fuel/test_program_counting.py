@@ -223,6 +223,16 @@ def test_the_layout_says_which_kernels_trap():
     assert [name for name, each in kernels.items() if each["traps"]] == ["around_counted_barrier"]
 
 
+def test_the_layout_says_which_kernels_may_retry_a_barrier():
+    wait = ".func wait() { .reg .pred %p; L: mbarrier.try_wait.parity.shared.b64 %p, [0], 0; @!%p bra L; }"
+    ptx = programs.kernel("call wait;", before=wait + programs.kernel("ret;", "other")[len(programs.HEAD) :])
+    kernels = meter_program(ptx, tag="t")[1]["kernels"]
+    assert {name: (each["retries"], each["varies"]) for name, each in kernels.items()} == {
+        "other": (False, False),
+        "k": (True, False),
+    }
+
+
 def test_refusals():
     text, layout = meter_program(programs.kernel("ret;"), tag="t")
     for act, message in [

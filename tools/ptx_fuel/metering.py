@@ -83,6 +83,7 @@ def meter(
     totals = CounterArray(tag, len(owners), line_map.counters, alarm) if tag else HostTotals()
     options = Options(profile, totals, module, calls, Prototypes(module), stack, numbers)
 
+    retrying = calls.reaching(name for name, function in defined.items() if waiting.may_retry(function))
     bodies, kernels = {}, dict[str, dict[str, Any]]()
     for each in plans:
         name, is_kernel = each.function.name, each.function.is_kernel
@@ -91,7 +92,8 @@ def meter(
         if is_kernel and traps:
             warnings.append(f"{name} waits for a fixed number of threads, so the limit stops it with a trap")
         if name in numbers:
-            kernels[name] = {"number": numbers[name], "kernel": is_kernel, "varies": found[name].varies, "traps": traps}
+            kernels[name] = {"number": numbers[name], "kernel": is_kernel, "traps": traps}
+            kernels[name] |= {"varies": found[name].varies, "retries": name in retrying}
         if name in numbers and lines:
             places = (chain[-1] for chain in locations(each.function, {}) if chain[-1][1])
             kernels[name]["place"] = next(places, None)

@@ -32,6 +32,11 @@ def waiting_loops(module: Module, names: Set[str], calls: Calls) -> dict[str, li
     return {name: _lines(each, calls, polling) if name in polling else [] for name, each in functions if name in names}
 
 
+def may_retry(function: Function) -> bool:
+    """Whether it has an `mbarrier.try_wait`, whose rare repeats move a count by about one part in a million."""
+    return any(statement.name.startswith("mbarrier.try_wait") for statement in function.body)
+
+
 def _lines(function: Function, calls: Calls, polling: Set[str]) -> list[int]:
     """A loop waits if a branch that can leave it depends on a value that is read afresh in its nest of loops."""
     graph = Graph(function)
