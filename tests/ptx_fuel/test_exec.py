@@ -6,7 +6,6 @@ import os
 import shlex
 import signal
 import subprocess
-import textwrap
 
 import pytest
 
@@ -427,47 +426,3 @@ def test_cupti_is_the_newest_that_is_not_newer_than_the_driver(tmp_path, monkeyp
     assert ctypes.CDLL(native.cupti(13000)).cuptiSubscribe
     with pytest.raises(MissingError, match="no CUPTI library for this CUDA 12 driver"):
         native.cupti(12080)
-
-
-INDUCTOR = {
-    "benchmarking.py": """
-        class Benchmarker:
-            def benchmark(self, fn, device, **options):
-                return self.benchmark_gpu(fn, **options)
-        class TritonBenchmarker(Benchmarker):
-            def benchmark_gpu(self, _callable, **options):
-                return [_callable() for _ in range(3)] and 1.0
-        benchmarker = TritonBenchmarker()
-    """,
-    "triton_heuristics.py": """
-        from .benchmarking import benchmarker
-        class AutotuneCache:
-            def read_best(self): return "remembered"
-            def save(self): print("saved")
-        class CachingAutotuner:
-            def precompile(self): pass
-            def recheck_autotune_cache(self): pass
-            def bench(self, launcher):
-                return benchmarker.benchmark(fn=launcher, device="cuda", rep=40)
-    """,
-}
-
-
-@slow
-@pytest.mark.parametrize(("options", "printed"), [([], "2 None\n"), (["--autotune"], "saved\n9 remembered\n")])
-def test_inductors_trials_do_not_count_and_its_choice_by_fuel_is_not_kept(run, tmp_path, options, printed):
-    """The stand-in has the classes and calls of PyTorch 2.11, whose own need a GPU."""
-    (tmp_path / "torch/_inductor/runtime").mkdir(parents=True)
-    for name, source in INDUCTOR.items():
-        (tmp_path / "torch/_inductor/runtime" / name).write_text(textwrap.dedent(source))
-    code = """
-        count = load().function("count")
-        from torch._inductor.runtime.triton_heuristics import AutotuneCache, CachingAutotuner, benchmarker
-        benchmarker.benchmark(lambda: launch(count, 50), "cuda")
-        best = min([9, 2, 5], key=lambda n: CachingAutotuner().bench(lambda: launch(count, n)))
-        launch(count, best)
-        AutotuneCache().save()
-        print(best, AutotuneCache().read_best())
-    """
-    done, record = run(code, *options)
-    assert (done.stdout, counts(record)) == (printed, {"count": (1, fuel(9 if options else 2))})

@@ -61,10 +61,11 @@ class Session:
 
 
 def _producer_settings() -> dict[str, str]:
-    """CuPy and Numba must compile with other options than in a plain run, so they get a cache of their own."""
+    """CuPy, Numba and JAX must compile with other options than in a plain run, so they get a cache of their own."""
     # The lock is not kept: these caches are made to be shared, and the lease keeps them from being pruned.
     with cache.workspace("kernels-with-lines", [], leased=True) as folder:
-        caches = {"CUPY_CACHE_DIR": str(folder / "cupy"), "NUMBA_CACHE_DIR": str(folder / "numba")}
+        names = {"CUPY_CACHE_DIR": "cupy", "NUMBA_CACHE_DIR": "numba", "PTX_FUEL_JAX_CACHE": "jax"}
+        caches = {variable: str(folder / name) for variable, name in names.items()}
     return caches | {name: "0" for name in ["TRITON_DISABLE_LINE_INFO"] if name in os.environ}
 
 

@@ -1,6 +1,6 @@
 """Every change that is made to a Python library, in one table.
 
-No patch touches code or a cache: each asks a compiler for line information, which makes it leave its PTX in the module,
+No patch puts a meter into code or a cache: each asks a compiler for line information, which makes it leave its PTX in the module,
 or tells the collector what the driver cannot see. The collector runs this file in the program's own Python, which may
 be any from 3.9 up and may lack gpuforge. So it imports only the standard library, and each patch is given its module.
 """
@@ -151,11 +151,16 @@ def _ask_jax_for_lines(compiler: Any) -> None:
     @_around(compiler, "get_compile_options")
     def get_compile_options(original: Any, *given: Any, **named: Any) -> Any:
         options = original(*given, **named)
-        ours: dict[str, Any] = {"xla_gpu_generate_line_info": True}
-        if not settings["autotune"]:
-            ours["xla_gpu_autotune_level"] = 0
+        ours = {"xla_gpu_generate_line_info": True, "xla_gpu_kernel_cache_file": ""}
+        if not settings["autotune"]:  # As for Triton, remembered choices are neither read nor written.
+            ours |= {"xla_gpu_autotune_level": 0, "xla_gpu_per_fusion_autotune_cache_dir": ""}
         options.env_option_overrides = list((ours | dict(options.env_option_overrides)).items())
         return options
+
+    @_around(compiler.compilation_cache, "get_file_cache")
+    def get_file_cache(original: Any, path: str) -> Any:
+        """JAX has a variable for this folder too, but setting it would turn the cache on, and programs set their own."""
+        return original(os.environ.get("PTX_FUEL_JAX_CACHE", path))
 
 
 @contextmanager
@@ -270,13 +275,13 @@ PATCHES = [
     ("triton.compiler.compiler", _tell_triton_sources, "Triton 3.3, 3.6, 3.9"),
     ("triton.testing", _price_triton_benchmarks, "Triton 3.3, 3.6, 3.9"),
     ("triton.runtime.autotuner", _choose_triton_config_by_fuel, "Triton 3.3, 3.6, 3.9"),
-    ("torch._inductor.runtime.benchmarking", _price_inductor_benchmarks, "PyTorch 2.11"),
-    ("torch._inductor.runtime.triton_heuristics", _choose_inductor_config_by_fuel, "PyTorch 2.11"),
-    ("torch._inductor.compile_fx", _leave_out_inductors_compiling, "PyTorch 2.11"),
+    ("torch._inductor.runtime.benchmarking", _price_inductor_benchmarks, "PyTorch 2.11, 2.13"),
+    ("torch._inductor.runtime.triton_heuristics", _choose_inductor_config_by_fuel, "PyTorch 2.11, 2.13"),
+    ("torch._inductor.compile_fx", _leave_out_inductors_compiling, "PyTorch 2.11, 2.13"),
     ("cupy.cuda.compiler", _ask_cupy_for_ptx, "CuPy 14.2"),
-    ("jax._src.compiler", _ask_jax_for_lines, "JAX 0.11"),
+    ("jax._src.compiler", _ask_jax_for_lines, "JAX 0.11, 0.12"),
     ("numba.cuda.dispatcher", _ask_numba_for_lines, "numba-cuda 0.30"),
-    ("cuda.core", _ask_cuda_core_for_lines, "cuda-core 1.2"),
+    ("cuda.core", _ask_cuda_core_for_lines, "cuda-core 1.2, 1.3"),
 ]
 
 
