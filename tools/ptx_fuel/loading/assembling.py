@@ -6,9 +6,10 @@ import os
 import re
 import shutil
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,54 +39,52 @@ class Assembled(NamedTuple):
 
 
 def metered(source: Source, ptx: str, options: dict[str, Any], *, pid: int, driver: int) -> Assembled:
-    """`ptx` is the source's with any lines restored, and `options` are the meter's. The process `pid` loads it."""
-    with ThreadPoolExecutor(1) as pool:
-        reproduced = pool.submit(_plain, source, _assemblers(pid, driver))
-        text = instrument.instrument(ptx, **options)
-        plain = reproduced.result()
-    result = _assemble(text, plain.command)
+    """`ptx` is the source's with any lines restored, and `options` are the meter's. The process `pid` loads it.
+
+    The plain PTX is assembled too. Where the same ptxas is at hand, that must give the original's machine code: this
+    finds options that the cubin does not record, and machine code that someone has edited.
+    """
+    text = cache(lambda: instrument.instrument(ptx, **options))
+    refusal = Refused("its machine code is not what ptxas makes of its PTX")
+    for command, must_match in _commands(source, _assemblers(pid, driver)):
+        with ThreadPoolExecutor(1) as pool:  # The program is waiting, and the first command is nearly always right.
+            reproduced = pool.submit(_assemble, source.ptx, command)
+            try:
+                result, plain = _assemble(text(), command), reproduced.result()
+            except Refused as error:  # This ptxas may be too old for the PTX.
+                refusal = error
+                continue
+        if not must_match or _machine_code(plain.cubin) == _machine_code(source.cubin):
+            break
+    else:
+        raise refusal
     # A kernel that could be launched with 1,024 threads must still be.
     has_grown = any(count > max(64, plain.registers.get(name, 0)) for name, count in result.registers.items())
     if has_grown and (caps := ptxas.caps(parse(ptx), result.registers, lambda: plain.registers)):
-        return _assemble(instrument.instrument(ptx, **options, registers=caps), plain.command)
+        return _assemble(instrument.instrument(ptx, **options, registers=caps), command)
     return result
 
 
-def _plain(source: Source, assemblers: list[Assembler]) -> Assembled:
-    """Assembles the PTX without a meter. Where the same ptxas is at hand, that must give the original's machine code:
-    this finds options that the cubin does not record, and machine code that someone has edited."""
+def _commands(source: Source, assemblers: list[Assembler]) -> Iterator[tuple[list[str], bool]]:
+    """The commands to try in turn, each with whether it must reproduce the original's machine code."""
     toolkit = cubins.read(regions.of_bytes(source.cubin)).toolkit if source.cubin else None
     same = [each for each in assemblers if each.version[:2] == toolkit]
     if source.options is None:
         if not same:
             release = ".".join(map(str, toolkit or ()))
-            raise MissingError(
-                f"its cubin does not record its options, and ptxas {release} is not here to find them", ""
-            )
-        trials = (
-            [each.path, "-lineinfo", "-arch", source.target, *options.split()]
-            for each in same
-            for options in _LIKELY_OPTIONS
-        )
-    else:
-        options = [each for each in source.options if each not in ("-c", "-v")]
-        exact = [each for each in same if f"V{version_text(each.path)}\0".encode() in source.cubin]
-        if not exact or "-c" in source.options:  # A linker has changed the code.
-            return _assemble_with_any(source.ptx, options, same or assemblers)
-        trials = ([each.path, *options] for each in exact[:1])
-    for command in trials:
-        plain = _assemble(source.ptx, command)
-        if _machine_code(plain.cubin) == _machine_code(source.cubin):
-            return plain
-    raise Refused("its machine code is not what ptxas makes of its PTX")
-
-
-def _assemble_with_any(ptx: str, options: list[str], assemblers: list[Assembler]) -> Assembled:
-    """The machine's ptxas may be too old for this PTX."""
-    for assembler in assemblers:
-        with suppress(Refused):
-            return _assemble(ptx, [assembler.path, *options])
-    return _assemble(ptx, [str(toolchains.ensure("ptxas") / "nvidia/cu13/bin/ptxas"), *options])
+            cause = f"its cubin does not record its options, and ptxas {release} is not here to find them"
+            raise MissingError(cause, "")
+        for each, likely in product(same, _LIKELY_OPTIONS):
+            yield [each.path, "-lineinfo", "-arch", source.target, *likely.split()], True
+        return
+    options = [each for each in source.options if each not in ("-c", "-v")]
+    exact = [each for each in same if f"V{version_text(each.path)}\0".encode() in source.cubin]
+    if exact and "-c" not in source.options:  # After `-c`, a linker has changed the code.
+        yield [exact[0].path, *options], True
+        return
+    for each in same or assemblers:
+        yield [each.path, *options], False
+    yield [str(toolchains.ensure("ptxas") / "nvidia/cu13/bin/ptxas"), *options], False
 
 
 def _assemble(ptx: str, command: list[str]) -> Assembled:
@@ -110,11 +109,15 @@ def _machine_code(cubin: bytes) -> dict[str, list[bytes]]:
 
 def _assemblers(pid: int, driver: int) -> list[Assembler]:
     """Those beside the libraries that the process has loaded, and the machine's. The driver's own release is first."""
-    mapped = Path(f"/proc/{pid}/maps").read_text(errors="surrogateescape")
-    packages = set(re.findall(r" (/.*)/(?:triton/_C|torch/lib|nvidia/[^/]+/lib)/", mapped))
+    mapped, environment = (os.fsdecode(Path(f"/proc/{pid}", name).read_bytes()) for name in ("maps", "environ"))
+    packages = re.findall(r" (/.*)/(?:triton/_C|torch/lib|nvidia/[^/]+/lib)/", mapped)
+    return _assemblers_in(frozenset(packages), environment, driver)
+
+
+@cache
+def _assemblers_in(packages: frozenset[str], environment: str, driver: int) -> list[Assembler]:
     found = [str(path) for each in packages for pattern in _PACKAGED_ASSEMBLERS for path in Path(each).glob(pattern)]
-    given = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
-    variables = os.environ | dict(each.split("=", 1) for each in given if "=" in each)
+    variables = os.environ | dict(each.split("=", 1) for each in environment.split("\0") if "=" in each)
     toolkits = [*map(variables.get, ("CUDA_HOME", "CUDA_PATH")), "/usr/local/cuda"]
     toolkits += [f"{toolchains.ensure(pin)}/nvidia/cu13" for pin in ("nvcc", "ptxas") if toolchains.is_cached(pin)]
     named = [variables.get("TRITON_PTXAS_PATH"), "ptxas", *(f"{each}/bin/ptxas" for each in toolkits if each)]
