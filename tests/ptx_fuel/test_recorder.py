@@ -85,6 +85,21 @@ def test_a_child_counts_for_the_context_in_which_it_ends(check):
     """)
 
 
+@slow
+def test_copies_and_fills_count_in_bytes_for_their_context(check):
+    check("""
+        from ctypes import c_size_t
+        recorder = Recorder()
+        recorder.start(children=False)
+        driver.cuMemcpyDtoDAsync_v2(None, None, c_size_t(1 << 33), None)
+        assert recorder.switch_context("next").copied == 1 << 33
+        driver.cuMemsetD32_v2(None, 7, c_size_t(10))
+        driver.cuMemcpyPeer(None, None, None, None, c_size_t(5))
+        run = recorder.stop()
+        assert (run.copied, run.contexts[1].copied) == ((1 << 33) + 45, 45)
+    """)
+
+
 @pytest.mark.parametrize("options", [{"seconds": 0}, {"seconds": float("nan")}, {"limit": -1}, {"profile": "tig"}])
 def test_bad_settings_are_refused(options):
     with pytest.raises(UsageError):

@@ -139,22 +139,15 @@ class Recorder:
             for name, value in self._replaced.items():
                 os.environ.pop(name, None)
                 os.environ.update({} if value is None else {name: value})
-        total = merging.total("", [*self._contexts, *([self._tally.all_lines()] if self._settings["lines"] else [])])
+        lines = [self._tally.all_lines()] if self._settings["lines"] else []
+        total = merging.total("", [Context("", problems=problems), *self._contexts, *lines])
         self._tally.warn()
         facts = self._tally.facts | {"driver": {f"{self._session.driver // 1000}.{self._session.driver % 1000 // 10}"}}
-        named = (
-            merging.grouped(self._contexts, lambda each: each.name)
-            if self._name or any(each.name for each in self._contexts)
-            else []
-        )
+        has_names = self._name or any(each.name for each in self._contexts)
+        named = merging.grouped(self._contexts, lambda each: each.name) if has_names else []
         run = replace(
-            self._run,
-            problems=[*problems, *total.problems],
+            self._run.with_work(total),
             processes=self._processes,
-            kernels=total.kernels,
-            unmetered=total.unmetered,
-            files=total.files,
-            sass=total.sass,
             machine={name: ", ".join(sorted(values)) for name, values in sorted(facts.items()) if name != "program"},
             contexts=[merging.total(same[0].name, same) for same in named],
         )
@@ -186,7 +179,7 @@ class Recorder:
                 self._processes.append(Process(pid, program, not problems))
                 journal.unlink()
         ended = merging.total(self._name, parts)
-        if ended.kernels or ended.unmetered or ended.problems:
+        if ended.has_launched or ended.copied or ended.problems:
             self._contexts.append(ended)
         return ended
 

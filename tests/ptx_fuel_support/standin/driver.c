@@ -143,6 +143,19 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t size, CUstre
     memcpy(checked(to, size), from, size);
     return failure;
 }
+/* The program's own copies and fills move nothing. */
+CUresult cuMemcpyPeer(CUdeviceptr to, CUcontext to_context, CUdeviceptr from, CUcontext from_context, size_t size) {
+    cuMemcpyPeer_params arguments = {to, to_context, from, from_context, size};
+    TRACED(cuMemcpyPeer, arguments, );
+}
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream stream) {
+    cuMemcpyDtoDAsync_v2_params arguments = {to, from, size, stream};
+    TRACED(cuMemcpyDtoDAsync_v2, arguments, );
+}
+CUresult cuMemsetD32(CUdeviceptr to, unsigned value, size_t count) {
+    cuMemsetD32_v2_params arguments = {to, value, count};
+    TRACED(cuMemsetD32_v2, arguments, );
+}
 CUresult cuKernelGetFunction(CUfunction *function, CUkernel kernel) {
     return (*function = ((CUfunction)kernel)->of_kernel[context->device]) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
 }

@@ -138,6 +138,17 @@ static void on_synchronize(const Call *call, Handle const *arguments) {
 /* The program may learn here that a kernel has ended. Every callback checks whether one was stopped. */
 static void on_wait(const Call *call, Handle const *arguments) {}
 
+/* A copy or a fill is work for the GPU that takes no kernel. Its size follows the destination and the source. */
+static void on_copy(const Call *call, Handle const *arguments) {
+    static Record *record;
+    if (!succeeded(call) || purpose == TRIAL) return;
+    uint64_t unit = is_named(call, "D32") ? 4 : is_named(call, "D16") ? 2 : 1;
+    enter();
+    if (!is_in_context(record)) record = find_record(COPIES_RECORD, 0, "");
+    if (record) record->threads += unit * (uintptr_t)arguments[is_named(call, "Peer") ? 4 : 2];
+    leave();
+}
+
 static void on_graph_change(const Call *call, Handle const *arguments) {
     if (!succeeded(call)) return;
     enter();
@@ -176,6 +187,7 @@ static const struct { const char *pattern; Handler *handler; } WATCHED[] = {
     {"cuStream@(BeginCapture?(ToGraph)|EndCapture)?(_*)", on_capture},
     {"cuCtxSynchronize?(_v2)", on_synchronize},
     {"cuGraph@(Instantiate*|NodeSetEnabled|Exec@(Update|Destroy|?(Kernel|ChildGraph)NodeSetParams))?(_*)", on_graph_change},
+    {"cuMem@(cpy?(Peer)?(Async)|cpy[DH]to[DH]?(Async)_v2|setD@(8|16|32)@(Async|_v2))?(_pt*)", on_copy},
     {"cu@(Memcpy*|@(Stream|Event)@(Synchronize|Query)?(_*))", on_wait},
 };
 

@@ -14,9 +14,10 @@
 #define EXPORTED __attribute__((visibility("default")))
 #define NO_LIMIT UINT64_MAX
 
-typedef enum { KERNEL_RECORD, COUNTERS_RECORD, MAP_RECORD, PROBLEM_RECORD, FACT_RECORD, SASS_RECORD } RecordKind;
+typedef enum { KERNEL_RECORD, COUNTERS_RECORD, MAP_RECORD, PROBLEM_RECORD, FACT_RECORD, SASS_RECORD, COPIES_RECORD } RecordKind;
 
-/* Records live in a mapped file, so they survive any death of the process. Only a kernel's record has counts. */
+/* Records live in a mapped file, so they survive any death of the process. A kernel's record has counts, and
+ * that of copies has their bytes in `threads`. */
 typedef struct {
     uint32_t kind, size;
     uint64_t tag; /* This names a metered module, and is 0 for any other. */

@@ -12,7 +12,7 @@ _RECORD = struct.Struct("2I6Q")
 
 
 class Kind(IntEnum):
-    KERNEL, COUNTERS, MAP, PROBLEM, FACT, SASS = range(6)
+    KERNEL, COUNTERS, MAP, PROBLEM, FACT, SASS, COPIES = range(7)
 
 
 class Header(NamedTuple):

@@ -57,8 +57,12 @@ class Tally:
     def context(self, name: str, records: Sequence[Record], *, lines: bool) -> Context:
         """Sums one process's records."""
         self.learn(records)
-        parts = [Context(name, problems=[each.text for each in records if each.kind == Kind.PROBLEM])]
-        parts.append(Context(name, sass=[_sass(each) for each in records if each.kind == Kind.SASS]))
+        problems = [each.text for each in records if each.kind == Kind.PROBLEM]
+        if unread := sorted({each.text for each in records if each.unread}):
+            problems.append(f"some fuel of {console.listed(unread)} was never read")
+        sass = [_sass(each) for each in records if each.kind == Kind.SASS]
+        copied = sum(each.threads for each in records if each.kind == Kind.COPIES)
+        parts = [Context(name, problems=problems, sass=sass, copied=copied)]
         # A process has records of its own for each of its contexts, which `exec` takes together.
         for module in merging.grouped((each for each in records if each.kind <= Kind.COUNTERS), lambda each: each.tag):
             launched = [each for each in module if each.kind == Kind.KERNEL and (each.launches or each.timed_out)]
@@ -68,8 +72,6 @@ class Tally:
                 parts += self._metered(described, launched, readings, lines=lines)
             else:
                 parts.append(Context(name, unmetered=[self._unmetered(described, each) for each in launched]))
-        if unread := sorted({each.text for each in records if each.unread}):
-            parts.append(Context(name, problems=[f"some fuel of {console.listed(unread)} was never read"]))
         return merging.total(name, parts)
 
     def all_lines(self) -> Context:

@@ -1,8 +1,9 @@
 """Every change that is made to a Python library, in one table.
 
-No patch puts a meter into code or a cache: each asks a compiler for line information, which makes it leave its PTX in the module,
-or tells the collector what the driver cannot see. The collector runs this file in the program's own Python, which may
-be any from 3.9 up and may lack gpuforge. So it imports only the standard library, and each patch is given its module.
+No patch puts a meter into code or a cache. Each asks a compiler for line information, which makes it leave its PTX in
+the module, or tells the collector what the driver cannot see. The collector runs this file in the program's own Python,
+which may be any from 3.9 up and may lack gpuforge. So it imports only the standard library, and each patch is given its
+module.
 """
 
 from __future__ import annotations
@@ -159,7 +160,7 @@ def _ask_jax_for_lines(compiler: Any) -> None:
 
     @_around(compiler.compilation_cache, "get_file_cache")
     def get_file_cache(original: Any, path: str) -> Any:
-        """JAX has a variable for this folder too, but setting it would turn the cache on, and programs set their own."""
+        """JAX's own variable for this folder would turn the cache on, and programs override it."""
         return original(os.environ.get("PTX_FUEL_JAX_CACHE", path))
 
 
