@@ -10,6 +10,7 @@ from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
+from gpuforge.base import console
 from ptx_fuel.coverage import project, statements
 from ptx_fuel.data.runfile import Run
 
@@ -31,13 +32,14 @@ class HostTracer:
         return {path: set(data.arcs(path)) for path in data.measured_files()}
 
 
-def is_running() -> bool:
-    return _current() is not None
+def current() -> Any:
+    """The running coverage.py, or None."""
+    return sys.modules["coverage"].Coverage.current() if "coverage" in sys.modules else None
 
 
 def add(runs: Iterable[Run], host: Arcs) -> None:
     """Only files that coverage.py measures get lines, so its settings for what to leave out hold."""
-    coverage = _current()
+    coverage = current()
     runs = [run for run in runs if run.files]
     if coverage is None or not (runs or host):
         return
@@ -49,9 +51,15 @@ def add(runs: Iterable[Run], host: Arcs) -> None:
         root = project.folder(run)
         for file in project.measure(run, run.files, root):
             path = os.path.realpath(file.source.path)
-            if path.endswith(".py") and path in measured:
-                found.setdefault(measured[path], set()).update(_triton_arcs(file))
-            elif not path.endswith(".py") and _has_cuda_plugin(coverage) and _is_reportable(file, root):
+            if path.endswith(".py"):
+                if path in measured:
+                    found.setdefault(measured[path], set()).update(_triton_arcs(file))
+            elif not (file.source.text and project.is_own(file.source.path, root)):
+                continue
+            elif CUDA_PLUGIN not in coverage.get_option("run:plugins"):
+                # Its later commands would fail on data that names a plugin which their settings lack.
+                console.warn(f'coverage.py shows {file.name} only with the setting plugins = ["{CUDA_PLUGIN}"]')
+            else:
                 name = os.path.relpath(path) if coverage.get_option("run:relative_files") else path
                 found.setdefault(name, set()).update(_cuda_arcs(file))
                 cuda.add(name)
@@ -60,18 +68,6 @@ def add(runs: Iterable[Run], host: Arcs) -> None:
     else:
         data.add_lines({name: {line for arc in arcs for line in arc if line > 0} for name, arcs in found.items()})
     data.add_file_tracers(dict.fromkeys(cuda, f"{CUDA_PLUGIN}.Plugin"))
-
-
-def _current() -> Any:
-    return sys.modules["coverage"].Coverage.current() if "coverage" in sys.modules else None
-
-
-def _has_cuda_plugin(coverage: Any) -> bool:
-    return CUDA_PLUGIN in coverage.get_option("run:plugins")
-
-
-def _is_reportable(file: project.FileCoverage, root: str) -> bool:
-    return project.is_own(file.source.path, root) and file.source.text is not None
 
 
 def _cuda_arcs(file: project.FileCoverage) -> Iterator[tuple[int, int]]:
@@ -85,18 +81,18 @@ def _triton_arcs(file: project.FileCoverage) -> Iterator[tuple[int, int]]:
     """A branch is taken if it leads to a statement that ran, and nothing else leads there."""
     ran = {line for line, hits in file.lines.items() if hits}
     yield from ((line, line) for line in ran)
-    for function in statements.parse(file.source.text or "").functions:
-        for parent in (function, *statements.within(function.body)):
-            for block in (getattr(parent, "body", []), getattr(parent, "orelse", [])):
-                if parent is not function and block and block[0].lineno in ran:
-                    yield parent.lineno, block[0].lineno
-                for statement, following in pairwise(block):
-                    if following.lineno in ran and _is_passed_over(statement):
-                        yield statement.lineno, following.lineno
+    for function in statements.of(file.source).functions:
+        inside = list(statements.within(function.body))
+        arms = [(each.line, arm) for each in inside for arm in (each.body, each.orelse) if arm]
+        yield from ((line, arm[0].line) for line, arm in arms if arm[0].line in ran)
+        for block in (function.body, *(arm for _, arm in arms)):
+            for statement, following in pairwise(block):
+                if following.line in ran and _is_passed_over(statement):
+                    yield statement.line, following.line
 
 
-def _is_passed_over(statement: ast.stmt) -> bool:
+def _is_passed_over(statement: statements.Statement) -> bool:
     """Whether control can only go on from the statement's first line."""
-    if isinstance(statement, ast.If):
-        return not statement.orelse and isinstance(statement.body[-1], ast.Return)
-    return isinstance(statement, ast.For | ast.While)
+    if isinstance(statement.node, ast.If):
+        return not statement.orelse and any(isinstance(each.node, ast.Return) for each in statement.body)
+    return isinstance(statement.node, ast.For | ast.While)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gpuforge.base import text
 from gpuforge.errors import UsageError
-from ptx_fuel.coverage import statements
+from ptx_fuel.coverage import reaching, statements
 from ptx_fuel.data.runfile import Function, Run, SourceFile
 
 # Installed packages, the headers of CUDA and of the host's compiler, and the code that Inductor generates.
@@ -41,17 +41,22 @@ def of(run: Run) -> list[FileCoverage]:
 def measure(run: Run, files: list[SourceFile], root: str) -> list[FileCoverage]:
     """In Triton's sources every statement counts. In any other, each line that has device code does."""
     launches = {kernel.name: kernel.launches for kernel in run.kernels}
-    reached = statements.reached((file for file in files if file.path.endswith(".py")), launches)
+    if not any(file.selected for file in run.files):  # Format 1 has only the sums.
+        files = reaching.judged(files, launches)
     found = []
     for file in files:
         lines = {line.number: line.hits for line in file.lines if line.number}
         functions = {each: launches.get(each.name, 0) for each in file.functions}
-        if file.path in reached and (jitted := statements.parse(file.text or "").functions):
-            lines, functions = _without(lines, [(each.lineno, each.end_lineno or 0) for each in jitted]), {}
+        if jitted := statements.of(file).functions:
+            hits, ran, functions = lines.copy(), set(file.selected), {}
             for function in jitted:
-                numbers = [each.lineno for each in statements.within(function.body)]
-                lines |= {number: reached[file.path].get(number, 0) for number in numbers}
-                functions[Function(function.name, function.lineno)] = lines[numbers[0]] if numbers else 0
+                for number in function.span:
+                    lines.pop(number, None)
+                for each in statements.within(function.body):
+                    lines[each.line] = max(hits.get(at) or 1 for at in each.span) if each.line in ran else 0
+                functions[Function(function.name, function.span[0])] = sum(
+                    lines[each.line] for each in function.body[:1]
+                )
         if lines:
             found.append(FileCoverage(relative(file.path, root), file, dict(sorted(lines.items())), functions))
     return sorted(found, key=lambda each: each.name)
@@ -87,11 +92,6 @@ def with_uncompiled(run: Run, imported: Iterable[str] = ()) -> Run:
             if str(path) not in known and statements.parse(source := text.read_text(path, errors="replace")).functions:
                 added.append(SourceFile(str(path), source, []))
     return replace(run, files=sorted([*run.files, *added], key=lambda file: file.path))
-
-
-def _without(lines: dict[int, int], spans: list[tuple[int, int]]) -> dict[int, int]:
-    inside = {number for first, last in spans for number in range(first, last + 1)}
-    return {number: hits for number, hits in lines.items() if number not in inside}
 
 
 def _top_package(place: Path) -> Path:

@@ -64,8 +64,8 @@ def judge(old: Context, new: Context, tolerance: Fraction) -> Verdict:
 
     def grown(measure: str, kinds: list[str], percent: Fraction = tolerance, label: str = "") -> list[Growth]:
         before, after = (_counts(side, kinds, measure) for side in (old, new))
-        allowed = {name: count + count * max(percent, least.get(name, 0)) / 100 for name, count in before.items()}
-        return [Growth(name, measure + label, *counts) for name, *counts in _over(before, after, allowed)]
+        allowed = {name: count + count * max(percent, least.get(name, percent)) / 100 for name, count in before.items()}
+        return [Growth(name, measure + label, was, now) for name, was, now in _over(before, after, allowed)]
 
     over, unknown = grown("fuel", ["kernels"]), []
     if old.sass:
@@ -80,7 +80,7 @@ def judge(old: Context, new: Context, tolerance: Fraction) -> Verdict:
             unknown.append(f"kernels without a meter are new, and their work is not known: {_listed(added)}")
     # The same work in more launches takes longer.
     over += (each for each in grown("launches", ["kernels", "unmetered"]) if each.name == TOTAL)
-    if new.copied - old.copied > max(_FREE_BYTES, old.copied * tolerance / 100):
+    if new.copied > old.copied + _FREE_BYTES and new.copied > old.copied * (1 + tolerance / 100):
         over.append(Growth(TOTAL, "bytes copied", old.copied, new.copied))
     return Verdict(over, [] if over else unknown)
 

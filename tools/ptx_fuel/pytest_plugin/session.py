@@ -14,8 +14,8 @@ from gpuforge.errors import ForgeError, from_os_error
 from ptx_fuel.coverage import project
 from ptx_fuel.data import baselines, gate, runfile, shards
 from ptx_fuel.data.runfile import Run
-from ptx_fuel.pytest_plugin import settings
-from ptx_fuel.pytest_plugin.measuring import Measuring
+from ptx_fuel.pytest_plugin.measuring import IMPORT, Measuring
+from ptx_fuel.pytest_plugin.settings import Settings
 from ptx_fuel.reporting import runs
 from ptx_fuel.reporting.tables import counted
 
@@ -24,7 +24,7 @@ _TOP = 5
 
 def start(config: pytest.Config) -> None:
     try:
-        chosen = settings.read(config)
+        chosen = Settings(config)
         measuring = Measuring(config, chosen)
     except (ForgeError, OSError) as error:
         raise pytest.UsageError(f"--fuel: {_explained(error)}") from None
@@ -33,7 +33,7 @@ def start(config: pytest.Config) -> None:
 
 
 class Session:
-    def __init__(self, chosen: settings.Settings, measuring: Measuring) -> None:
+    def __init__(self, chosen: Settings, measuring: Measuring) -> None:
         self._settings, self._measuring = chosen, measuring
         self._runs: list[Run] = []
         self._summary: list[str] = []
@@ -71,7 +71,7 @@ class Session:
         if chosen.output:
             runfile.write(chosen.output, run)
         self._summary += _described(run)
-        has_launched = bool(run.kernels or run.unmetered)
+        has_launched = run.work.has_launched
         if run.problems and (not has_launched or (chosen.sass and not run.sass)):
             self._errors.append(f"nothing was counted: {run.problems[0]}")
         elif chosen.update:
@@ -81,20 +81,16 @@ class Session:
         elif chosen.baseline is None:
             self._summary.append(f"nothing was compared: --fuel-update makes the baseline, {chosen.baseline_path.name}")
         else:
-            known = {test.name for test in chosen.baseline.contexts}
-            compared = sum(test.name in known for test in run.contexts if not test.problems)
-            new = sum(test.name not in known for test in run.contexts)
+            compared = sum(test.name in chosen.known for test in run.contexts if not test.problems)
+            new = sum(test.name not in chosen.known for test in run.contexts)
             self._summary.append(f"compared {counted(compared, 'test')} with {chosen.baseline_path.name}; {new:,} new")
-            differences = (
-                gate.mismatches(gate.conditions(chosen.baseline), gate.conditions(run)) if has_launched else ()
-            )
-            self._errors += (
-                f"the baseline does not hold here, since {each}: use --fuel-update" for each in differences
-            )
+            self._errors += (line for each in run.contexts if IMPORT in each.name for line in chosen.complaints(each))
+            for each in gate.mismatches(gate.conditions(chosen.baseline), gate.conditions(run)) if has_launched else ():
+                self._errors.append(f"the baseline does not hold here, since {each}: use --fuel-update")
 
 
 def _described(run: Run) -> Iterator[str]:
-    if not (run.kernels or run.unmetered):
+    if not run.work.has_launched:
         yield "no test launched a kernel"
         return
     yield runs.summary(run)

@@ -85,7 +85,7 @@ class Successors:
                 stderr=output,
                 pass_fds=[theirs.fileno()],
             )
-        ours.send(coverage_py.is_running())
+        ours.send(bool(coverage_py.current()))
         return _Process(process, ours, folder)
 
     def _end(self) -> None:
