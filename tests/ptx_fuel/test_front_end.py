@@ -184,7 +184,7 @@ def test_every_cycle_passes_through_a_header(seed):
 def test_only_a_loop_beyond_doubt_is_counted(trip, is_counted):
     graph = Graph(parse(kernel(f"L: {trip} @%p bra L;")).definitions()["k"])
     [loop] = loops.find(graph)
-    assert bool(induction.counted(graph, loop, induction.Registers(graph))) == is_counted
+    assert bool(induction.counted(induction.Trip(graph, loop, induction.Registers(graph)))) == is_counted
 
 
 @pytest.mark.parametrize(
@@ -203,4 +203,4 @@ def test_only_a_loop_beyond_doubt_is_counted(trip, is_counted):
 def test_a_loop_has_a_most_trips_only_if_its_text_settles_that(start, trip, trips):
     graph = Graph(parse(kernel(f"{start} L: {trip} @%p bra L;")).definitions()["k"])
     [loop] = loops.find(graph)
-    assert induction.most_trips(graph, loop, induction.Registers(graph)) == trips
+    assert induction.most_trips(induction.Trip(graph, loop, induction.Registers(graph))) == trips

@@ -73,8 +73,7 @@ def meter(
     # A device function is charged to the kernel that calls it, unless other modules can call it too.
     owners = [name for name in defined if name not in calls.sharing and name not in calls.straight]
     numbers = {name: number for number, name in enumerate(owners)}
-    has_cheap_flush = bool(tag) and module.has_warp_sums
-    planner = plan.Planner(module, profile, calls, bills if profile == "tig" else {}, has_cheap_flush=has_cheap_flush)
+    planner = plan.Planner(module, profile, calls, bills if profile == "tig" else {}, hashes_paths=not tag)
     plans: Iterable[plan.Plan] = planner.plans(functions)
     line_map, line_plans = LineMap(module), {}
     if lines:  # The addresses in every function depend on how many line counters there are in all.

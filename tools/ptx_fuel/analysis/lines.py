@@ -12,6 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -214,21 +215,25 @@ def _block_lines(plan: Plan, files: Mapping[int, str]) -> Iterator[tuple[int, li
     for number, block in enumerate(plan.graph.blocks):
         lines = defaultdict[Place, list[int]](lambda: [0, 0, 0])
         for at, statement in enumerate(block.statements, block.start):
+            chain = next(places)
             if statement.opcode:
-                place, *callers = places[at]
-                lines[place][0] += 1
-                lines[place][1] += plan.prices[at]
-                for each in (place, *callers):  # A line that calls inlined code is reached, but does not pay for it.
-                    lines[each][2] |= READS if _READ.match(statement.name) else 0
-                    lines[each][2] |= WRITES if _WRITE.match(statement.name) else 0
+                lines[chain[0]][0] += 1
+                lines[chain[0]][1] += plan.prices[at]
+                for place in chain:  # A line that calls inlined code is reached, but does not pay for it.
+                    lines[place][2] |= _accesses(statement.name)
         if lines:
             yield number, [[*place, *sums] for place, sums in lines.items()]
 
 
-def locations(function: Function, files: Mapping[int, str]) -> list[list[Place]]:
+@lru_cache(1024)
+def _accesses(name: str) -> int:
+    return (READS if _READ.match(name) else 0) | (WRITES if _WRITE.match(name) else 0)
+
+
+def locations(function: Function, files: Mapping[int, str]) -> Iterator[list[Place]]:
     """For each statement of the body: its source line, and then the lines of the calls that inlined it there."""
     chains: dict[tuple[int, ...], list[Place]] = {}  # The latest chain that began at each file, line and column.
-    found, chain = [], [_NOWHERE]
+    chain = [_NOWHERE]
     for statement, following in zip(function.body, [*function.body[1:], function.body[-1]], strict=True):
         if statement.name == ".loc":
             own, caller = _numbers(statement.operands[:3]), _numbers(statement.operands[-3:])
@@ -238,8 +243,7 @@ def locations(function: Function, files: Mapping[int, str]) -> list[list[Place]]
             else:
                 chain += _commented_callers(following.lead.partition("\n")[0], files)
             chain = chains[own] = [chain[0], *dict.fromkeys(place for place in chain[1:] if place[1])]
-        found.append(chain)
-    return found
+        yield chain
 
 
 def _numbers(tokens: Sequence[str]) -> tuple[int, ...]:

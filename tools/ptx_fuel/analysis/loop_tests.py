@@ -134,9 +134,9 @@ def _plan_innermost(
 
     # However few trips a loop that sleeps is sure to make, they may take minutes.
     is_simple = is_simple and all(each.opcode != "nanosleep" for block in blocks for each in block.instructions)
-    counted = induction.counted(graph, loop, registers) if is_simple else None
+    trip = induction.Trip(graph, loop, registers) if is_simple else None
+    counted, most_trips = (induction.counted(trip), induction.most_trips(trip) or 0) if trip else (None, 0)
     step = abs(int(counted.step)) if counted and induction.is_number(counted.step) else None
-    most_trips = (is_simple and induction.most_trips(graph, loop, registers)) or 0
     loop.strides = bool(counted) and step is None
     if 0 < most_trips * loop.trip_cost <= allowance:
         loop.test, loop.most_trips = Test.NONE, most_trips

@@ -22,10 +22,10 @@ MULTIPLIER = 0x9E3779B5
 class PathHash(NamedTuple):
     """The seed is odd and the edges' constants are even. So the hash stays odd, which gives mixing a long period."""
 
-    seed: int
-    edges: Mapping[Edge, int]
-    mixing: Set[int]  # A thread mixes the hash when it enters one of these blocks.
-    mixing_fuel: Set[int]  # In these blocks it mixes the hash and adds its fuel counter, in one instruction.
+    seed: int = 1
+    edges: Mapping[Edge, int] = {}
+    mixing: Set[int] = frozenset()  # A thread mixes the hash when it enters one of these blocks.
+    mixing_fuel: Set[int] = frozenset()  # In these it mixes the hash and adds its fuel counter, in one instruction.
 
 
 def mixed(path: int) -> int:

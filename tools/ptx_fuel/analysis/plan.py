@@ -92,7 +92,9 @@ class Plan:
         tested = {header for header, loop in self.loops.items() if loop.test is not Test.NONE}
         never_pays = function.is_kernel and not tested and not self.callees
         unseen = free if any(costs) else set(range(len(costs)))
-        self.hash = path_hash.plan_hash(function, graph, self.charges, self.loops, unseen, never_pays)
+        self.hash = path_hash.PathHash()
+        if planner.hashes_paths:
+            self.hash = path_hash.plan_hash(function, graph, self.charges, self.loops, unseen, never_pays)
 
         # A function that calls one which is not small might call itself.
         self.may_recurse = any(callee not in planner.small for callee in self.callees.values())
@@ -153,9 +155,10 @@ class Planner:
     """Plans the functions of one module. Under `tig`, their costs come from `bills`."""
 
     def __init__(
-        self, module: Module, profile: str, calls: Calls, bills: Mapping[str, Bill], *, has_cheap_flush: bool
+        self, module: Module, profile: str, calls: Calls, bills: Mapping[str, Bill], hashes_paths: bool
     ) -> None:
-        self.profile, self.calls, self.bills, self.has_cheap_flush = profile, calls, bills, has_cheap_flush
+        self.profile, self.calls, self.bills, self.hashes_paths = profile, calls, bills, hashes_paths
+        self.has_cheap_flush = module.has_warp_sums and not hashes_paths
         self.may_copy = not any(map(loop_tests.forbids_unrolling, module.directives(".pragma")))
         self.small: dict[str, Plan] = {}
 

@@ -166,8 +166,7 @@ class BodyWriter:
         return [] if self._is_charged_on_arrival(edge[1]) else self._charge(edge, guard)
 
     def _charge(self, edge: Edge, guard: str = "") -> list[str]:
-        edge_hash = self._plan.hash.edges.get(edge, 0) if self._options.hashes_paths else 0
-        lines = counter.take_edge(self._plan.charges.edges.get(edge, 0), edge_hash, guard)
+        lines = counter.take_edge(self._plan.charges.edges.get(edge, 0), self._plan.hash.edges.get(edge, 0), guard)
         return [*lines, *self._lines.take_edge(edge, guard)] if self._lines else lines
 
     def _diverted(self, source: int, target: int, copy: int) -> str | None:
@@ -269,10 +268,8 @@ class BodyWriter:
 
     def _trip(self, number: int, copy: int) -> list[str]:
         """The code at the top of a block that may begin a trip: the mix of the path hash, and a test at the header."""
-        lines = []
-        if self._options.hashes_paths:
-            lines += counter.mix() if number in self._plan.hash.mixing else []
-            lines += counter.mix_in_fuel() if number in self._plan.hash.mixing_fuel else []
+        lines = counter.mix() if number in self._plan.hash.mixing else []
+        lines += counter.mix_in_fuel() if number in self._plan.hash.mixing_fuel else []
         loop = self._plan.loops.get(number)
         if loop and loop.test is Test.HEADER and loop.is_tested(copy) and self._plan.static_cost:
             lines += self._tests_in(number).test()

@@ -20,6 +20,7 @@ from ptx_fuel.ptx.statements import Statement
 
 _COMPARISON = re.compile(r"setp\.(lt|le|gt|ge|ne|eq)\.([sub])(32|64)")
 _INTEGER = re.compile(r"-?(0|[1-9]\d{0,18})")
+_LEADING_ZEROS = re.compile(r"0(?<!\d0)0*(?=\d+$)")
 # The search for the first value of a loop's register goes back through this many blocks.
 _BLOCKS_SEARCHED = 4
 _NEGATED = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt", "ne": "eq", "eq": "ne"}
@@ -56,9 +57,8 @@ class Registers:
         return self._sizes.get(name) == "" or (is_number(number) and int(number) < int(self._sizes.get(family) or 0))
 
 
-def counted(graph: Graph, loop: Loop, registers: Registers) -> Counted | None:
-    """Describe the induction register of an innermost, reducible loop without calls, if it has one."""
-    trip = _Trip(graph, loop, registers)
+def counted(trip: Trip) -> Counted | None:
+    """Describe the loop's induction register, if it has one."""
     for test in trip.tests():
         stepped = trip.stepped(test, trip.sum)
         if stepped and test.relation != "eq":
@@ -68,42 +68,23 @@ def counted(graph: Graph, loop: Loop, registers: Registers) -> Counted | None:
     return None
 
 
-def most_trips(graph: Graph, loop: Loop, registers: Registers) -> int | None:
-    """An upper bound on the trips of an innermost, reducible loop without calls, if its text alone gives one."""
-    trip = _Trip(graph, loop, registers)
+def most_trips(trip: Trip) -> int | None:
+    """An upper bound on the loop's trips, if its text alone gives one."""
     for test in (test for test in trip.tests() if is_number(test.bound)):
         if shifted := trip.stepped(test, trip.shift):
             # Repeated shifts to the right end at 0, or at -1 if they keep the sign. The bound allows for a test that
             # sees the value of the trip before.
-            origin = _origin(graph, loop, shifted[0], test.bits, registers)
+            origin = trip.origin(shifted[0], test.bits)
             if not test.holds(0) and (shifted[1] != "s" or not test.holds(-1) or _is_non_negative(origin, test.bits)):
                 return test.bits + 2
         elif (stepped := trip.stepped(test, trip.sum)) and is_number(stepped[1]) and (step := int(stepped[1])):
-            start = _number_set(_origin(graph, loop, stepped[0], test.bits, registers), test.bits)
+            start = _number_set(trip.origin(stepped[0], test.bits), test.bits)
             if start is not None:
                 first = start + step * stepped[2]
                 steps = abs((int(test.bound) - first) // step)
                 # The loop ends no later than any trip whose test fails, even if the register wraps first.
                 if failing := [at for at in (0, steps, steps + 1) if not test.holds(first + at * step)]:
                     return failing[0] + 1
-    return None
-
-
-def _origin(graph: Graph, loop: Loop, register: str, bits: int, registers: Registers) -> Statement | None:
-    """The instruction that gives `register` its value on entry to the loop, looking through copies. None if unsure."""
-    entries = [block for block in graph.predecessors[loop.header] if block not in loop.latches]
-    for _ in range(_BLOCKS_SEARCHED):
-        if len(entries) != 1 or graph.blocks[entries[0]].depth != 1:
-            break
-        unscoped = set(map(id, _unscoped(graph, entries[0])))
-        for statement in reversed(graph.blocks[entries[0]].instructions):
-            if register in written(statement):
-                if statement.guard or id(statement) not in unscoped or statement.operands[:2] != (register, ","):
-                    return None
-                if not _is_move(statement, bits) or _sources(statement)[0] not in registers:
-                    return statement
-                register = statement.operands[-1]
-        entries = graph.predecessors[entries[0]]
     return None
 
 
@@ -134,13 +115,15 @@ class _Test(NamedTuple):
         return bool(getattr(operator, self.relation)(left, right))
 
 
-class _Trip:
-    """The instructions that run exactly once on every whole trip of a loop: those of its header and its only latch."""
+class Trip:
+    """The instructions that run exactly once on every whole trip of a loop: those of its header and its only latch.
+
+    The loop must be innermost and reducible, and make no call.
+    """
 
     def __init__(self, graph: Graph, loop: Loop, registers: Registers) -> None:
-        self._graph, self._members = graph, loop.blocks
+        self._graph, self._loop, self._registers = graph, loop, registers
         self._certain = list(dict.fromkeys([loop.header, *loop.latches])) if len(loop.latches) == 1 else []
-        self._registers = registers
         statements = [statement for number in loop.blocks for statement in graph.blocks[number].statements]
         self._writes = Counter(name for statement in statements for name in written(statement))
         self._order = [statement for number in self._certain for statement in _unscoped(graph, number)]
@@ -155,8 +138,8 @@ class _Trip:
         for number in self._certain:
             block = self._graph.blocks[number]
             if block.transfer and block.transfer.opcode == "bra" and (guard := block.transfer.guard):
-                stays_if_taken = block.targets[0] in self._members
-                if stays_if_taken != (block.next in self._members):
+                stays_if_taken = block.targets[0] in self._loop.blocks
+                if stays_if_taken != (block.next in self._loop.blocks):
                     stays_if = stays_if_taken != guard.startswith("!")
                     for compare in self._conditions(block.transfer, guard.lstrip("!"), stays_if):
                         yield from self._readings(compare, stays_if)
@@ -225,6 +208,24 @@ class _Trip:
             return sides[0], shift.name[4]
         return None
 
+    def origin(self, register: str, bits: int) -> Statement | None:
+        """The instruction that gives `register` its value on entry, looking through copies. None if unsure."""
+        graph, loop = self._graph, self._loop
+        entries = [block for block in graph.predecessors[loop.header] if block not in loop.latches]
+        for _ in range(_BLOCKS_SEARCHED):
+            if len(entries) != 1 or graph.blocks[entries[0]].depth != 1:
+                break
+            unscoped = set(map(id, _unscoped(graph, entries[0])))
+            for statement in reversed(graph.blocks[entries[0]].instructions):
+                if register in written(statement):
+                    if statement.guard or id(statement) not in unscoped or statement.operands[:2] != (register, ","):
+                        return None
+                    if not _is_move(statement, bits) or _sources(statement)[0] not in self._registers:
+                        return statement
+                    register = statement.operands[-1]
+            entries = graph.predecessors[entries[0]]
+        return None
+
     def _before(self, register: str, user: Statement) -> Statement | None:
         """The loop's only write of `register`, if it comes before `user` on every trip."""
         definition = self._definitions.get(register)
@@ -268,4 +269,4 @@ def written(statement: Statement) -> Iterator[str]:
             return
         if is_identifier(token):
             name = token.partition(".")[0]
-            yield from {name, re.sub(r"(?<!\d)0+(?=\d+$)", "", name)}
+            yield from {name, _LEADING_ZEROS.sub("", name)}
