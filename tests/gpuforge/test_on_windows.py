@@ -61,7 +61,7 @@ def windows(wine, tmp_path):
 
 
 def test_any_path_can_be_printed_into_a_pipe(windows):
-    done = windows(r"console.result([locations.plain(locations.unlimited('C:/Юрий 山田/o'))]); console.warn('山田')")
+    done = windows(r"console.result([os.path.abspath('C:/Юрий 山田/o')]); console.warn('山田')")
     assert (done.stdout, done.stderr) == ("C:\\Юрий 山田\\o\n", "warning: 山田\n")
 
 
@@ -154,7 +154,7 @@ def test_shares_and_the_stores_python_get_the_right_folders(windows):
     done = windows(r"""
         from gpuforge.provision import transfers
         print(transfers.local_path("file://server/a%20share/x"), transfers.local_path("file:///C:/x"))
-        print(locations.unlimited("//server/share/x"), locations.plain(locations.unlimited("//server/share/x")))
+        print(locations.unlimited("//server/share/x"), locations.unlimited(locations.unlimited("C:/x")))
         del os.environ["GPUFORGE_CACHE"]
         os.environ.update(USERPROFILE="C:\\me", LOCALAPPDATA="C:\\me\\Local")
         usual, sys.base_prefix = sys.base_prefix, "C:\\Program Files\\WindowsApps\\PythonSoftwareFoundation"
@@ -166,7 +166,7 @@ def test_shares_and_the_stores_python_get_the_right_folders(windows):
     """)
     assert done.stdout.splitlines() == [
         r"\\server\a share\x C:\x",
-        r"\\?\UNC\server\share\x \\server\share\x",
+        r"\\?\UNC\server\share\x \\?\C:\x",
         r"C:\me\.cache\gpuforge",
         r"C:\me\Local\gpuforge",
     ]

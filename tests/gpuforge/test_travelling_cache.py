@@ -107,10 +107,8 @@ def test_a_read_only_entry_is_used_in_place_and_read_once(move, protect, monkeyp
     moved = move()
     protect()
     assert cache.entry("things", 1, pytest.fail).is_relative_to(moved)
-    read = []
-    monkeypatch.setattr(digests, "of_content", lambda path, real=digests.of_content: read.append(path) or real(path))
-    cache.entry("things", 1, pytest.fail)
-    assert [Path(path).name for path in read] == ["seal.json"]
+    monkeypatch.setattr(digests, "of_content", pytest.fail)
+    assert cache.entry("things", 1, pytest.fail).is_relative_to(moved)
 
 
 def test_what_a_read_only_cache_lacks_or_has_damaged_is_made_beside_it(protect, tmp_path):

@@ -44,8 +44,6 @@ class ForgeError(Exception):
 class BuildError(ForgeError):
     """A build step failed."""
 
-    exit_code = 1
-
 
 class ChildError(BuildError):
     """A program that we started failed. `output` is what it printed, or the end of that."""
@@ -122,16 +120,11 @@ def from_os_error(error: OSError) -> ForgeError:
         return BuildError(cause, "free some memory, or raise this process's limit, and run again")
     if error.errno in (errno.EACCES, errno.EPERM, errno.EROFS):
         return UsageError(cause, "give yourself access to that place, or name another")
-    if error.errno == errno.ENOENT and not error.filename and _has_no_working_directory():
-        return UsageError("the working directory has been removed", "change to a directory that exists")
+    if error.errno == errno.ENOENT and not error.filename:
+        try:
+            os.getcwd()
+        except FileNotFoundError:
+            return UsageError("the working directory has been removed", "change to a directory that exists")
     if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP):
         return UsageError(cause, "check the path")
     return BuildError(cause, "remove the cause and run again")
-
-
-def _has_no_working_directory() -> bool:
-    try:
-        os.getcwd()
-    except FileNotFoundError:
-        return True
-    return False

@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import sys
 import threading
 import time
@@ -31,8 +32,7 @@ def guard(action: Callable[[], Optional[int]]) -> int:
             finally:
                 sys.stdout.flush()
         except KeyboardInterrupt:
-            number = interrupts.received()
-            return errors.INTERRUPTED if number is None else 128 + number
+            return interrupts.exit_code(-(interrupts.received() or signal.SIGINT))
         except BrokenPipeError:
             return errors.CLOSED_PIPE
         except OSError as error:

@@ -1,7 +1,7 @@
 """Keeping the passwords and tokens of URLs and headers out of all that is shown or stored."""
 
 import re
-from base64 import b64encode
+from binascii import b2a_base64
 from typing import Iterable, Iterator, Set
 from urllib.parse import unquote
 
@@ -63,7 +63,7 @@ def _spellings(argument: str) -> Iterator[str]:
     parts = {secret for pattern in (_HEADER, _QUERY, _CONDA_TOKEN) for _, secret in re.findall(pattern, argument)}
     for _, user in re.findall(_USER, argument):
         name, colon, password = user.partition(":")
-        parts.update([password, b64encode(text.encoded(unquote(user))).decode()])
+        parts.update([password, b2a_base64(text.encoded(unquote(user)), newline=False).decode()])
         if not colon or len(name) >= _SHORTEST_USER_NAME:  # Such a name is a token.
             parts.add(name)
         if user:

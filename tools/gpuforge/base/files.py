@@ -1,5 +1,6 @@
 """Replacing and removing files, so that nothing is ever half written and no edit of the user's is lost."""
 
+import errno
 import itertools
 import os
 import re
@@ -12,6 +13,7 @@ from gpuforge.base import console, digests, locations
 from gpuforge.base.locations import StrPath
 from gpuforge.errors import UsageError
 
+KEPT = "{} was changed after gpuforge wrote it; the changed version is kept as {}"
 # These may lead to a regular file, or to nothing. The last is how Windows spells NUL and CON in full.
 _STREAM_NAMES = r"/dev/(stdin|stdout|stderr|fd/\d+)|/proc/\w+/fd/\d+|\\\\\.\\\w+"
 
@@ -32,25 +34,26 @@ def staged(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o66
     target = os.path.realpath(path)
     temporary = draft(target)
     try:
-        with _blaming(path):
-            os.makedirs(os.path.dirname(target), exist_ok=True)
-            with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
-                file.write(data)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
+        os.makedirs(os.path.dirname(target), exist_ok=True)
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         yield
-        with _blaming(path):
-            os.replace(temporary, target)
+        os.replace(temporary, target)
+    except OSError as error:
+        if error.filename in (None, temporary):  # The error should name the user's file, not our draft.
+            error.filename = os.fspath(path)
+        raise
     finally:
         discard(temporary)
 
 
 def refuse_special(output: StrPath) -> None:
     """Refuse a device, a pipe or a name such as /dev/stdout as an output, since a rename would replace it."""
-    whole = os.path.abspath(output)
-    names_a_stream = whole.startswith(("/dev/", "/proc/", "\\\\.\\")) and re.fullmatch(_STREAM_NAMES, whole)
-    if names_a_stream or (os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)):
+    is_special = os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)
+    if is_special or re.fullmatch(_STREAM_NAMES, os.path.abspath(output)):
         raise UsageError(
             f"cannot write {output}: it is a device, a pipe or a standard stream",
             "name a regular file or a folder; stdout carries the paths that were made",
@@ -68,10 +71,14 @@ def keep_if_edited(path: StrPath, ours: Collection[str]) -> Optional[str]:
     for name in kept_names(path):
         if not os.path.lexists(name):
             link_or_copy(os.path.realpath(path), name)
-        if os.path.isfile(name) and not os.path.islink(name) and digests.of_file(name) == digests.of_file(path):
+        if not os.path.islink(name) and have_same_bytes(name, path):
             break
-    announce_kept(path, name)
+    console.warn(KEPT.format(path, name))
     return name
+
+
+def have_same_bytes(first: StrPath, second: StrPath) -> bool:
+    return os.path.isfile(first) and os.path.isfile(second) and digests.of_file(first) == digests.of_file(second)
 
 
 def kept_names(path: StrPath) -> Iterator[str]:
@@ -79,20 +86,14 @@ def kept_names(path: StrPath) -> Iterator[str]:
     return (f"{path}.edited" + (f"-{number}" if number > 1 else "") for number in itertools.count(1))
 
 
-def announce_kept(path: StrPath, kept: StrPath) -> None:
-    console.warn(f"{path} was changed after gpuforge wrote it; the changed version is kept as {kept}")
-
-
 def link_or_copy(source: StrPath, target: StrPath) -> None:
     """Give a file or a symbolic link the second name `target`, which must be free."""
     # On Windows, removing the first name of a read-only file would make it writable under the second.
     if os.name != "nt" or os.access(source, os.W_OK):
-        try:
+        with suppress(OSError, NotImplementedError):  # The file system may have no hard links.
             return os.link(source, target, follow_symlinks=False)
-        except FileExistsError:
-            raise
-        except (OSError, NotImplementedError):
-            pass  # This file system has no hard links.
+    if os.path.lexists(target):
+        raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), os.fspath(target))
     temporary = draft(target)
     try:
         shutil.copy2(source, temporary, follow_symlinks=False)
@@ -139,20 +140,3 @@ def sibling(path: StrPath, role: str) -> str:
 def draft(path: StrPath) -> str:
     """A new name beside `path`, under which its replacement is made."""
     return sibling(path, os.urandom(4).hex())
-
-
-def discard_drafts(folder: StrPath, of: str = ".+") -> None:
-    """Remove what killed runs left of the files whose names match `of`. The caller holds the lock on them."""
-    for name in os.listdir(folder):
-        if re.fullmatch(rf"\.({of})\.gpuforge-[0-9a-f]{{8}}", name):
-            discard(os.path.join(folder, name))
-
-
-@contextmanager
-def _blaming(path: StrPath) -> Iterator[None]:
-    """An error should name the user's file, not our draft."""
-    try:
-        yield
-    except OSError as error:
-        error.filename = os.fspath(path)
-        raise

@@ -26,7 +26,6 @@ LAYOUT = "v1"
 NAME_A_CACHE = "set GPUFORGE_CACHE to a folder that you can write to"
 
 _VERBATIM = "\\\\?\\"
-_VERBATIM_SHARE = _VERBATIM + "UNC\\"
 
 
 def home() -> Optional[str]:
@@ -70,18 +69,10 @@ def nearest_existing(path: Path) -> Path:
 
 def unlimited(path: StrPath) -> str:
     """The spelling of `path` to which Windows does not apply its limit of 260 characters. Never show it to the user."""
-    if os.name != "nt":
+    if os.name != "nt" or os.fspath(path).startswith(_VERBATIM):
         return os.fspath(path)
-    whole = os.path.abspath(plain(path))
-    return _VERBATIM_SHARE + whole[2:] if whole.startswith("\\\\") else _VERBATIM + whole
-
-
-def plain(path: StrPath) -> str:
-    """The usual spelling of a Windows path that `unlimited`, or another program, has given a prefix."""
-    name = os.fspath(path)
-    if name.startswith(_VERBATIM_SHARE):
-        return "\\\\" + name[len(_VERBATIM_SHARE) :]
-    return name[len(_VERBATIM) :] if name.startswith(_VERBATIM) and name[5:6] == ":" else name
+    whole = os.path.abspath(path)
+    return _VERBATIM + (f"UNC{whole[1:]}" if whole.startswith("\\\\") else whole)
 
 
 def is_in_zipapp(path: StrPath) -> bool:
@@ -96,19 +87,16 @@ def read_own(path: StrPath) -> bytes:
 
 def own_files(folder: StrPath) -> Dict[str, bytes]:
     """Every file under one of gpuforge's own folders but compiled Python, by its name there with forward slashes."""
-    top = Path(folder)
-    if is_in_zipapp(top):
+    prefix = os.path.join(folder, "")
+    if is_in_zipapp(folder):
         import zipfile  # It is slow to import, and only the zipapp needs it.
 
         with zipfile.ZipFile(str(PACKAGES)) as archive:
-            members = [PACKAGES / name for name in archive.namelist() if not name.endswith("/")]
-        paths = [path for path in members if top in path.parents]
+            paths = [str(PACKAGES / name) for name in archive.namelist() if not name.endswith("/")]
     else:
-        paths = []
-        for parent, subfolders, names in os.walk(top):
-            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
-            paths += [Path(parent, name) for name in names]
-    return {path.relative_to(top).as_posix(): read_own(path) for path in paths}
+        paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
+    by_name = {path[len(prefix) :].replace(os.sep, "/"): path for path in paths if path.startswith(prefix)}
+    return {name: read_own(path) for name, path in by_name.items() if "__pycache__/" not in name}
 
 
 def _private_folder() -> Path:

@@ -1,5 +1,7 @@
 """Reading `pins/`: every commit, version and hash that the tools rely on."""
 
+import json
+import os
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Dict, List, Sequence
@@ -9,12 +11,14 @@ from gpuforge.errors import MismatchError, UsageError
 
 FORMAT = 1
 RESTORE = "correct it, or restore the file from git"
-_PACKAGE_FIELDS = {
+_PACKAGE = {
     "name": r"\w[\w.-]*",
     "version": r"\w[\w.+!-]*",
     "file": r"\w[\w.+!-]*\.(whl|conda|tar\.bz2|tar\.gz)",
-    "sha256": r"[0-9a-fA-F]{64}",
+    "sha256": shapes.SHA256,
+    "subdir?": "[a-z0-9-]+",
 }
+_HASH = '"[0-9a-fA-F]{40}([0-9a-fA-F]{24})?"'
 
 if TYPE_CHECKING:
     from typing import NotRequired, TypedDict
@@ -42,26 +46,23 @@ def load(name: str, shape: object = dict) -> Dict[str, Any]:
 
 def read(path: locations.StrPath, shape: object = dict) -> Dict[str, Any]:
     try:
-        data: Dict[str, Any] = _with_lower_case_hashes(text.read_versioned(path, FORMAT))
-        packages = packages_in(data)
+        content = json.dumps(text.read_versioned(path, FORMAT))
+        data: Dict[str, Any] = json.loads(re.sub(_HASH, lambda found: found[0].lower(), content))
+        for package in packages_in(data):
+            shapes.check(package, _PACKAGE, f"{path}: {package['file']}", RESTORE)
     except RecursionError:
         raise UsageError(f"{path} is nested too deeply", RESTORE) from None
-    for package in packages:
-        for field, pattern in _PACKAGE_FIELDS.items():
-            value = package.get(field)
-            if not isinstance(value, str) or not re.fullmatch(pattern, value):
-                raise UsageError(f'{path}: "{field}" of {package["file"]} is {value!r}, which is malformed', RESTORE)
     shapes.check(data, shape, path, RESTORE)
     return data
 
 
 def check_download(package: Package, folder: Path) -> None:
-    found = digests.of_content(folder / package["file"])
+    path, fix = folder / package["file"], "check your pip or conda mirror: it serves another file than the pinned one"
+    if not path.exists():
+        raise MismatchError(f"the download is {', '.join(os.listdir(folder))}, but {path.name} is pinned", fix)
+    found = digests.of_content(path)
     if found != package["sha256"]:
-        raise MismatchError(
-            f"the download of {package['file']} has SHA-256 {found}, but {package['sha256']} is pinned",
-            "check your pip or conda mirror: it serves another file than the pinned one",
-        )
+        raise MismatchError(f"the download of {path.name} has SHA-256 {found}, but {package['sha256']} is pinned", fix)
 
 
 def refuse_unknown(names: Sequence[str], known: Sequence[str]) -> None:
@@ -77,12 +78,3 @@ def packages_in(data: Any) -> List[Package]:
         return [package]
     members = data.values() if isinstance(data, dict) else data if isinstance(data, list) else ()
     return [package for member in members for package in packages_in(member)]
-
-
-def _with_lower_case_hashes(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {name: _with_lower_case_hashes(member) for name, member in data.items()}
-    if isinstance(data, list):
-        return list(map(_with_lower_case_hashes, data))
-    is_hash = isinstance(data, str) and len(data) in (40, 64) and not data.strip("0123456789abcdefABCDEF")
-    return data.lower() if is_hash else data

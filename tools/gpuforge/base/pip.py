@@ -10,7 +10,7 @@ import os
 import re
 import sys
 import tempfile
-from typing import Dict, List, Optional, Sequence
+from typing import Dict, List, Sequence
 
 from gpuforge.base import credentials, locations, processes, text
 from gpuforge.base.locations import StrPath
@@ -24,7 +24,7 @@ _MIRROR = ("index-url", "extra-index-url", "no-index", "find-links", "keyring-pr
 _CONNECTION = ("proxy", "no-proxy-env", "timeout", "retries", "resume-retries", "cert", "client-cert", "trusted-host")
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 # These two settings hold lists, in which one value each concerns certificates.
-_CERTIFICATE_FEATURES = {"use-feature": "truststore", "use-deprecated": "legacy-certs"}
+_CERTIFICATE_FEATURES = [("use-feature", "truststore"), ("use-deprecated", "legacy-certs")]
 
 # pip has one exit code for every failure, so what it says decides ours. The first match counts.
 _CAUSES = [
@@ -109,9 +109,7 @@ def settings(command: str = "install") -> Dict[str, str]:
     for values in (*(sections.get(name, {}) for name in ("global", "install", command)), variables):
         found.update({name: value for name, value in values.items() if value})
     chosen = {name: value for name, value in found.items() if name in _MIRROR + _CONNECTION}
-    chosen.update(
-        {name: value for name, value in _CERTIFICATE_FEATURES.items() if value in found.get(name, "").split()}
-    )
+    chosen.update((name, value) for name, value in _CERTIFICATE_FEATURES if value in found.get(name, "").split())
     for name, value in chosen.items():
         if "\0" in value:
             raise UsageError(f"pip's setting {name} holds a NUL character", "correct it in pip's configuration file")
@@ -150,23 +148,16 @@ def _configuration_files() -> List[str]:
     chosen = os.environ.get("PIP_CONFIG_FILE", "")
     if chosen == os.devnull:
         return []
-    home = locations.home()
+    # A path whose variable or home directory is missing stays relative, and is passed over.
     if sys.platform == "win32":
-        name, system = "pip.ini", [_under(os.environ.get("PROGRAMDATA"), "pip")]
-        user = [_under(home, "pip"), _under(os.environ.get("APPDATA"), "pip")]
+        name, system, user = "pip.ini", ["%PROGRAMDATA%/pip"], ["~/pip", "%APPDATA%/pip"]
     else:
-        name = "pip.conf"
-        system = [
-            *(_under(each, "pip") for each in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")),
-            "/etc",
-        ]
-        user = [_under(home, ".pip"), _under(os.environ.get("XDG_CONFIG_HOME") or _under(home, ".config"), "pip")]
+        shared = os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg"
+        name, system = "pip.conf", [*(f"{each}/pip" for each in shared.split(":")), "/etc"]
+        user = ["~/.pip", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip"]
         if sys.platform == "darwin":
             system.append("/Library/Application Support/pip")
-            user.append(_under(home, "Library/Application Support/pip"))
+            user.append("~/Library/Application Support/pip")
     folders = [*system, *([] if os.path.exists(chosen) else user), sys.prefix]
-    return list(filter(os.path.isfile, [*(os.path.join(folder, name) for folder in folders if folder), chosen]))
-
-
-def _under(folder: Optional[str], name: str) -> Optional[str]:
-    return folder and os.path.join(folder, name)
+    paths = (os.path.expanduser(os.path.expandvars(os.path.join(folder, name))) for folder in folders)
+    return list(filter(os.path.isfile, [*filter(os.path.isabs, paths), chosen]))

@@ -32,8 +32,8 @@ _DEFINITION = {
     "internalParameters": {"key": str, "commands": [[str]], "details": dict, "owns?": [str]},
     "resolvedDependencies": _DESCRIPTORS,
 }
-_PREDICATE = {"buildDefinition": _DEFINITION, "runDetails?": {"byproducts?": _DESCRIPTORS}}
-_SHAPE = {"subject": _DESCRIPTORS, "predicate": _PREDICATE}
+_RUN = {"builder?": {"version?": {str: str}}, "byproducts?": _DESCRIPTORS}
+_SHAPE = {"subject": _DESCRIPTORS, "predicate": {"buildDefinition": _DEFINITION, "runDetails?": _RUN}}
 # The names that no receipt lists: receipts, the user's edits that were set aside, and our own locks and drafts.
 _NEVER_A_LEFTOVER = rf"{re.escape(NAME)}|.*{re.escape(SUFFIX)}|.*\.edited(-\d+)?|\..*\.gpuforge-\w+"
 
@@ -104,7 +104,7 @@ def read(path: StrPath, *, tool: Optional[str] = None, details: object = dict) -
     statement = text.read_json(path, errors="surrogateescape")
     foreign = f"{path} is not a gpuforge receipt"
     shapes.check(statement, _VERSIONED, foreign, _REMOVE)
-    definition = statement["predicate"]["buildDefinition"]
+    definition, run = statement["predicate"]["buildDefinition"], statement["predicate"].get("runDetails", {})
     internal = definition["internalParameters"]
     text.check_format(path, internal.get("format"), FORMAT)
     shapes.check(statement, _SHAPE, foreign, _REMOVE)
@@ -116,14 +116,15 @@ def read(path: StrPath, *, tool: Optional[str] = None, details: object = dict) -
         inputs=_by_name(definition["resolvedDependencies"]),
         commands=internal["commands"],
         details=internal["details"],
-        byproducts=_by_name(statement["predicate"].get("runDetails", {}).get("byproducts", [])),
+        byproducts=_by_name(run.get("byproducts", [])),
         programs=tuple(each["name"] for each in statement["subject"] if each.get("annotations", {}).get("executable")),
         owns=tuple(internal.get("owns", ())),
     )
     names = [*receipt.outputs, *receipt.byproducts]
     if not receipt.outputs or not all(map(stays_inside, names)):
         raise UsageError(f"{path} names no output, or one outside its folder", _REMOVE)
-    if not all(map(_can_be_passed, [*names, *receipt.arguments])):
+    # JSON can spell characters that the system takes neither in a path nor in an argument.
+    if re.search("[\0\ud800-\udc7f\udd00-\udfff]", "".join([*names, *receipt.arguments])):
         raise UsageError(f"{foreign}: a name or an argument holds a character that none can", _REMOVE)
     if tool and receipt.tool != tool:
         raise UsageError(f"{path} belongs to the output of another tool, {receipt.tool}", "name another output")
@@ -186,14 +187,6 @@ def stays_inside(name: str) -> bool:
     """Whether a relative name stays in its folder on every system, with either kind of slash and drive letters."""
     parts = name.replace("\\", "/").split("/")
     return parts[0] != "" and ".." not in parts and name[1:2] != ":"
-
-
-def _can_be_passed(value: str) -> bool:
-    """JSON can spell strings that the system takes neither as a path nor as an argument."""
-    try:
-        return b"\0" not in text.encoded(value)
-    except UnicodeError:
-        return False
 
 
 def _descriptors(named: Mapping[str, Digest], programs: Collection[str] = ()) -> List[Dict[str, object]]:

@@ -12,7 +12,7 @@ A shape is plain data that looks like what it describes:
 """
 
 import re
-from typing import Any, List, Optional
+from typing import Any, Optional
 
 from gpuforge.errors import UsageError
 
@@ -36,57 +36,47 @@ def check(value: object, shape: object, source: object, fix: str) -> None:
         raise UsageError(f"{source}: {found}", fix)
 
 
-def mismatch(value: Any, shape: Any, place: str = "") -> Optional[str]:
+def mismatch(value: object, shape: object) -> Optional[str]:
     """Say where `value` first departs from `shape`, or return None if it does not."""
-    if type(value) is shape:
+    found = _departure(value, shape)
+    return found and (f"the content{found}" if found.startswith(" ") else found.lstrip("."))
+
+
+def _departure(value: Any, shape: Any) -> Optional[str]:
+    """The way from `value` to its first wrong part, and what is wrong there, such as ".a[0].b is missing"."""
+    kind = type(value)
+    if shape is kind or shape is object or (shape is None and value is None) or (shape is float and kind is int):
         return None
-    found = None
-    for each in _alternatives(shape):
-        if _is_kind(value, each):
-            inner = _inner_mismatch(value, each, place)
-            if inner is None:
-                return None
-            found = found or inner
-    wanted = " or ".join(map(_describe, _alternatives(shape)))
-    return found or f"{place or 'the content'} is {value!r:.60}, but must be {wanted}"
-
-
-def _alternatives(shape: Any) -> List[Any]:
-    return [each for inner in shape for each in _alternatives(inner)] if isinstance(shape, tuple) else [shape]
-
-
-def _is_kind(value: object, shape: Any) -> bool:
-    if isinstance(shape, str):
-        return isinstance(value, str) and re.fullmatch(shape, value) is not None
-    kind = shape if isinstance(shape, type) else type(shape)
-    return kind in (object, type(value)) or (kind is float and type(value) is int)
-
-
-def _inner_mismatch(value: Any, shape: Any, place: str) -> Optional[str]:
-    prefix = f"{place}." if place else ""
-    if isinstance(shape, list):
-        members = [(member, shape[0], f"{place}[{index}]") for index, member in enumerate(value)]
-    elif isinstance(shape, dict) and str in shape:
-        members = [(member, shape[str], f"{prefix}{name}") for name, member in value.items()]
-    elif isinstance(shape, dict):
+    if isinstance(shape, str) and kind is str and re.fullmatch(shape, value):
+        return None
+    if isinstance(shape, tuple):  # An alternative that is a list or an object can say which of its members is wrong.
+        if not all(_departure(value, each) for each in shape):
+            return None
+        shape = next((each for each in shape if kind in (list, dict) and type(each) is kind), shape)
+    if kind is type(shape) is list:
+        members = [(f"[{index}]", member, shape[0]) for index, member in enumerate(value)]
+    elif kind is type(shape) is dict and str in shape:
+        members = [(f".{name}", member, shape[str]) for name, member in value.items()]
+    elif kind is type(shape) is dict:
         members = []
         for field, inner in shape.items():
             name = field.rstrip("?")
             if name in value:
-                members.append((value[name], inner, prefix + name))
+                members.append((f".{name}", value[name], inner))
             elif name == field:
-                return f"{prefix}{name} is missing"
+                return f".{name} is missing"
     else:
-        return None
-    for member in members:
-        found = mismatch(*member)
+        return f" is {value!r:.60}, but must be {_describe(shape)}"
+    for step, member, inner in members:
+        found = _departure(member, inner)
         if found:
-            return found
+            return step + found
     return None
 
 
 def _describe(shape: Any) -> str:
+    if isinstance(shape, tuple):
+        return " or ".join(map(_describe, shape))
     if isinstance(shape, str):
         return f"a string of the form {shape}"
-    kind = shape if isinstance(shape, type) else type(shape)
-    return _KINDS[kind]
+    return _KINDS[shape if isinstance(shape, type) else type(shape)]

@@ -16,8 +16,12 @@ from typing import Any, Callable, Dict, Iterator, List, Mapping, Optional, Seque
 from gpuforge.base.system import interrupts
 from gpuforge.errors import MissingError
 
+Watch = Callable[[int], object]
+
 # These cannot be caught, or report a fault of this process itself.
 _OWN_SIGNALS = ("SIGKILL", "SIGSTOP", "SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGTRAP", "SIGSYS")
+_REAL_TIME = range(signal.SIGRTMIN, signal.SIGRTMAX + 1) if hasattr(signal, "SIGRTMIN") else ()
+_CATCHABLE = {int(each) for each in signal.Signals if each.name not in _OWN_SIGNALS}.union(_REAL_TIME)
 _PR_SET_PDEATHSIG = 1
 _WATCH_SECONDS = 0.05
 # A signal does not say whether it was sent to one process or to its whole group. The witness is a third member of the
@@ -59,7 +63,7 @@ def call(
     cwd: Optional[str] = None,
     env: Optional[Mapping[str, str]] = None,
     stdout: Optional[int] = None,
-    watch: Optional[Callable[[int], object]] = None,
+    watch: Optional[Watch] = None,
 ) -> int:
     """Run the command to its end, and return its exit code, or minus the signal that ended it.
 
@@ -80,8 +84,8 @@ def call(
 
     with ExitStack() as stack:
         stack.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-        signal.pthread_sigmask(signal.SIG_BLOCK, _catchable())
-        arrivals = stack.enter_context(_caught())
+        signal.pthread_sigmask(signal.SIG_BLOCK, _CATCHABLE)
+        arrivals = _catch_all(until=stack)
         with _starting(argv):
             child = subprocess.Popen(argv, close_fds=False, preexec_fn=prepare, **options)
         stack.callback(child.kill)
@@ -104,12 +108,10 @@ def end_like(code: int) -> int:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # Our core would replace the command's.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [-code])
         _raise_with_default_action(-code)
-    return code if code >= 0 else 128 - code
+    return interrupts.exit_code(code)
 
 
-def _relay(
-    pid: int, arrivals: int, witness: "subprocess.Popen[bytes]", watch: Optional[Callable[[int], object]]
-) -> int:
+def _relay(pid: int, arrivals: int, witness: "subprocess.Popen[bytes]", watch: Optional[Watch]) -> int:
     """Pass on each signal that the command did not get itself, and stop when it stops."""
     pending: List[int] = []
     is_stopping = False
@@ -147,45 +149,37 @@ def _arrived(arrivals: int) -> List[int]:
 
 
 def _was_seen_by(witness: "subprocess.Popen[bytes]", number: int) -> bool:
-    assert witness.stdin
-    assert witness.stdout
+    assert witness.stdin and witness.stdout
     return witness.poll() is None and bool(witness.stdin.write(bytes([number]))) and witness.stdout.read(1) == b"y"
 
 
-@contextmanager
-def _caught() -> Iterator[int]:
+def _catch_all(until: ExitStack) -> int:
     """A descriptor that gives the number of each signal that arrives, whichever thread receives it."""
-    with ExitStack() as stack:
-        reader, writer = os.pipe()
-        stack.callback(os.close, reader)
-        stack.callback(os.close, writer)
-        os.set_blocking(writer, False)
-        stack.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
-        for number in _catchable():
-            stack.callback(signal.signal, number, signal.signal(number, lambda *_: None) or signal.SIG_DFL)
-        yield reader
+    reader, writer = os.pipe()
+    until.callback(os.close, reader)
+    until.callback(os.close, writer)
+    os.set_blocking(writer, False)
+    until.callback(signal.set_wakeup_fd, signal.set_wakeup_fd(writer))
+    for number in _CATCHABLE:
+        until.callback(signal.signal, number, signal.signal(number, lambda *_: None) or signal.SIG_DFL)
+    return reader
 
 
 def _raise_with_default_action(number: int) -> None:
-    handler = signal.signal(number, signal.SIG_DFL) if number in _catchable() else None
+    handler = signal.signal(number, signal.SIG_DFL) if number in _CATCHABLE else None
     os.kill(os.getpid(), number)
     if handler is not None:
         signal.signal(number, handler)
 
 
-def _catchable() -> List[int]:
-    real_time = range(signal.SIGRTMIN, signal.SIGRTMAX + 1) if hasattr(signal, "SIGRTMIN") else ()
-    return sorted({int(each) for each in signal.Signals if each.name not in _OWN_SIGNALS}.union(real_time))
-
-
 def _ignored_signals() -> List[int]:
     """Python ignores SIGPIPE and SIGXFSZ as it starts, which hides whether our parent did."""
-    ignored = {number for number in _catchable() if signal.getsignal(number) == signal.SIG_IGN}
-    return [*ignored - {signal.SIGPIPE, signal.SIGXFSZ}, *interrupts.ignored_at_start()]
+    ignored = {number for number in _CATCHABLE if signal.getsignal(number) == signal.SIG_IGN}
+    return [*ignored - {signal.SIGPIPE, signal.SIGXFSZ}, *interrupts.ignored_at_start]
 
 
 def _restore_inheritance(ignored: Sequence[int]) -> None:
-    for number in _catchable():
+    for number in _CATCHABLE:
         signal.signal(number, signal.SIG_IGN if number in ignored else signal.SIG_DFL)
     for descriptor, stream in enumerate((sys.__stdin__, sys.__stdout__, sys.__stderr__)):
         if stream is None:  # It was closed when we started.

@@ -10,21 +10,12 @@ import sys
 from collections.abc import Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuforge.base import command_line, console, locations
 from gpuforge.errors import ForgeError
 from gpuforge.provision import downloads, interpreters, toolchains
 
 _SESSION_PYTHONS = ("3.11", "3.12")
-
-
-class Ability(NamedTuple):
-    tool: str
-    ability: str
-    ready: bool
-    # What it would use if it is ready, and what to install if not.
-    detail: str
 
 
 def parser() -> argparse.ArgumentParser:
@@ -38,13 +29,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(options: argparse.Namespace) -> None:
-    abilities = [Ability(tool, ability, *state) for tool, ability, state in _examine()]
-    rows = [("yes" if each.ready else "NO", each.tool, each.ability, each.detail) for each in abilities]
-    details = {"platform": toolchains.host(), "abilities": [each._asdict() for each in abilities]}
+    found = [(tool, ability, ready, detail) for tool, ability, (ready, detail) in _examine()]
+    rows = [("yes" if ready else "NO", tool, ability, detail) for tool, ability, ready, detail in found]
+    abilities = [dict(zip(("tool", "ability", "ready", "detail"), each, strict=True)) for each in found]
+    details = {"platform": toolchains.host(), "abilities": abilities}
     console.result(console.table(rows), details, as_json=options.json)
 
 
 def _examine() -> Iterator[tuple[str, str, tuple[bool, str]]]:
+    """Each tool's abilities: whether the machine has it, and then what it would use, or else what to install."""
     yield "all", "keep a cache", _cache()
     for version in _SESSION_PYTHONS:
         own = interpreters.find(version)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from gpuforge.base import command_line, console, files, locations, lock_files, pins, processes, text
 from gpuforge.errors import UsageError
-from gpuforge.provision import resolving, toolchains, tracking
-
-# For each package of a pin: its version or file, and its hashes.
-Contents = dict[str, tuple[str, str]]
+from gpuforge.provision import resolving, toolchains
 
 
 def parser() -> argparse.ArgumentParser:
@@ -31,22 +28,26 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _update(options: argparse.Namespace) -> None:
     if locations.INSTALLED and not options.dry_run:
         raise UsageError("these pins belong to an installed gpuforge", "run this in a checkout, or add --dry-run")
-    known = sorted({*toolchains.names(), *lock_files.names(), *tracking.names()})
+    tracking = [path.stem for path in locations.PINS.glob("*.json") if "track" in pins.read(path)]
+    known = sorted({*toolchains.names(), *lock_files.names(), *tracking})
     pins.refuse_unknown(options.names, known)
     updated: dict[Path, bytes] = {}
-    changes: list[dict[str, str | None]] = []
-    kinds = ((toolchains.names(), _toolchain), (lock_files.names(), _lock), (tracking.names(), _releases))
     for name in options.names or known:
         with console.progress(f"resolving {name}"):
-            for names, refresh in kinds:
-                if name in names:
-                    path, content, old, new = refresh(name)
-                    updated[path] = content
-                    changes += _difference(path.relative_to(locations.PINS).as_posix(), old, new)
+            if name in toolchains.names():
+                pin = toolchains.load(name)
+                pin["packages"] = {platform: resolving.toolchain(pin, platform) for platform in pin["packages"]}
+                updated[locations.PINS / "toolchains" / f"{name}.json"] = text.to_json(pin)
+            if name in lock_files.names():
+                updated[lock_files.path(name)] = resolving.lock(name).encode()
+            if name in tracking:
+                pin = pins.load(name, resolving.TRACKING)
+                updated[locations.PINS / f"{name}.json"] = text.to_json(pin | {"releases": resolving.releases(pin)})
+    changes = [change for path, content in updated.items() for change in _difference(path, content.decode())]
     if not options.dry_run:  # Nothing is written until all has resolved, so a failure leaves every pin as it was.
         for path, content in updated.items():
             files.write(path, content)
-        for name in tracking.names():
+        for name in tracking:
             new_wheels = (str(each["package"]) for each in changes if each["pin"] == f"{name}.json")
             for version in dict.fromkeys(wheel.partition("/")[0] for wheel in new_wheels):
                 _complete(name, version)
@@ -57,43 +58,6 @@ def _update(options: argparse.Namespace) -> None:
     console.result(lines, {"changes": changes}, as_json=options.json)
 
 
-def _toolchain(name: str) -> tuple[Path, bytes, Contents, Contents]:
-    def contents(packages: dict[str, list[pins.Package]]) -> Contents:
-        return {
-            f"{platform}/{package['name']}": (package["file"], package["sha256"])
-            for platform, listed in packages.items()
-            for package in listed
-        }
-
-    pin = toolchains.load(name)
-    fresh = {platform: resolving.toolchain(pin, platform) for platform in pin["packages"]}
-    path = locations.PINS / "toolchains" / f"{name}.json"
-    return path, text.to_json(pin | {"packages": fresh}), contents(pin["packages"]), contents(fresh)
-
-
-def _lock(name: str) -> tuple[Path, bytes, Contents, Contents]:
-    def contents(entries: Iterable[lock_files.Entry]) -> Contents:
-        return {f"{each.name}; {each.marker}".removesuffix("; "): (each.version, str(each.hashes)) for each in entries}
-
-    path, fresh = lock_files.path(name), resolving.lock(name)
-    old = lock_files.read(name) if path.exists() else []
-    return path, fresh.encode(), contents(old), contents(lock_files.parse(fresh, path))
-
-
-def _releases(name: str) -> tuple[Path, bytes, Contents, Contents]:
-    def contents(releases: dict[str, Any]) -> Contents:
-        return {
-            f"{version}/{python}": (wheel["file"], wheel["sha256"])
-            for version, release in releases.items()
-            for python, wheel in release["wheels"].items()
-        }
-
-    pin = pins.load(name, tracking.SHAPE)
-    fresh = tracking.with_new_wheels(pin)
-    content = text.to_json(pin | {"releases": fresh})
-    return locations.PINS / f"{name}.json", content, contents(pin["releases"]), contents(fresh)
-
-
 def _complete(tool: str, version: str) -> None:
     """Have the tool add what only it can know of a release. It runs as a program, since gpuforge imports no tool."""
     argv = [argument.replace("{version}", version) for argument in pins.load(tool)["track"]["then"]]
@@ -102,10 +66,25 @@ def _complete(tool: str, version: str) -> None:
         console.warn(f"{version} is pinned, but `{command}` failed: remove the cause, and run it again")
 
 
-def _difference(pin: str, old: Contents, new: Contents) -> Iterable[dict[str, str | None]]:
+def _difference(path: Path, content: str) -> Iterator[dict[str, str | None]]:
+    old, new = _packages(path, text.read_text(path)) if path.exists() else {}, _packages(path, content)
     for package in sorted(old.keys() | new.keys()):
         if old.get(package) != new.get(package):
             before, after = (side[package][0] if package in side else None for side in (old, new))
             if before == after:
                 after = f"{after} with other hashes"
-            yield {"pin": pin, "package": package, "old": before, "new": after}
+            yield {"pin": path.relative_to(locations.PINS).as_posix(), "package": package, "old": before, "new": after}
+
+
+def _packages(path: Path, content: str) -> dict[str, tuple[str, object]]:
+    """For each package that a pin file with this content names: its version or file, and its hashes."""
+    if path.suffix == ".txt":
+        entries = lock_files.parse(content, path)
+        return {f"{each.name}; {each.marker}".removesuffix("; "): (each.version, each.hashes) for each in entries}
+    pin = json.loads(content)
+    if "track" in pin:
+        releases = pin["releases"].items()
+        named = {f"{version}/{python}": wheel for version, each in releases for python, wheel in each["wheels"].items()}
+    else:
+        named = {f"{platform}/{each['name']}": each for platform, listed in pin["packages"].items() for each in listed}
+    return {name: (package["file"], package["sha256"].lower()) for name, package in named.items()}

@@ -5,18 +5,15 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import command_line, console, locations, lock_files, pins
+from gpuforge.base import command_line, console, locations, pins
 from gpuforge.errors import MismatchError, MissingError, UsageError
 from gpuforge.provision import downloads, needs, pin_forms
-from gpuforge.store import wheels
 
-_AT_ONCE = 4
 # A registry that fails this often before it first answers is taken to be out of reach.
 _TRIES = 4
 
@@ -32,8 +29,8 @@ class Finding(NamedTuple):
 class Download(NamedTuple):
     pin: str
     item: str
-    registry: str
-    check: Callable[[Path], None]
+    # None stands for the wheels of the lock that `pin` is.
+    package: pins.Package | None
 
 
 def parser() -> argparse.ArgumentParser:
@@ -59,9 +56,13 @@ def _verify(options: argparse.Namespace) -> None:
             findings.append(Finding(pin, "", "malformed", error.cause))
             continue
         findings.append(Finding(pin, "", "well-formed"))
-        if not options.offline:
-            wanted = _downloads(pin, path) | wanted
-    findings += _fetch_all(sorted(wanted.values(), key=lambda download: download[:2]))
+        if path.suffix == ".txt":
+            wanted[pin] = Download(pin, "this platform's wheels", None)
+        else:
+            for package in pins.packages_in(pins.read(path)):  # One that several pins share is fetched once.
+                wanted.setdefault((package["file"], package["sha256"]), Download(pin, package["file"], package))
+    if not options.offline:
+        findings += _fetch_all(sorted(wanted.values(), key=lambda download: download[:2]))
 
     counts = Counter(finding.status for finding in findings)
     for finding in findings:
@@ -70,26 +71,9 @@ def _verify(options: argparse.Namespace) -> None:
     details = {"counts": counts, "findings": [finding._asdict() for finding in findings]}
     console.result([f"{count} {status}" for status, count in counts.items()], details, as_json=options.json)
     if counts["mismatch"]:
-        raise MismatchError(
-            f"{counts['mismatch']} pinned hash(es) differ from the registry's", "find out which changed"
-        )
+        raise MismatchError(f"{counts['mismatch']} hash(es) differ from the registry's", "find out which changed")
     if counts["malformed"]:
         raise UsageError(f"{counts['malformed']} pin file(s) are malformed", "correct them, or restore them from git")
-
-
-def _downloads(pin: str, path: Path) -> dict[object, Download]:
-    """By what they fetch, so that a package which several pins share is fetched once."""
-    if path.suffix == ".txt":
-        return {pin: Download(pin, "this platform's wheels", "PyPI", partial(_check_lock, path.stem))}
-    return {
-        (package["file"], package["sha256"]): Download(
-            pin,
-            package["file"],
-            "conda-forge" if "subdir" in package else "PyPI",
-            partial(downloads.fetch_into, package=package),
-        )
-        for package in pins.packages_in(pins.read(path))
-    }
 
 
 def _fetch_all(wanted: Sequence[Download]) -> list[Finding]:
@@ -98,24 +82,22 @@ def _fetch_all(wanted: Sequence[Download]) -> list[Finding]:
 
     def fetch(download: Download) -> Finding:
         found = partial(Finding, download.pin, download.item)
-        if download.registry not in answered and failures[download.registry] >= _TRIES:
+        registry = "conda-forge" if download.package and "subdir" in download.package else "PyPI"
+        if registry not in answered and failures[registry] >= _TRIES:
             return found("unreachable")
         try:
             with tempfile.TemporaryDirectory(prefix="gpuforge-pin-") as folder:
-                download.check(Path(folder))
+                if download.package:
+                    downloads.fetch_into(Path(folder), download.package)
+                else:
+                    console.note(f"downloading the wheels of {download.pin}")
+                    needs.gather(Path(folder), Path(download.pin).stem, ())
         except MissingError as error:
-            failures[download.registry] += 1
+            failures[registry] += 1
             return found("unreachable", error.cause)
         except MismatchError as error:
             return found("mismatch", error.cause)
-        answered.add(download.registry)
+        answered.add(registry)
         return found("verified")
 
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return list(pool.map(fetch, wanted))
-
-
-def _check_lock(name: str, folder: Path) -> None:
-    console.note(f"downloading the lock {name}")
-    oldest = lock_files.oldest_python(name)
-    wheels.gather(folder, needs.entries_for(lock_files.read(name), oldest), oldest)
+    return downloads.several_at_once(fetch, wanted)

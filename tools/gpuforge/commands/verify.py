@@ -6,30 +6,16 @@ import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuforge import TOOLS, __version__
 from gpuforge.base import command_line, console, credentials, digests, locations, processes, receipts, text
 from gpuforge.checkouts import comparison
 from gpuforge.errors import BuildError, ForgeError, MismatchError, UsageError
 
-_MOST_NAMED = 20
-
-
-class Output(NamedTuple):
-    """A receipt's file, and the folder that its names are relative to."""
-
-    receipt_file: Path
-    folder: Path
-
-
-class Rebuild(NamedTuple):
-    """The names of what a second build does not agree on."""
-
-    outputs: list[str]
-    inputs: list[str]
+_listed = partial(console.listed, most=20)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -44,20 +30,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return console.guard(lambda: _verify(parser().parse_args(argv)))
 
 
-def locate(path: Path) -> tuple[Path, Output]:
-    """The absolute name by which a receipt knows `path`, and that receipt."""
+def _locate(path: Path) -> tuple[Path, Path]:
+    """The absolute name by which a receipt knows `path`, and that receipt's file."""
     for name in _names(path):
         if name.is_file() and (name.name == receipts.NAME or name.name.endswith(receipts.SUFFIX)):
-            return name, Output(name, name.parent.parent if name.parent.name == ".git" else name.parent)
+            return name, name
         # A checkout's own receipt comes first, so that one planted among its files cannot speak for it.
-        for place in (name / ".git", name):
-            if not name.is_symlink() and receipts.inside(place).is_file():
-                return name, Output(receipts.inside(place), name)
-        candidates = [Output(receipts.beside(name), name.parent)] if name.name else []
-        for found in (*candidates, *(Output(receipts.inside(folder), folder) for folder in name.parents)):
-            listed = receipts.read(found.receipt_file).outputs if found.receipt_file.is_file() else {}
-            if name.relative_to(found.folder).as_posix() in listed:
-                return name, found
+        for file in map(receipts.inside, (name / ".git", name)):
+            if not name.is_symlink() and file.is_file():
+                return name, file
+        for file in [receipts.beside(name), *map(receipts.inside, name.parents)] if name.name else []:
+            if file.is_file() and name.relative_to(file.parent).as_posix() in receipts.read(file).outputs:
+                return name, file
     path.stat()  # For a path that leads nowhere, the system's own error says more.
     raise UsageError(f"no receipt lists {path}", "name what a gpuforge tool printed, with its receipt still beside it")
 
@@ -73,31 +57,30 @@ def _names(path: Path) -> Iterator[Path]:
 
 
 def _verify(options: argparse.Namespace) -> None:
-    path, output = locate(options.path)
-    receipt = receipts.read(output.receipt_file)
-    changed = _changed(receipt, output.folder)
-    second = _rebuild(receipt, output) if options.rebuild and not changed else None
+    path, file = _locate(options.path)
+    folder = file.parent.parent if file.parent.name == ".git" else file.parent
+    receipt = receipts.read(file)
+    changed = _changed(receipt, folder)
+    is_rebuilt = options.rebuild and not changed
+    outputs, inputs = _rebuild(receipt, file, folder) if is_rebuilt else (None, None)
     details = {
-        "ok": not changed and not (second and second.outputs),
+        "ok": not changed and not outputs,
         "tool": receipt.tool,
-        "receipt": output.receipt_file,
+        "receipt": file,
         "outputs": sorted(receipt.outputs),
         "changed": changed,
-        "rebuild_differs": second.outputs if second else None,
-        "inputs_differ": second.inputs if second else None,
+        "rebuild_differs": outputs,
+        "inputs_differ": inputs,
     }
     console.result([path] if details["ok"] else [], details, as_json=options.json)
     if changed:
-        cause = (
-            f"changed, missing or added since {output.receipt_file} was written: {console.listed(changed, _MOST_NAMED)}"
-        )
+        cause = f"changed, missing or added since {file} was written: {_listed(changed)}"
         raise MismatchError(cause, "restore what was changed, or build the output again")
-    if second and second.outputs:
-        raise _blame(second, output)
-    if second and second.inputs:
-        names = console.listed(second.inputs, _MOST_NAMED)
-        console.note(f"these inputs are not as recorded, but give the same bytes: {names}")
-    console.note(f"{len(receipt.outputs)} output(s) match the receipt{' and a second build' if second else ''}")
+    if outputs:
+        raise _blame(outputs, inputs, file)
+    if inputs:
+        console.note(f"these inputs are not as recorded, but give the same bytes: {_listed(inputs)}")
+    console.note(f"{len(receipt.outputs)} output(s) match the receipt{' and a second build' if is_rebuilt else ''}")
 
 
 def _changed(receipt: receipts.Receipt, folder: Path) -> list[str]:
@@ -113,11 +96,12 @@ def _changed(receipt: receipts.Receipt, folder: Path) -> list[str]:
     return changed
 
 
-def _rebuild(receipt: receipts.Receipt, output: Output) -> Rebuild:
+def _rebuild(receipt: receipts.Receipt, file: Path, folder: Path) -> tuple[list[str], list[str]]:
+    """The names of the outputs, and of the inputs, on which a second build does not agree with the receipt."""
     if receipt.tool not in TOOLS:
-        raise UsageError(f"{output.receipt_file} is from an unknown tool, {receipt.tool!r}", "upgrade gpuforge")
+        raise UsageError(f"{file} is from an unknown tool, {receipt.tool!r}", "upgrade gpuforge")
     if not any(receipts.OUTPUT in argument for argument in receipt.arguments):
-        raise UsageError(f"{output.receipt_file} does not say how to build elsewhere", "verify without --rebuild")
+        raise UsageError(f"{file} does not say how to build elsewhere", "verify without --rebuild")
     with tempfile.TemporaryDirectory(prefix="gpuforge-rebuild-") as parent:
         scratch = Path(parent, "output").resolve()
         scratch.mkdir()
@@ -125,20 +109,24 @@ def _rebuild(receipt: receipts.Receipt, output: Output) -> Rebuild:
         shown = processes.quoted([receipt.tool.replace("_", "-"), *arguments])
         console.note(f"rebuilding: {credentials.masked(shown)}")
         argv = [sys.executable, "-P", "-m", receipt.tool, *arguments]
-        if code := processes.call(argv, cwd=output.folder, env=_rebuild_environment(), stdout=2):
+        if code := processes.call(argv, cwd=folder, env=_rebuild_environment(), stdout=2):
             raise _failure(code)
-        second_file = scratch / output.receipt_file.relative_to(output.folder)
+        second_file = scratch / file.relative_to(folder)
         if not second_file.is_file():
-            cause = f"the command line in {output.receipt_file} does not make this output, so it cannot be trusted"
+            cause = f"the command line in {file} does not make this output, so it cannot be trusted"
             raise MismatchError(cause, "build the output again")
         second = receipts.read(second_file)
         differing = {name for name, digest in receipt.outputs.items() if second.outputs.get(name) != digest}
         # The files are held against the second receipt too, since the first may have been made to leave some out.
         # A byproduct may have been put elsewhere, and may have the first build's bytes.
-        present = [name for name in second.byproducts if (output.folder / name).exists()]
+        present = [name for name in second.byproducts if (folder / name).exists()]
         byproducts = {name: receipt.byproducts.get(name, second.byproducts[name]) for name in present}
-        differing.update(_changed(second, scratch), _changed(second._replace(byproducts=byproducts), output.folder))
-    return Rebuild(sorted(differing), _differing_inputs(receipt.inputs, output.folder, second.inputs, scratch))
+        differing.update(_changed(second, scratch), _changed(second._replace(byproducts=byproducts), folder))
+    # A receipt names a source file from its own folder, so one file can have another name in each receipt.
+    names = {os.path.normpath(folder / name): name for name in receipt.inputs}
+    again = {names.get(os.path.normpath(scratch / name), name): digest for name, digest in second.inputs.items()}
+    inputs = {name for name in (*receipt.inputs, *again) if receipt.inputs.get(name) != again.get(name)}
+    return sorted(differing), sorted(inputs)
 
 
 def _rebuild_environment() -> dict[str, str]:
@@ -150,15 +138,6 @@ def _rebuild_environment() -> dict[str, str]:
     return env
 
 
-def _differing_inputs(
-    first: Mapping[str, object], folder: Path, second: Mapping[str, object], scratch: Path
-) -> list[str]:
-    """A receipt names a source file from its own folder, so one file can have another name in each receipt."""
-    names = {os.path.normpath(folder / name): name for name in first}
-    again = {names.get(os.path.normpath(scratch / name), name): digest for name, digest in second.items()}
-    return sorted(name for name in first.keys() | again.keys() if first.get(name) != again.get(name))
-
-
 def _failure(code: int) -> ForgeError:
     """The tool has said what went wrong. Only its refusal of an input points at the inputs."""
     refused_input = code in (UsageError.exit_code, MismatchError.exit_code)
@@ -168,27 +147,14 @@ def _failure(code: int) -> ForgeError:
     return error
 
 
-def _blame(second: Rebuild, output: Output) -> ForgeError:
-    cause = f"a second build gives other bytes for: {console.listed(second.outputs, _MOST_NAMED)}"
-    if second.inputs:
-        return MismatchError(
-            f"{cause}\nthese inputs are not what the receipt records: {console.listed(second.inputs, _MOST_NAMED)}",
-            "restore those inputs and verify again; if you have not changed them, do not trust this output",
-        )
-    if (release := _release(output.receipt_file)) != __version__:
-        return MismatchError(
-            f"{cause}\nthe inputs are as recorded, but gpuforge {release} made it, and this is {__version__}",
-            "verify it with that release; until then, do not trust this output",
-        )
-    return MismatchError(
-        f"{cause}\nthe inputs are as recorded, so this output cannot be trusted", "remove it and build it again"
-    )
-
-
-def _release(receipt_file: Path) -> str:
-    """The gpuforge version that the receipt claims."""
-    statement = text.read_json(receipt_file, errors="surrogateescape")
-    try:
-        return str(statement["predicate"]["runDetails"]["builder"]["version"]["gpuforge"])
-    except (KeyError, TypeError):
-        return __version__
+def _blame(outputs: list[str], inputs: list[str] | None, file: Path) -> ForgeError:
+    cause = f"a second build gives other bytes for: {_listed(outputs)}"
+    if inputs:
+        fix = "restore those inputs and verify again; if you have not changed them, do not trust this output"
+        return MismatchError(f"{cause}\nthese inputs are not what the receipt records: {_listed(inputs)}", fix)
+    cause += "\nthe inputs are as recorded"
+    run = text.read_json(file, errors="surrogateescape")["predicate"].get("runDetails", {})
+    if (release := run.get("builder", {}).get("version", {}).get("gpuforge", __version__)) != __version__:
+        fix = "verify it with that release; until then, do not trust this output"
+        return MismatchError(f"{cause}, but gpuforge {release} made it, and this is {__version__}", fix)
+    return MismatchError(f"{cause}, so this output cannot be trusted", "remove it and build it again")

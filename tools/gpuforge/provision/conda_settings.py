@@ -8,12 +8,12 @@ import sys
 import urllib.request
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import rattler
+import requests
 import yaml
 
-from gpuforge.base import locations, shapes, text
+from gpuforge.base import shapes, text
 from gpuforge.errors import UsageError
 from gpuforge.provision.transfers import Connection
 
@@ -81,14 +81,10 @@ def _path(name: str, setting: str) -> str:
 
 def _proxy(url: str, servers: dict[str, Any]) -> str | None:
     """`proxy_servers` outranks the variables, and its entry for one host outranks that for the scheme."""
-    parts = urlsplit(url)
-    if urllib.request.proxy_bypass(parts.netloc.rpartition("@")[2]):
+    if requests.utils.should_bypass_proxies(url, None):
         return None
-    for key in (f"{parts.scheme}://{parts.hostname}", parts.scheme, "all"):
-        if key in servers:
-            return os.path.expandvars(servers[key]) if isinstance(servers[key], str) else ""
-    from_variables = urllib.request.getproxies()
-    return from_variables.get(parts.scheme) or from_variables.get("all")
+    chosen = {key: os.path.expandvars(proxy) if isinstance(proxy, str) else "" for key, proxy in servers.items()}
+    return requests.utils.select_proxy(url, urllib.request.getproxies() | chosen)
 
 
 def _load() -> dict[str, Any]:
@@ -116,19 +112,12 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _files() -> list[Path]:
-    """conda's search path, and mamba's file in the home directory. A later one wins."""
-    home, xdg = locations.home(), os.environ.get("XDG_CONFIG_HOME")
-    folders: list[Any] = ["C:/ProgramData/conda"] if sys.platform == "win32" else ["/etc/conda", "/var/lib/conda"]
-    folders += [os.environ.get("CONDA_ROOT"), xdg and Path(xdg, "conda")]
-    folders += [Path(home, ".config/conda"), Path(home, ".conda")] if home else []
-
-    def inside(folder: Any) -> list[Path]:
-        if not folder:
-            return []
-        return [Path(folder, ".condarc"), Path(folder, "condarc"), *sorted(Path(folder).glob("condarc.d/*.y*ml"))]
-
-    found = [path for folder in folders for path in inside(folder)]
-    found += [Path(home, ".condarc"), Path(home, ".mambarc")] if home else []
-    found += inside(os.environ.get("CONDA_PREFIX"))
-    found += [Path(os.environ[name]) for name in ("CONDARC", "MAMBARC") if os.environ.get(name)]
+    """conda's search path, and mamba's file in the home directory. Each is a file or a folder; a later one wins."""
+    system = ["C:/ProgramData/conda"] if sys.platform == "win32" else ["/etc/conda", "/var/lib/conda"]
+    folders = [*system, "$CONDA_ROOT", "$XDG_CONFIG_HOME/conda", "~/.config/conda", "~/.conda"]
+    found = []
+    for place in [*folders, "~/.condarc", "~/.mambarc", "$CONDA_PREFIX", "$CONDARC", "$MAMBARC"]:
+        path = Path(os.path.expanduser(os.path.expandvars(place)))
+        if path.parts:  # An empty variable does not mean the working directory.
+            found += [path, path / ".condarc", path / "condarc", *sorted(path.glob("condarc.d/*.y*ml"))]
     return [path for path in found if os.path.isfile(path) and os.access(path, os.R_OK)]

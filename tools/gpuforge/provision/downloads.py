@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import threading
-import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 from gpuforge.base import console, pins
 from gpuforge.base.pins import Package
 from gpuforge.store import cache, wheels
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 _AT_ONCE = 4
-_CLEAR_UP_SECONDS = 2
+_CLEAR_UP_SECONDS = 1
 
 
 def fetch(package: Package) -> Path:
@@ -21,46 +23,12 @@ def fetch(package: Package) -> Path:
     return cache.entry("downloads", wheels.key(package), lambda folder: fetch_into(folder, package)) / package["file"]
 
 
+def fetch_all(packages: Sequence[Package]) -> list[Path]:
+    return several_at_once(fetch, packages)
+
+
 def is_cached(package: Package) -> bool:
     return cache.peek("downloads", wheels.key(package)) is not None
-
-
-def fetch_all(packages: Sequence[Package]) -> list[Path]:
-    """`fetch` for several packages at once. After a failure no other download starts.
-
-    The threads are daemons, so that Ctrl-C need not wait for a server that has stalled.
-    """
-    waiting = deque(enumerate(packages))
-    paths: dict[int, Path] = {}
-    failures: list[BaseException] = []
-
-    def work() -> None:
-        while not failures:
-            try:
-                index, package = waiting.popleft()
-            except IndexError:
-                return
-            try:
-                paths[index] = fetch(package)
-            except BaseException as failure:
-                failures.append(failure)
-
-    workers = [threading.Thread(target=work, daemon=True) for _ in range(min(_AT_ONCE, len(packages)))]
-    for worker in workers:
-        worker.start()
-    try:
-        for worker in workers:
-            while worker.is_alive():
-                worker.join(0.2)  # On Windows, Ctrl-C cannot end a wait that has no limit.
-    except KeyboardInterrupt as interrupt:
-        failures.append(interrupt)
-        deadline = time.monotonic() + _CLEAR_UP_SECONDS
-        for worker in workers:
-            worker.join(max(0, deadline - time.monotonic()))
-        raise
-    if failures:
-        raise failures[0]
-    return [paths[index] for index in range(len(packages))]
 
 
 def fetch_into(folder: Path, package: Package) -> None:
@@ -72,3 +40,35 @@ def fetch_into(folder: Path, package: Package) -> None:
     with console.progress(f"downloading {package['file']}"):
         conda.download(package, folder)
     return pins.check_download(package, folder)
+
+
+def several_at_once(download: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The result for each item. After a failure no other download starts.
+
+    `ThreadPoolExecutor` would make Ctrl-C wait for a server that has stalled. These threads are daemons.
+    """
+    waiting = iter(range(len(items)))
+    results: dict[int, Result] = {}
+    failures: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            while not failures and (index := next(waiting, None)) is not None:
+                results[index] = download(items[index])
+        except BaseException as failure:
+            failures.append(failure)
+
+    workers = [threading.Thread(target=work, daemon=True) for _ in items[:_AT_ONCE]]
+    for worker in workers:
+        worker.start()
+    try:
+        for worker in workers:
+            while worker.is_alive():
+                worker.join(0.2)  # On Windows, Ctrl-C cannot end a wait that has no limit.
+    except KeyboardInterrupt as interrupt:
+        failures.insert(0, interrupt)
+        for worker in workers:
+            worker.join(_CLEAR_UP_SECONDS)
+    if failures:
+        raise failures[0]
+    return [results[index] for index in range(len(items))]

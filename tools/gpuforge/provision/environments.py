@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.base import files, locations
@@ -23,7 +22,9 @@ def link(environment: Path, base: Interpreter, lock: str | None) -> None:
     # Sessions write bytecode as they go, which is quicker than compiling every module now.
     locked = [_site_packages(_ensure(base, lock, compiled=False), base)] if lock else []
     # gpuforge comes last, because when it is installed, so are packages of other versions beside it.
-    lines = [*_calls("site.addsitedir", locked), *_calls("sys.path.append", [locations.PACKAGES])]
+    calls = [*(("site.addsitedir", folder) for folder in locked), ("sys.path.append", locations.PACKAGES)]
+    # The lines are ASCII, because Python reads a .pth file in the locale's encoding.
+    lines = (f"import os, site, sys; {call}(os.fsdecode({os.fsencode(folder)!r}))\n" for call, folder in calls)
     content, path = "".join(lines).encode("ascii"), _site_packages(environment, base) / "gpuforge.pth"
     if not path.exists() or path.read_bytes() != content:
         files.write(path, content)
@@ -36,8 +37,3 @@ def _ensure(base: Interpreter, lock: str | None, *, compiled: bool) -> Path:
 
 def _site_packages(environment: Path, base: Interpreter) -> Path:
     return environment / ("Lib" if sys.platform == "win32" else f"lib/python{base.version}") / "site-packages"
-
-
-def _calls(function: str, folders: Sequence[Path]) -> list[str]:
-    """Lines of a .pth file. They are ASCII, because Python reads that file in the locale's encoding."""
-    return [f"import os, site, sys; {function}(os.fsdecode({os.fsencode(folder)!r}))\n" for folder in folders]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,32 +46,28 @@ def pinned(version: str) -> Path:
     return prefix / ("python.exe" if sys.platform == "win32" else f"bin/python{version}")
 
 
-def find(version: str) -> Path | None:
+def find(version: str, *, retry: bool = True) -> Path | None:
     """The machine's own CPython `version`, unless `GPUFORGE_PYTHONS=pinned` rules it out."""
     if os.environ.get("GPUFORGE_PYTHONS") == "pinned":
         return None
     candidates = [sys.executable] if version == f"{sys.version_info.major}.{sys.version_info.minor}" else []
     candidates += filter(None, (shutil.which(f"python{version}", path=folder) for folder in os.get_exec_path()))
-    described = filter(None, map(describe, candidates))
+    described = filter(None, (describe(each, retry=retry) for each in candidates))
     return next((each.path for each in described if each.version == version), None)
 
 
-def describe(executable: str | Path) -> Interpreter | None:
-    """The CPython behind `executable`, which may be a version manager's shim that is slow, or leads nowhere."""
+def describe(executable: str | Path, *, retry: bool = True) -> Interpreter | None:
+    """The CPython behind `executable`, which may be a version manager's shim that is slow, or leads nowhere.
+
+    With `retry`, one that was unfit is asked again: installing python3-venv changes the answer, but not the executable.
+    """
     question = ["interpreter", str(executable)]
     evidence = [digests.stamp(os.stat(executable)), os.environ.get("PYENV_VERSION")]
     answer = memos.recall(question, evidence)
-    # A "no" is never taken from the memo, since installing python3-venv changes it without touching the executable.
-    if not answer or not os.path.exists(answer.partition(" ")[2]):
-        answer = _probe(executable)
+    if answer is None or (not os.path.exists(answer.partition(" ")[2]) if answer else retry):
+        answer = ""
+        with suppress(ForgeError, OSError):
+            answer = processes.run([executable, "-I", "-c", _PROBE], step=f"trying {executable}", timeout=60).stdout
         memos.remember(question, evidence, answer)
     version, _, path = answer.partition(" ")
     return Interpreter(version, Path(path)) if path else None
-
-
-def _probe(executable: str | Path) -> str:
-    step = f"asking {executable} for its version"
-    try:
-        return processes.run([executable, "-I", "-c", _PROBE], step=step, timeout=60).stdout
-    except (ForgeError, OSError):
-        return ""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from packaging.markers import Marker
@@ -63,8 +64,11 @@ def fetch(tools: Sequence[str]) -> None:
             toolchains.ensure(name)
         for lock in needs.locks:
             pythons.setdefault(lock, set()).update(needs.pythons)
+    # A console script makes its environments on the CPython that it runs on, so that one counts too.
+    running = f"{sys.version_info.major}.{sys.version_info.minor}"
     for lock, versions in pythons.items():
-        _fetch_lock(lock, versions)
+        with console.progress(f"fetching the wheels of the lock {lock}"), wheels.kept(lock_files.read(lock)) as folder:
+            gather(folder, lock, [*versions, running])
 
 
 def key(tools: Sequence[str]) -> str:
@@ -75,19 +79,14 @@ def key(tools: Sequence[str]) -> str:
     return f"gpuforge-{locations.LAYOUT}-{toolchains.host()}-{digest[:16]}"
 
 
-def entries_for(lock: wheels.Lock, version: str) -> list[lock_files.Entry]:
-    """What CPython `version` installs of a lock. pip would judge the markers by the Python that it runs on."""
-    python = {"python_version": version, "python_full_version": f"{version}.99"}
-    return [entry._replace(marker="") for entry in lock if not entry.marker or Marker(entry.marker).evaluate(python)]
-
-
-def _fetch_lock(name: str, versions: set[str]) -> None:
-    """A console script makes its environments on the CPython that it runs on, so that one counts too."""
-    lock, oldest = lock_files.read(name), lock_files.oldest_python(name)
-    with console.progress(f"fetching the wheels of the lock {name}"), wheels.kept(lock) as folder:
-        for version in sorted({*versions, oldest, f"{sys.version_info.major}.{sys.version_info.minor}"}):
-            if Version(version) >= Version(oldest):
-                wheels.gather(folder, entries_for(lock, version), version)
+def gather(folder: Path, lock: str, versions: Sequence[str]) -> None:
+    """Add to `folder` the lock's wheels for its oldest CPython, and for those of these `versions` that it serves."""
+    entries, oldest = lock_files.read(lock), lock_files.oldest_python(lock)
+    for version in sorted({oldest, *(each for each in versions if Version(each) > Version(oldest))}):
+        # pip would judge the markers by the Python that it runs on.
+        python = {"python_version": version, "python_full_version": f"{version}.99"}
+        wanted = [each for each in entries if not each.marker or Marker(each.marker).evaluate(python)]
+        wheels.gather(folder, [each._replace(marker="") for each in wanted], version)
 
 
 def _toolchains(tool: str, patterns: Sequence[str]) -> list[str]:

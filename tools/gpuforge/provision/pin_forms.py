@@ -31,13 +31,13 @@ def check(path: Path) -> None:
     if path.suffix == ".txt":
         _check_lock(path)
         return
-    _check_values(path, pins.read(path), "", None)
+    _check_hashes(path, pins.read(path))
     if path.parent.name == "needs":
         needs.of(path.stem)
     if path.parent.name == "toolchains":
         for platform, packages in toolchains.load(path.stem)["packages"].items():
-            if not packages or len(pins.packages_in(packages)) != len(packages):
-                raise UsageError(f"{path}: the packages for {platform} are missing or lack a hash", pins.RESTORE)
+            if not packages:
+                raise UsageError(f"{path}: the packages for {platform} are missing", pins.RESTORE)
 
 
 def _check_lock(path: Path) -> None:
@@ -76,13 +76,10 @@ def _requested(source: Path, including: tuple[Path, ...] = ()) -> list[Requireme
     return found
 
 
-def _check_values(path: Path, value: object, field: str, digits: int | None) -> None:
-    if isinstance(value, dict):
-        for name, member in value.items():
-            own = next((count for word, count in _HASH_DIGITS.items() if name.endswith(word)), digits)
-            _check_values(path, member, name, own)
-    elif isinstance(value, list):
-        for member in value:
-            _check_values(path, member, field, digits)
-    elif digits and not re.fullmatch(f"[0-9a-fA-F]{{{digits}}}", str(value)):
+def _check_hashes(path: Path, value: object, field: str = "", digits: int = 0) -> None:
+    digits = next((count for word, count in _HASH_DIGITS.items() if field.endswith(word)), digits)
+    if isinstance(value, dict | list):
+        for name, member in value.items() if isinstance(value, dict) else ((field, each) for each in value):
+            _check_hashes(path, member, name, digits)
+    elif digits and not re.fullmatch(f"[0-9a-f]{{{digits}}}", str(value)):
         raise UsageError(f'{path}: "{field}" is {value!r}, which is not {digits} hex digits', pins.RESTORE)

@@ -15,12 +15,19 @@ from typing import Any
 
 import rattler
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
-from gpuforge.base import digests, files, locations, lock_files, pip, processes
+from gpuforge.base import console, digests, files, locations, lock_files, pip, processes
 from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError, UsageError
 from gpuforge.provision import conda_settings
 
+# A tool's pins may follow a PyPI project. They then have `releases`, each with its `wheels` by CPython, and `track`:
+# the `package`, its oldest version, the wheels' `platform`, the `pythons`, and what the tool runs for a new release.
+TRACKING = {
+    "track": {"package": str, "from": r"\d+(\.\d+)*", "platform": str, "pythons": [r"3\.\d+"], "then": [str]},
+    "releases": {str: {"wheels": {str: {"file": str, "sha256": str}}}},
+}
 # The oldest systems that a pin must run on, whatever machine resolves it.
 _GLIBC_MINOR = 28
 _MACOS = 13
@@ -39,22 +46,50 @@ def lock(name: str) -> str:
     command = [sys.executable, "-I", "-m", "uv", "pip", "compile", source.name, "--universal", "--generate-hashes"]
     command += ["--no-header", "--no-annotate", "--no-config", "--no-build", "--no-python-downloads"]
     command += [f"--python={sys.executable}", f"--python-version={lock_files.oldest_python(name)}"]
-    done = processes.run(command, step=f"locking {name}", cwd=source.parent, env=_index_of_pip() | dict(os.environ))
-    return lock_files.HEADER + done.stdout
+    index = pip.settings().get("index-url")  # uv does not read pip's settings.
+    env = {"UV_DEFAULT_INDEX": index, **os.environ} if index else None
+    return lock_files.HEADER + processes.run(command, step=f"locking {name}", cwd=source.parent, env=env).stdout
 
 
 def toolchain(pin: dict[str, Any], platform: str) -> list[Package]:
-    found = _wheels(pin["requests"], platform) if pin["source"] == "pypi" else _conda_packages(pin, platform)
+    found = _wheels(pin["requests"], _tags(platform)) if pin["source"] == "pypi" else _conda_packages(pin, platform)
     return sorted(found, key=lambda package: package["name"])
 
 
-def _index_of_pip() -> dict[str, str]:
-    """uv does not read pip's settings."""
-    index = pip.settings().get("index-url")
-    return {"UV_DEFAULT_INDEX": index} if index else {}
+def releases(pin: dict[str, Any]) -> dict[str, Any]:
+    """The pin's releases, and every wheel that the registry has besides. A pinned wheel is never changed or dropped."""
+    track, found = pin["track"], dict(pin["releases"])
+    is_offered = False
+    for python in track["pythons"]:
+        tags = [f"--platform={track['platform']}", f"--python-version={python}", "--implementation=cp"]
+        for version in _versions(track["package"], tags):
+            is_offered = True
+            release = found.get(version, {"wheels": {}})
+            if Version(version) >= Version(track["from"]) and python not in release["wheels"]:
+                console.note(f"downloading {track['package']} {version} for CPython {python}")
+                [wheel] = _wheels([f"{track['package']}=={version}"], tags)
+                found[version] = release | {"wheels": _by_version(release["wheels"] | {python: wheel})}
+    if not is_offered:
+        raise MissingError(f"pip finds no release of {track['package']}", "check the network and pip's index")
+    return _by_version(found)
 
 
-def _wheels(requests: list[str], platform: str) -> list[Package]:
+def _by_version(named: dict[str, Any]) -> dict[str, Any]:
+    return {version: named[version] for version in sorted(named, key=Version)}
+
+
+def _versions(package: str, tags: list[str]) -> list[str]:
+    step = f"listing the releases of {package}"
+    command = [*pip.OWN, "index", "versions", package, "--only-binary=:all:", *tags, "--disable-pip-version-check"]
+    done = processes.run(command, step=step, env=pip.environment("download"), check=False)
+    if listed := re.search(r"^Available versions: (.*)", done.stdout, re.MULTILINE):
+        return listed[1].strip().split(", ")
+    if "No matching distribution" in done.stderr and not re.search("Retrying|Could not fetch", done.stderr):
+        return []
+    raise pip.failure(processes.describe_failure(step, done))
+
+
+def _tags(platform: str) -> list[str]:
     system, machine = platform.split("-")
     machine = "x86_64" if machine == "64" else machine
     glibc = [*(f"_2_{minor}" for minor in range(_GLIBC_MINOR, 4, -1)), "2014"]
@@ -62,10 +97,14 @@ def _wheels(requests: list[str], platform: str) -> list[Package]:
         "linux": [f"manylinux{version}_{machine}" for version in glibc],
         "osx": [f"macosx_{_MACOS + 2}_0_{machine}"],
         "win": ["win_amd64"],
-    }[system]
+    }
+    return [f"--platform={tag}" for tag in tags[system]]
+
+
+def _wheels(requests: list[str], tags: list[str]) -> list[Package]:
     found: list[Package] = []
     with tempfile.TemporaryDirectory() as folder:
-        pip.download(requests, [f"--platform={tag}" for tag in tags], Path(folder))
+        pip.download(requests, tags, folder)
         for wheel in Path(folder).iterdir():
             name, version, _, _ = parse_wheel_filename(wheel.name)
             found.append(Package(name=name, version=str(version), file=wheel.name, sha256=digests.of_content(wheel)))

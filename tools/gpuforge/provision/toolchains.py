@@ -12,14 +12,13 @@ from gpuforge.base.pins import Package
 from gpuforge.errors import MissingError
 from gpuforge.store import cache
 
-_PACKAGE = {"name": str, "version": str, "file": str, "sha256": str, "subdir?": "[a-z0-9-]+"}
 _SHAPE = {
     "source": "pypi|conda-forge",
     "requests?": [str],
     "dependencies?": bool,
     "target?": str,
     "keep?": [str],
-    "packages": {str: [_PACKAGE]},
+    "packages": {str: [{"file": str, "sha256": str}]},
 }
 
 
@@ -40,9 +39,16 @@ def load(name: str) -> dict[str, Any]:
     return pins.load(f"toolchains/{name}", _SHAPE)
 
 
-def packages(name: str) -> list[Package]:
-    """What the toolchain consists of on this machine."""
-    return _packages(name, load(name))
+def packages(name: str, pin: dict[str, Any] | None = None) -> list[Package]:
+    """What the toolchain consists of on this machine. Pass its `pin` if that is already loaded."""
+    pin = pin or load(name)
+    found: list[Package] | None = pin["packages"].get(_platform(pin))
+    if not found:
+        raise MissingError(
+            f"the toolchain {name} is not pinned for {_platform(pin)}",
+            f"add that platform to pins/toolchains/{name}.json, and run the task `pins-update {name}`",
+        )
+    return found
 
 
 def inputs(*names: str) -> dict[str, str]:
@@ -53,7 +59,7 @@ def inputs(*names: str) -> dict[str, str]:
 def identity(name: str) -> str:
     """A hash that changes when the toolchain does, for keys. Nothing is fetched."""
     pin = load(name)
-    return digests.of_data([_packages(name, pin), pin.get("keep")])
+    return digests.of_data([packages(name, pin), pin.get("keep")])
 
 
 def ensure(name: str) -> Path:
@@ -74,21 +80,11 @@ def _platform(pin: dict[str, Any]) -> str:
     return str(pin.get("target") or host())
 
 
-def _packages(name: str, pin: dict[str, Any]) -> list[Package]:
-    found: list[Package] | None = pin["packages"].get(_platform(pin))
-    if not found:
-        raise MissingError(
-            f"the toolchain {name} is not pinned for {_platform(pin)}",
-            f"add that platform to pins/toolchains/{name}.json, and run the task `pins-update {name}`",
-        )
-    return found
-
-
 def _install(name: str, folder: Path) -> None:
     from gpuforge.provision import archives, downloads  # These are slow to import, and a warm cache needs neither.
 
     pin = load(name)
-    fetched = downloads.fetch_all(_packages(name, pin))
+    fetched = downloads.fetch_all(packages(name, pin))
     keep = pin.get("keep", archives.EVERYTHING)
     with console.progress(f"unpacking {name}"):
         if pin["source"] == "pypi":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import os
 import shutil
@@ -57,32 +58,30 @@ def fetch(url: str, target: Path, connection: Connection) -> None:
         if not os.path.isfile(source := local_path(url)):
             raise MissingError(f"{source} does not exist", _NAME_A_MIRROR)
         shutil.copyfile(source, target)
-        return None
+        return
     _check_certificates(connection)
-    for attempt in range(connection.retries + 1):
+    for attempt in itertools.count():
         try:
-            return _request(url, target, connection)
-        except ValueError:
-            raise
+            _request(url, target, connection)
+            return
         except requests.RequestException as error:
+            if isinstance(error, ValueError):
+                raise
             if attempt == connection.retries or not _may_pass(error):
                 raise _explained(error, connection) from None
         time.sleep(min(0.25 * 2**attempt, 4))
-    return None
 
 
 def local_path(url: str) -> str:
     """The path that a file: URL names. With a server's name, that is a Windows share."""
     parts = urlsplit(url)
-    if parts.netloc in ("", "localhost"):
-        return urllib.request.url2pathname(parts.path)
-    if sys.platform != "win32":
+    server = "" if parts.netloc in ("", "localhost") else f"//{parts.netloc}"
+    if server and sys.platform != "win32":
         raise UsageError(
             f"{url} names the server {parts.netloc}, and only Windows opens a share by its name",
             "mount the share, and name the mirror as file:///MOUNT/POINT, with three slashes",
         )
-    is_drive = parts.netloc.endswith(":")
-    return os.path.normpath(unquote(f"{'' if is_drive else '//'}{parts.netloc}{parts.path}"))
+    return urllib.request.url2pathname(server + parts.path)
 
 
 def _check_certificates(connection: Connection) -> None:
@@ -116,8 +115,7 @@ def _request(url: str, target: Path, connection: Connection) -> None:
             response.raise_for_status()
             for chunk in response.iter_content(_CHUNK_BYTES):
                 file.write(chunk)
-                if interrupts.received():
-                    raise KeyboardInterrupt
+                interrupts.check()
 
 
 def _cause(error: BaseException) -> BaseException:

@@ -15,9 +15,9 @@ import shutil
 import stat
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Callable, Iterator, Optional
+from typing import Callable, Iterator, Optional, Tuple
 
-from gpuforge.base import console, digests, files, locations, locks, memos, receipts, shapes, text
+from gpuforge.base import console, digests, files, locations, locks, receipts, shapes, text
 from gpuforge.errors import UsageError
 from gpuforge.store import integrity, leases
 
@@ -32,10 +32,10 @@ def entry(kind: str, key: object, make: Callable[[Path], object], *, replace: bo
     `kind` is one word that groups entries in the `cache` task. `key` is JSON-like data. With `replace`, the entry
     is made even if it is intact.
     """
-    found = None if replace else _in_read_only(kind, key)
+    found = None if replace else find(kind, key)
     if found:
         return found
-    with _claimed(_slot(kind, key), _read_only_slot(kind, key), leased=True) as slot:
+    with _claimed(_places(kind, key)[0]) as slot:  # Another build may have made it meanwhile.
         return (None if replace else _intact(slot)) or _make(slot, make)
 
 
@@ -46,16 +46,24 @@ def result(kind: str, key: object, make: Callable[[Path], object]) -> Path:
 
 def find(kind: str, key: object) -> Optional[Path]:
     """The folder of an `entry`, if it has been made and is intact."""
-    found = _in_read_only(kind, key)
-    if found or not peek(kind, key):
+    slot, original = _places(kind, key)
+    if not os.path.lexists(slot / _SEAL):  # A copy of the original exists only if that could not be used in place.
+        if not original or not (original / _SEAL).exists():
+            return None
+        found = _intact(original)
+        if found:
+            return found
+    with _claimed(slot, original):
+        found = _intact(slot) or _intact(slot, mend=True)
+        if not found and os.path.lexists(slot / _SEAL):
+            console.warn(f"the cache entry {slot} is damaged; making it again")
+            files.discard(slot / _SEAL)
         return found
-    with _claimed(_slot(kind, key), _read_only_slot(kind, key), leased=True) as slot:
-        return _intact(slot)
 
 
 def peek(kind: str, key: object) -> Optional[Path]:
     """The folder of an entry that has been made, for a dry run. Nothing is written, locked or checked."""
-    for slot in filter(None, [_slot(kind, key), _read_only_slot(kind, key)]):
+    for slot in filter(None, _places(kind, key)):
         seal = _read_seal(slot)
         if seal:
             return Path(slot, seal["folder"])
@@ -64,7 +72,7 @@ def peek(kind: str, key: object) -> Optional[Path]:
 
 def drop(kind: str, key: object) -> None:
     """Remove an entry that no other process can be using."""
-    with _claimed(_slot(kind, key), None, leased=False) as slot:
+    with _claimed(_places(kind, key)[0], leased=False) as slot:
         files.discard(slot / _SEAL)
         files.discard(slot)
 
@@ -75,10 +83,10 @@ def workspace(kind: str, key: object, *, leased: bool = False) -> Iterator[Path]
 
     After the block it may be pruned, unless it is `leased` to this process.
     """
-    original = _read_only_slot(kind, key)
+    slot, original = _places(kind, key)
     if original:  # When the owner of a read-only cache adds to a workspace, our copy of it is out of date.
-        key = [key, {name: status.st_size for name, status in integrity.walk(original)}]
-    with _claimed(_slot(kind, key), original, leased=leased) as slot:
+        slot, _ = _places(kind, [key, {name: status.st_size for name, status in integrity.walk(original)}])
+    with _claimed(slot, original, leased=leased):
         (slot / "work").mkdir(exist_ok=True)
         yield slot / "work"
 
@@ -86,7 +94,7 @@ def workspace(kind: str, key: object, *, leased: bool = False) -> Iterator[Path]
 def touch(kind: str, key: object) -> None:
     """Count a slot as used now, if it exists, so that pruning by age keeps it."""
     with suppress(OSError):
-        os.utime(_slot(kind, key))
+        os.utime(_places(kind, key)[0])
 
 
 def slots() -> Path:
@@ -97,34 +105,14 @@ def lock_file(slot: Path) -> Path:
     return slot.with_suffix(".lock")
 
 
-def _slot(kind: str, key: object) -> Path:
-    return slots() / kind / digests.of_data([kind, key])[:24]
-
-
-def _read_only_slot(kind: str, key: object) -> Optional[Path]:
-    """The slot that a read-only cache has for the key."""
-    found = (store / "slots" / kind / _slot(kind, key).name for store in locations.stores()[1:])
-    return next(filter(os.path.isdir, found), None)
-
-
-def _in_read_only(kind: str, key: object) -> Optional[Path]:
-    """The entry of a read-only cache, if it can be used where it is. A copy that exists was made since it could not."""
-    slot = _read_only_slot(kind, key)
-    seal = _read_seal(slot) if slot and not (_slot(kind, key) / _SEAL).exists() else None
-    if not slot or not seal:
-        return None
-    # New stamps cannot go into the seal, so a memo keeps them, or else every run would read every file.
-    question, evidence = ["seal", str(slot)], digests.of_content(slot / _SEAL)
-    seal = json.loads(memos.recall(question, evidence) or "null") or seal
-    folder = Path(slot, seal["folder"])
-    restamped = integrity.check(folder, seal)
-    if restamped and restamped != seal:
-        memos.remember(question, evidence, json.dumps(restamped))
-    return folder if restamped else None
+def _places(kind: str, key: object) -> Tuple[Path, Optional[Path]]:
+    """The key's slot, and the original that a read-only cache has for it."""
+    slot, *originals = (store / "slots" / kind / digests.of_data([kind, key])[:24] for store in locations.stores())
+    return slot, next(filter(os.path.isdir, originals), None)
 
 
 @contextmanager
-def _claimed(slot: Path, original: Optional[Path], *, leased: bool) -> Iterator[Path]:
+def _claimed(slot: Path, original: Optional[Path] = None, *, leased: bool = True) -> Iterator[Path]:
     """Lock the slot. If it is new, it starts as a copy of `original`, or empty."""
     with ExitStack() as stack:
         try:
@@ -167,21 +155,15 @@ def _read_seal(slot: Path) -> Optional[integrity.Seal]:
     return None
 
 
-def _intact(slot: Path) -> Optional[Path]:
-    if not os.path.lexists(slot / _SEAL):
-        return None
+def _intact(slot: Path, *, mend: bool = False) -> Optional[Path]:
+    """The entry's folder, if it is what its seal says. `mend` first puts back what a copy has lost."""
     seal = _read_seal(slot)
-    restamped = seal and integrity.check(slot / seal["folder"], seal)
-    if seal and not restamped:
-        integrity.mend(slot / seal["folder"], seal)
-        restamped = integrity.check(slot / seal["folder"], seal)
-    if not restamped:
-        console.warn(f"the cache entry {slot} is damaged; making it again")
-        files.discard(slot / _SEAL)
+    if not seal:
         return None
-    if restamped != seal:
-        _write_seal(slot, restamped)
-    return Path(slot, restamped["folder"])
+    folder = Path(slot, seal["folder"])
+    if mend:
+        integrity.mend(folder, seal)
+    return folder if integrity.check(folder, seal) else None
 
 
 def _make(slot: Path, make: Callable[[Path], object]) -> Path:
@@ -191,12 +173,9 @@ def _make(slot: Path, make: Callable[[Path], object]) -> Path:
     folder.mkdir()
     try:
         make(folder)
-        _write_seal(slot, dict(integrity.make(folder), folder=folder.name))
+        seal = dict(integrity.make(folder), folder=folder.name)
+        files.write(slot / _SEAL, json.dumps(seal).encode(), durable=False)
     except BaseException:
         files.discard(slot)
         raise
     return folder
-
-
-def _write_seal(slot: Path, seal: integrity.Seal) -> None:
-    files.write(slot / _SEAL, json.dumps(seal).encode(), durable=False)

@@ -1,12 +1,13 @@
 """A seal lists what a finished folder holds, so that damage to it is noticed without reading it all again."""
 
+import json
 import os
 import stat
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Dict, Iterator, Optional, Tuple
+from typing import Any, Dict, Iterator, Tuple
 
-from gpuforge.base import digests, files, locations
+from gpuforge.base import digests, files, locations, memos
 
 # "files" has the stamp and the content of each file and link, by its name in the folder. "folders" names the
 # subfolders, and "sum" is a hash of both. A seal of release 0.1.0 has only "files", so it cannot tell what is a stray.
@@ -26,21 +27,30 @@ def make(folder: Path) -> Seal:
     return dict(seal, sum=_sum(seal))
 
 
-def check(folder: Path, seal: Seal) -> Optional[Seal]:
-    """The seal with the stamps that the files have now, or None if the folder is not what was sealed."""
+def check(folder: Path, seal: Seal) -> bool:
+    """Whether the folder is what was sealed. A file is read only if its stamp is one that we have not seen it with."""
     prefix = locations.unlimited(folder) + os.sep
     with suppress(*_DAMAGE):
-        found, records = dict(walk(folder)), dict(seal["files"])
-        if "folders" in seal and found.keys() != {*records, *seal["folders"]}:
-            return None
-        for name, (stamp, content) in seal["files"].items():
-            if digests.stamp(found[name]) != stamp:
-                now = _content(prefix + name, found[name])
-                if content not in (now, now.replace("program", "file", 1)):  # Some disks make every file executable.
-                    return None
-                records[name] = [digests.stamp(found[name]), content]
-        return dict(seal, files=records)
-    return None
+        found = dict(walk(folder))
+        if "folders" in seal and found.keys() != {*seal["files"], *seal["folders"]}:
+            return False
+        restamped = {
+            name: [digests.stamp(found[name]), content]
+            for name, (stamp, content) in seal["files"].items()
+            if digests.stamp(found[name]) != stamp
+        }
+        # A copy gives every file a new stamp. A memo keeps those, since the seal may be read-only.
+        question = ["stamps", str(folder)]
+        known = json.loads(memos.recall(question, None) or "{}") if restamped else {}
+        unseen = {name: record[1] for name, record in restamped.items() if known.get(name) != record}
+        for name, content in unseen.items():
+            now = _content(prefix + name, found[name])
+            if content not in (now, now.replace("program", "file", 1)):  # Some disks make every file executable.
+                return False
+        if unseen:
+            memos.remember(question, None, json.dumps(restamped))
+        return True
+    return False
 
 
 def mend(folder: Path, seal: Seal) -> None:

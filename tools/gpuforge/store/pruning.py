@@ -49,10 +49,9 @@ def prune(days: float, *, dry_run: bool) -> Tuple[List[Slot], int]:
 
 
 def _is_older(path: Path, cutoff: float) -> bool:
-    try:
+    with suppress(FileNotFoundError):
         return path.stat().st_mtime <= cutoff
-    except FileNotFoundError:
-        return False
+    return False
 
 
 def _size(folder: Path) -> int:

@@ -1,18 +1,18 @@
 """Outputs that appear whole or not at all. One that the user has changed is kept beside its replacement."""
 
 import ctypes
-import errno
 import os
 import re
 import stat
 import sys
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Collection, Dict, FrozenSet, Iterator, Optional
+from typing import Collection, FrozenSet, Iterator, List, Optional
 
 from gpuforge.base import console, digests, files, locations, locks, memos, receipts
 from gpuforge.errors import UsageError
 
+_LEFTOVER = "{} would be taken for a part of this output, so it is now {}"
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
@@ -20,7 +20,6 @@ _RENAME_EXCHANGE = 2
 @contextmanager
 def claim(path: Path) -> Iterator[None]:
     """Be the only build that writes the output `path`, and clear up after one that was killed. It may be nested."""
-    files.refuse_special(path)
     path = _resolved(path)
     _refuse_read_only(path)
     with locks.held(files.sibling(path, "lock"), str(path)) as outermost:
@@ -58,7 +57,6 @@ def folder(path: Path, *, ours: Collection[str] = ()) -> Iterator[Path]:
     the receipt there records, which get a new name. Any other file is the user's: it is carried over, and never
     overwritten. It gets a new name if the new receipt calls it a leftover.
     """
-    files.refuse_special(path)
     path = _resolved(path)
     if os.path.ismount(path) or _is_working_inside(path):
         raise UsageError(
@@ -72,25 +70,18 @@ def folder(path: Path, *, ours: Collection[str] = ()) -> Iterator[Path]:
         draft.mkdir()
         try:
             yield draft
-            if path.exists():
-                _carry_over(path, draft, frozenset(ours))
-                kept = _keep_edited(path, draft, frozenset(ours))
-                leftovers = _set_aside_leftovers(draft)
-                _swap(draft, path)
-                for name, new_name in kept.items():
-                    files.announce_kept(path / name, path / new_name)
-                for name, new_name in leftovers.items():
-                    console.warn(f"{path / name} would be taken for a part of this output, so it is now {new_name}")
-            else:
-                draft.rename(path)
+            warnings = _carry_over(path, draft, frozenset(ours)) if path.exists() else []
+            _swap(draft, path)
         finally:
             files.discard(draft)
+    for warning in warnings:
+        console.warn(warning)
 
 
 def _resolved(path: Path) -> Path:
-    """`Path.resolve` raises no OSError for a loop of links."""
+    files.refuse_special(path)
     with suppress(FileNotFoundError, NotADirectoryError):
-        path.stat()
+        path.stat()  # This refuses a loop of links, which `realpath` does not.
     return Path(os.path.realpath(path))
 
 
@@ -119,26 +110,30 @@ def _recover(path: Path) -> None:
     files.discard(previous)
     for name in os.listdir(path.parent):
         if name.startswith(f".{receipts.beside(path).name}.gpuforge-"):
-            _finish_receipt(path, path.parent / name)
-    files.discard_drafts(path.parent, f"{re.escape(path.name)}({re.escape(receipts.SUFFIX)})?")
+            with suppress(UsageError):  # A build that was killed between its two renames left its receipt as a draft.
+                if not receipts.changed(receipts.read(path.parent / name), path.parent):
+                    os.replace(path.parent / name, receipts.beside(path))
+        if re.fullmatch(rf"\.{re.escape(path.name)}({re.escape(receipts.SUFFIX)})?\.gpuforge-[0-9a-f]{{8}}", name):
+            files.discard(path.parent / name)
 
 
-def _finish_receipt(path: Path, draft: Path) -> None:
-    """A build that was killed between its two renames left the receipt of its output as a draft."""
-    with suppress(UsageError):
-        if not receipts.changed(receipts.read(draft), path.parent):
-            draft.replace(receipts.beside(path))
-
-
-def _carry_over(old: Path, new: Path, ours: FrozenSet[str]) -> None:
-    new.chmod(stat.S_IMODE(old.stat().st_mode))
+def _carry_over(old: Path, new: Path, ours: FrozenSet[str]) -> List[str]:
+    """Link all that is the user's in `old` into `new`. Returns a warning for each file that gets another name."""
+    earlier, receipt = (receipts.read_if_any(receipts.inside(each)) for each in (old, new))
+    edited = ours.intersection(receipts.changed(earlier, old) if earlier else ())
+    leftovers = set(receipts.leftovers(receipt, old) if receipt else ()) - ours
     our_folders = {parent.as_posix() for name in ours for parent in Path(name).parents}
+    warnings = []
+    new.chmod(stat.S_IMODE(old.stat().st_mode))
     for source in sorted(old.rglob("*")):
         name = source.relative_to(old).as_posix()
-        is_folder = source.is_dir() and not source.is_symlink()
-        if name in (our_folders if is_folder else ours):
+        target, is_folder = new / name, source.is_dir() and not source.is_symlink()
+        if name in leftovers or (name in edited and not is_folder and not files.have_same_bytes(source, target)):
+            kept = next(each for each in files.kept_names(name) if not os.path.lexists(old / each))
+            warnings.append((_LEFTOVER if name in leftovers else files.KEPT).format(source, old / kept))
+            target = new / kept
+        elif name in (our_folders if is_folder else ours):
             continue
-        target = new / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if is_folder and not target.is_file():
             os.listdir(source)  # rglob passes over a folder that it cannot read, and that would lose what is in it.
@@ -148,57 +143,21 @@ def _carry_over(old: Path, new: Path, ours: FrozenSet[str]) -> None:
             raise UsageError(f"{source} was not made by gpuforge", "move it away, or name another output")
         else:
             files.link_or_copy(source, target)
-
-
-def _keep_edited(old: Path, new: Path, ours: FrozenSet[str]) -> Dict[str, str]:
-    """Put each of our files that the user has changed in `new`, under a free name. Returns those names by the old."""
-    earlier = receipts.read_if_any(receipts.inside(old))
-    kept = {}
-    for name in receipts.changed(earlier, old) if earlier else []:
-        source, target = old / name, new / name
-        if name not in ours or not (os.path.isfile(source) or os.path.islink(source)):
-            continue
-        if source.is_file() and target.is_file() and digests.of_file(source) == digests.of_file(target):
-            continue
-        kept[name] = _free_name(new, name)
-        target.parent.mkdir(parents=True, exist_ok=True)
-        files.link_or_copy(source, new / kept[name])
-    return kept
-
-
-def _set_aside_leftovers(folder: Path) -> Dict[str, str]:
-    """Rename the files that a reader of the output would take for ours. Returns their new names by the old."""
-    receipt = receipts.read_if_any(receipts.inside(folder))
-    renamed = {name: _free_name(folder, name) for name in (receipts.leftovers(receipt, folder) if receipt else [])}
-    for name, new_name in renamed.items():
-        (folder / name).rename(folder / new_name)
-    return renamed
-
-
-def _free_name(folder: Path, name: str) -> str:
-    return next(free for free in files.kept_names(name) if not os.path.lexists(folder / free))
+    return warnings
 
 
 def _swap(draft: Path, path: Path) -> None:
     """Exchange two folders. Where the system cannot, `path` is briefly absent, and `_recover` covers that gap."""
     if not _exchange(draft, path):
-        previous = Path(files.sibling(path, "previous"))
-        path.rename(previous)
         try:
+            with suppress(FileNotFoundError):
+                path.rename(files.sibling(path, "previous"))
             draft.rename(path)
         finally:
-            previous.rename(draft if path.exists() else path)
+            _recover(path)
 
 
 def _exchange(first: Path, second: Path) -> bool:
-    if sys.platform != "linux":
-        return False
-    renameat2 = getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None)
-    if renameat2 is None:
-        return False
-    if renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0:
-        return True
-    number = ctypes.get_errno()
-    if number in (errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP):
-        return False
-    raise OSError(number, os.strerror(number), str(second))
+    """An old kernel, C library or file system cannot do this. Any other refusal will stop the two renames too."""
+    renameat2 = getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    return bool(renameat2 and renameat2(_AT_FDCWD, bytes(first), _AT_FDCWD, bytes(second), _RENAME_EXCHANGE) == 0)

@@ -30,16 +30,12 @@ def ensure(python: locations.StrPath, lock: Optional[str], *, own_pip: bool = Fa
             processes.run([base, "-I", "-m", "venv", "--without-pip", folder], step="making an environment")
             if locked:
                 option = "--compile" if compiled else "--no-compile"
-                wheels.install(
-                    _pip(python_in(folder), own_pip), locked, option, step=f"installing pins/locks/{lock}.txt"
-                )
+                wheels.install(_pip(python_in(folder), own_pip), locked, option, step=f"installing the lock {lock}")
 
     wheels.touch(locked)
     folder = cache.entry(_KIND, key, make)
-    if python_in(folder).exists():
-        return folder
-    cache.drop(_KIND, key)  # `python` is a version manager's shim, and the CPython that it led to has been removed.
-    return cache.entry(_KIND, key, make)
+    # If `python` is a version manager's shim, the CPython that it led to may have been removed.
+    return folder if python_in(folder).exists() else cache.entry(_KIND, key, make, replace=True)
 
 
 def python_in(environment: Path) -> Path:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Iterator, List, Sequence
 
 from gpuforge.base import console, digests, files, lock_files, pins, pip, processes
-from gpuforge.errors import MismatchError, MissingError, UsageError
+from gpuforge.errors import MissingError, UsageError
 from gpuforge.store import cache
 
 Lock = Sequence[lock_files.Entry]
@@ -31,9 +31,6 @@ def download(package: pins.Package, folder: Path, command: processes.Command = p
         tags.append(f"--python-version={python[2:]}")
     with console.progress(f"downloading {package['file']}"):
         pip.download([f"{package['name']}=={package['version']}"], tags, folder, command)
-    if not (folder / package["file"]).exists():
-        offered = ", ".join(path.name for path in folder.iterdir())
-        raise MismatchError(f"pip found {offered}, but {package['file']} is pinned", "check your pip mirror")
     pins.check_download(package, folder)
 
 

@@ -1,1 +1,1 @@
-"""The details of the system behind console, processes and digests: streams, pipes, signals and the hash itself."""
+"""The details of the system behind `console` and `processes`: streams, pipes and signals."""

@@ -12,9 +12,10 @@ _SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if
 
 # How to signal each running child. Worker threads never see an interrupt, so the handler reaches their children here.
 children: Set[Callable[[int], None]] = set()
+# The signals that our parent had ignored, and that we have reset. A wrapped command must inherit them as ignored.
+ignored_at_start: Set[int] = set()
 _received: List[Tuple[int, float]] = []
 _deferring_threads: Set[int] = set()
-_reset: Set[int] = set()
 
 
 def received() -> Optional[int]:
@@ -22,16 +23,15 @@ def received() -> Optional[int]:
     return _received[0][0] if _received else None
 
 
-def ignored_at_start() -> Set[int]:
-    """The signals that our parent had ignored, and that we have reset. A wrapped command must inherit them."""
-    return set(_reset)
+def check() -> None:
+    """Unwind if a signal has come. The handler itself can raise only in the main thread."""
+    if _received:
+        raise KeyboardInterrupt
 
 
-def pass_on(number: int) -> None:
-    """Send a signal to every running child."""
-    for send in list(children):
-        with suppress(OSError, ValueError):  # It has ended, or Windows cannot send this signal.
-            send(number)
+def exit_code(returncode: int) -> int:
+    """Python gives -N for a program that signal N ended. A shell gives 128+N, and so do we."""
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 @contextmanager
@@ -54,8 +54,8 @@ def exit_codes_kept() -> Iterator[None]:
         if hasattr(signal, "SIGCHLD") and signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
             with suppress(ValueError):
                 stack.callback(signal.signal, signal.SIGCHLD, signal.signal(signal.SIGCHLD, signal.SIG_DFL))
-                _reset.add(signal.SIGCHLD)
-                stack.callback(_reset.clear)
+                ignored_at_start.add(signal.SIGCHLD)
+                stack.callback(ignored_at_start.clear)
         yield
 
 
@@ -74,6 +74,8 @@ def _interrupt(number: int, _frame: object) -> None:
     if _received and now - _received[-1][1] < _REPEAT_SECONDS:
         return
     _received.append((number, now))
-    pass_on(number)
+    for send in list(children):
+        with suppress(OSError, ValueError):  # It has ended, or Windows cannot send this signal.
+            send(number)
     if len(_received) > 1 or get_ident() not in _deferring_threads:
         raise KeyboardInterrupt

@@ -1,11 +1,15 @@
-"""Reading a child's output as it comes, in constant memory."""
+"""Feeding a child and reading its output as it comes, in constant memory."""
 
 import os
 import select
 import sys
+import threading
 import time
-from subprocess import Popen
-from typing import IO, Iterator, List, Tuple
+from contextlib import suppress
+from subprocess import Popen, TimeoutExpired
+from typing import IO, Callable, List, Mapping, Optional
+
+Takers = Mapping[IO[bytes], Callable[[bytes], None]]
 
 _CHUNK_BYTES = 1 << 16
 _POLL_SECONDS = 0.2
@@ -13,25 +17,43 @@ _POLL_SECONDS = 0.2
 _LINGER_SECONDS = 1.0
 
 
-def chunks(child: "Popen[bytes]", deadline: float = float("inf")) -> Iterator[Tuple[IO[bytes], bytes]]:
-    """Each piece of the child's output, with its pipe, until the child has ended or `time.monotonic()` is `deadline`.
+def feed(pipe: IO[bytes], data: bytes) -> None:
+    """Write a child's whole input. A thread does it, since the child may fill its output pipes first."""
+
+    def write() -> None:
+        with suppress(OSError), pipe:  # The child need not read it all.
+            pipe.write(data)
+
+    if data:
+        threading.Thread(target=write, daemon=True).start()
+    else:
+        pipe.close()
+
+
+def drain(child: "Popen[bytes]", takers: Takers, timeout: Optional[float]) -> Optional[int]:
+    """Hand the output of each pipe to its taker. Returns the exit code, or None if the child is killed for its time.
 
     This does not wait for the end of the pipes, which a daemon that the child started may keep open for ever.
     """
-    open_pipes = [pipe for pipe in (child.stdout, child.stderr) if pipe]
-    ended = False
+    deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+    open_pipes, ended = list(takers), False
     while open_pipes and time.monotonic() < deadline:
         if not ended and child.poll() is not None:
             ended, deadline = True, time.monotonic() + _LINGER_SECONDS
         ready = _readable(open_pipes)
         if ended and not ready:
-            return
+            break
         for pipe in ready:
             data = os.read(pipe.fileno(), _CHUNK_BYTES << 4 if ended else _CHUNK_BYTES)
             if data:
-                yield pipe, data
+                takers[pipe](data)
             else:
                 open_pipes.remove(pipe)
+    try:
+        return child.wait(None if timeout is None else max(0, deadline - time.monotonic()))
+    except TimeoutExpired:
+        child.kill()
+        return None
 
 
 def _readable(pipes: List[IO[bytes]]) -> List[IO[bytes]]:
