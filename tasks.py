@@ -10,7 +10,7 @@ from gpuforge.automation.runner import Command, nox_on_source
 from gpuforge.tasks import *  # noqa: F403
 
 
-@command_task()
+@command_task(valued=["-k", "-m", "-p"])
 def test(argv: list[str]) -> Command:
     """Run the quick tests, or with --slow the rest: `test [SUITE ...] [--slow] [PYTEST OPTION ...]`."""
     count = next((position for position, argument in enumerate(argv) if argument.startswith("-")), len(argv))

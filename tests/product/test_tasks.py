@@ -158,7 +158,9 @@ def test_all_that_follows_a_command_which_wraps_a_program_is_that_programs(devel
     assert "-- exec make -e test" in developer.out("gpuforge --dry ptx-fuel exec make -e test")
 
 
-@pytest.mark.parametrize("line", ["cache fetch ptx-fuel rocm-jax", "cache key rr-native", "rocm-jax audit a.whl"])
+@pytest.mark.parametrize(
+    "line", ["cache fetch ptx-fuel rocm-jax", "cache key rr-native", "rocm-jax audit a.whl", "test -k audit"]
+)
 def test_a_tools_own_word_is_not_taken_for_the_next_task(developer, line):
     [echoed, _doctor] = developer.out(f"gpuforge --dry {line} doctor").split("\n")
     assert line.partition(" ")[2] in echoed

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+from gpuforge.automation import command_line, internals
 from gpuforge.automation.command_task import command_task
 from gpuforge.automation.runner import Command, builtin, nox
 
@@ -23,6 +24,8 @@ __all__ = [
     "triton_status",
     "verify",
 ]
+
+internals.on_parsing_tasks(command_line.parse_tasks)
 
 
 @command_task("hip_rebuild.cli")

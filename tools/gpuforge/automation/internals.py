@@ -11,88 +11,56 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 if TYPE_CHECKING:
-    import invoke
     import nox
-    from invoke.parser import Parser
-    from nox.virtualenv import VirtualEnv
-
-
-class Invocation(NamedTuple):
-    """A run of invoke whose tasks are loaded, and whose command line is not yet parsed past its own options."""
-
-    program: invoke.Program
-    # From the first task's name on.
-    argv: list[str]
-    parser: Parser
-    # Parses a command line in the place of `argv`, and returns the list of calls that invoke will make.
-    parse: Callable[[list[str]], list[Any]]
+    from invoke import Program
+    from nox.virtualenv import ProcessEnv, VirtualEnv
 
 
 @functools.cache
-def on_parsing_tasks(handler: Callable[[Invocation], None]) -> None:
-    """Let `handler` parse the tasks of every run of invoke.
+def on_parsing_tasks(handler: Callable[[Program, Callable[[Program], None]], None]) -> None:
+    """Let `handler` parse the tasks of every run of invoke. It is given invoke's own way to do that.
 
     A task has no say in how its arguments are parsed, and a `tasks.py` cannot choose the `Program` that loads it.
     """
     from invoke import Program
 
     original = Program.parse_tasks
-
-    def parse_tasks(program: Program) -> None:
-        def parse(argv: list[str]) -> list[Any]:
-            program.core.unparsed[:] = argv
-            original(program)
-            return program.tasks
-
-        remainder = program.argv[program.argv.index("--") :] if "--" in program.argv else []
-        handler(Invocation(program, [*program.core.unparsed, *remainder], program._make_parser(), parse))
-
-    Program.parse_tasks = parse_tasks  # type: ignore[assignment]
+    Program.parse_tasks = lambda self: handler(self, original)  # type: ignore[method-assign]
 
 
 @functools.cache
-def before_each_session(handler: Callable[[str], None]) -> None:
-    """Call `handler` with the directory that nox was started in. A noxfile is loaded after nox has left that."""
-    from nox.sessions import SessionRunner
-
-    original = SessionRunner.execute
-
-    def execute(runner: SessionRunner) -> Any:
-        handler(runner.global_config.invoked_from)
-        return original(runner)
-
-    SessionRunner.execute = execute  # type: ignore[assignment]
-
-
-@functools.cache
-def on_creating_environments(handler: Callable[[VirtualEnv, Callable[[Path], bool]], bool]) -> None:
-    """Let `handler` create each environment, by calling what it is given with the base interpreter.
+def on_starting_sessions(start: Callable[[str], None], create: Callable[[ProcessEnv], None]) -> None:
+    """Before each session, give `start` the directory that nox was started in, and let `create` make the environment.
 
     nox has no setting for where a missing interpreter comes from, and takes no lock while it makes an environment.
     """
-    from nox.virtualenv import VirtualEnv
+    from nox import sessions, virtualenv
 
-    original = VirtualEnv.create
+    def create_venv(self: sessions.SessionRunner) -> None:
+        start(self.global_config.invoked_from)
+        self.venv = virtualenv.get_virtualenv(
+            *sessions.resolve_venv_backends(self.global_config, self.func),
+            download_python=sessions.resolve_download_python(self.global_config, self.func),
+            envdir=self.envdir,
+            reuse_existing=self.reuse_existing_venv(),
+            interpreter=self.func.python,
+            venv_params=self.func.venv_params or (),
+        )
+        create(self.venv)
 
-    def create(environment: VirtualEnv) -> bool:
-        def create_on(interpreter: Path) -> bool:
-            environment._resolved = str(interpreter)
-            return original(environment)
-
-        return handler(environment, create_on)
-
-    VirtualEnv.create = create  # type: ignore[assignment]
+    sessions.SessionRunner._create_venv = create_venv  # type: ignore[method-assign]
     # Our environments have no use for uv, and no scripts whose first line a long path could break.
     noise = ("uv binary not found", "The virtualenv name was hashed", "The virtualenv path")
     logging.getLogger("nox").addFilter(lambda record: not str(record.msg).startswith(noise))
 
 
-def discovered_interpreter(environment: VirtualEnv) -> str:
-    """What nox itself finds for a request that is not a plain X.Y, such as a path. It does not tell a noxfile."""
-    return environment._resolved_interpreter
+def base_interpreter(environment: VirtualEnv, chosen: Path | None) -> Path:
+    """Have the environment made from `chosen`, or else from what nox itself finds, which it does not tell a noxfile."""
+    environment._resolved = str(chosen) if chosen else None
+    return Path(environment._resolved_interpreter)
 
 
 def skips_running(session: nox.Session) -> bool:
@@ -108,11 +76,9 @@ def skips_installing(session: nox.Session) -> bool:
 def exit_nox_with(code: int) -> None:
     """Make nox exit with `code`, after its summary and its report. By itself it exits with 1 after any failure."""
     original = sys.exit
-    if getattr(original, "__module__", None) == __name__:
-        return  # The first failure decides.
 
     def exit_once(_status: object = None) -> NoReturn:
         sys.exit = original
-        original(code)
+        original(code)  # After several failures this is the first one's `exit_once`, so the first decides.
 
     sys.exit = exit_once

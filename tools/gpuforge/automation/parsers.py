@@ -43,8 +43,8 @@ def to_argv(parser: argparse.ArgumentParser, arguments: Iterable[object], keywor
     """The command line for a call from Python. A keyword is a flag's name, or that of a positional argument."""
     argv = list(map(_text, arguments))
     left = {name: value for name, value in keywords.items() if value is not None}
-    if subparsers(parser) and "command" in left and chosen(parser, argv) is parser:
-        argv.insert(0, _text(left.pop("command")))
+    if subparsers(parser) and chosen(parser, argv) is parser:
+        argv[:0] = (_text(left.pop(name)) for name in ("command", "action") if name in left)
     parser = chosen(parser, argv)
     known = flags(parser)
     for action in _actions(parser):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import logging
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -9,6 +11,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 from gpuforge.base import digests, locations, wrapped
+from gpuforge.base.system import interrupts
 from gpuforge.errors import UsageError
 
 # What a command exits with after SIGHUP, Ctrl-C or SIGTERM. No further task or session runs after that.
@@ -27,11 +30,27 @@ class Command(NamedTuple):
         start = ["-P", "-m"] if has_dependencies() else [str(locations.PROJECT / "run"), "--module"]
         return [sys.executable, *start, self.module, *self.arguments]
 
+    def run(self) -> int:
+        """nox runs in this process where it can, since starting it anew takes longer than an up-to-date tool does."""
+        if self.module != "nox" or not has_dependencies():
+            return call(self.line)
+        from nox import main  # It is slow to import, and listing the tasks does not need it.
+
+        log = logging.getLogger()
+        with contextlib.chdir(os.curdir), contextlib.ExitStack() as restore:  # Later tasks see none of its changes.
+            restore.callback(log.setLevel, log.level)
+            restore.callback(setattr, log, "handlers", list(log.handlers))
+            restore.callback(setattr, sys, "argv", sys.argv)
+            restore.callback(os.environ.update, dict(os.environ))
+            restore.callback(os.environ.clear)
+            sys.argv = ["nox", *self.arguments]
+            main()
+        return 0
+
 
 def call(argv: Sequence[str], *, cwd: str | None = None, env: Mapping[str, str] = {}) -> int:
     """Run a command as a shell would, with `env` added to ours. It may be wrapping a user's program."""
-    code = wrapped.call(argv, cwd=cwd, env=wrapped.environment() | dict(env))
-    return code if code >= 0 else 128 - code
+    return interrupts.exit_code(wrapped.call(argv, cwd=cwd, env=wrapped.environment() | dict(env)))
 
 
 def has_dependencies() -> bool:

@@ -18,10 +18,10 @@ from typing import TypeVar
 
 import nox
 import nox.command
-from nox.virtualenv import VirtualEnv
+from nox.virtualenv import ProcessEnv, VirtualEnv
 
 from gpuforge.automation import internals, runner
-from gpuforge.base import console, digests, locations, lock_files, locks
+from gpuforge.base import console, digests, locations, lock_files, locks, text
 from gpuforge.errors import UsageError
 from gpuforge.provision import environments, interpreters, toolchains
 
@@ -37,12 +37,10 @@ _user_directory = os.curdir
 
 def configure() -> None:
     """Have nox take missing interpreters from the pins, and make environments safely. A noxfile calls this once."""
-    internals.before_each_session(_start)
-    if not runner.has_dependencies():
-        return
-    internals.on_creating_environments(_create)
-    nox.options.reuse_venv = "yes"
-    nox.options.error_on_missing_interpreters = True
+    internals.on_starting_sessions(_start, _create)
+    if runner.has_dependencies():  # Any other nox only hands over, and may be too old for these settings.
+        nox.options.reuse_venv = "yes"
+        nox.options.error_on_missing_interpreters = True
 
 
 def install(session: nox.Session, lock: str | None) -> None:
@@ -88,8 +86,7 @@ def _run(session: nox.Session, arguments: list[str], cwd: str | None, env: Mappi
 
     # A tool on CPython 3.6 has the runner do what needs a newer Python.
     whole = {**env, "GPUFORGE_PYTHON": sys.executable}
-    if code := _reported(lambda: runner.call([str(_python(session)), *arguments], cwd=cwd, env=whole)):
-        _fail(code)
+    _fail_on(_reported(lambda: runner.call([str(_python(session)), *arguments], cwd=cwd, env=whole)))
 
 
 def _python(session: nox.Session) -> Path:
@@ -102,15 +99,14 @@ def _reported(action: Callable[[], T]) -> T:
     """The action's result. An error is printed as a tool would print it, and fails the session with its exit code."""
     results = []
     with contextlib.chdir(_user_directory):
-        code = console.guard(lambda: results.append(action()))
-    if code:
-        _fail(code)
+        _fail_on(console.guard(lambda: results.append(action())))
     return results[0]
 
 
-def _fail(code: int) -> None:
-    internals.exit_nox_with(code)
-    raise KeyboardInterrupt if code in runner.INTERRUPTED else nox.command.CommandFailed
+def _fail_on(code: int) -> None:
+    if code:
+        internals.exit_nox_with(code)
+        raise KeyboardInterrupt if code in runner.INTERRUPTED else nox.command.CommandFailed
 
 
 def _start(directory: str) -> None:
@@ -122,37 +118,35 @@ def _start(directory: str) -> None:
     _user_directory = directory
 
 
-def _create(environment: VirtualEnv, create_on: Callable[[Path], bool]) -> bool:
+def _create(environment: ProcessEnv) -> None:
+    _reported(lambda: _create_virtualenv(environment) if isinstance(environment, VirtualEnv) else environment.create())
+
+
+def _create_virtualenv(environment: VirtualEnv) -> None:
     # In the C locale, CPython 3.6 cannot start from a path with accents. Later releases use UTF-8 there anyway.
     if environment.interpreter == "3.6" and locale.setlocale(locale.LC_CTYPE) in ("C", "POSIX"):
         os.environ["LC_ALL"] = "C.UTF-8"
-
-    def create() -> bool:
-        interpreter = _interpreter(environment)
-        folder = Path(environment.location)
-        stamp = digests.of_data([folder, interpreter, digests.stamp(interpreter.stat())[:2]]).encode()
-        with locks.held(folder.with_name(f"{folder.name}.lock"), f"the environment {folder}"):
-            if not (folder / _STAMP).exists() or (folder / _STAMP).read_bytes() != stamp:
-                environment.reuse_existing = False
-            if not environment.reuse_existing:
-                (folder / _STAMP).unlink(missing_ok=True)
-            if environment.venv_backend == "venv":
-                environment.venv_params.append("--without-pip")  # The pip that comes with CPython is not pinned.
-            if created := create_on(interpreter):
-                (folder / _STAMP).write_bytes(stamp)
-            return created
-
-    return _reported(create)
+    if environment.venv_backend == "venv":
+        environment.venv_params.append("--without-pip")  # The pip that comes with CPython is not pinned.
+    folder = Path(environment.location)
+    stamp = folder / _STAMP
+    interpreter = _interpreter(environment, is_new=not (environment.reuse_existing and stamp.exists()))
+    made_from = digests.of_data([folder, interpreter, digests.stamp(interpreter.stat())[:2]])
+    with locks.held(f"{folder}.lock", f"the environment {folder}"):
+        if not environment.reuse_existing or text.read_if_any(stamp) != made_from:
+            environment.reuse_existing = False
+            stamp.unlink(missing_ok=True)
+        if environment.create():
+            stamp.write_text(made_from)
 
 
-def _interpreter(environment: VirtualEnv) -> Path:
-    """The base interpreter. For `--download-python`, to download is to take the pinned one."""
-    version = environment.interpreter or ""
-    if not re.fullmatch(r"3\.\d+", version):
-        return Path(internals.discovered_interpreter(environment))
-    if environment.download_python != "always" and (own := interpreters.find(version)):
-        return own
-    if environment.download_python != "never" and interpreters.is_pinned(version):
-        return interpreters.pinned(version)
-    environment.download_python = "never"  # nox may look further, but what it would download is not pinned.
-    return Path(internals.discovered_interpreter(environment))
+def _interpreter(environment: VirtualEnv, *, is_new: bool) -> Path:
+    """For `--download-python`, to download is to take the pinned one."""
+    version, download, found = environment.interpreter or "", environment.download_python, None
+    if re.fullmatch(r"3\.\d+", version):
+        if download != "always":
+            found = interpreters.find(version, retry=is_new)  # A shim that leads nowhere is slow to say so.
+        if not found and download != "never" and interpreters.is_pinned(version):
+            found = interpreters.pinned(version)
+        environment.download_python = "never"  # nox may look further, but what it would download is not pinned.
+    return internals.base_interpreter(environment, found)
