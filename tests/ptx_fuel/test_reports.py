@@ -179,7 +179,7 @@ def test_a_browser_sorts_links_and_colours_and_text_stays_text(tool, tmp_path):
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dumped, re.DOTALL)[1]))
     assert (seen["title"].startswith("Fuel: script><img"), seen["active"]) == (True, 1)
     assert seen["text"].count(MARKUP) == 12
-    assert seen["targets"] == ["f0-2", "f0-0", "f0-1", "f0-2"]
+    assert seen["targets"] == ["f0-2", "f0", "f0-1", "f0-2"]
     assert seen["sorted"] == [["9", "200", "1,000"], ["1,000", "200", "9"], ["9", "200", "1,000"]]
     assert seen["ink"][0] != seen["ink"][1]
     hot, cool, never, none = (json.loads(f"[{colour[5:-1]}]") for colour in seen["colours"])

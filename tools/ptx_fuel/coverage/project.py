@@ -72,7 +72,11 @@ def folder(run: Run) -> str:
 
 
 def is_own(path: str, root: str = "/") -> bool:
-    return path.startswith(os.path.join(root, "")) and not _FOREIGN.search(path)
+    return path.startswith(os.path.join(root, "")) and not is_installed(path)
+
+
+def is_installed(path: str) -> bool:
+    return bool(_FOREIGN.search(path))
 
 
 def relative(path: str, root: str) -> str:

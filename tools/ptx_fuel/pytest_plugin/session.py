@@ -97,8 +97,9 @@ def _described(run: Run) -> Iterator[str]:
     yield from (f"warning: {problem}" for problem in run.problems[:_TOP])
     if covered := project.of(run):
         yield f"kernels' coverage: {runs.coverage(covered)}"
-    for table in (runs.test_table(run), runs.kernel_table(run), runs.uncoalesced_table(run)):
-        yield from table.text(_TOP)
+    for table in runs.tables(run, covered, 0):
+        if table.title in ("Kernels", "Tests", "Memory accesses"):
+            yield from table.text(_TOP)
     yield ""
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from gpuforge.base import text
 from ptx_fuel import metering
 from ptx_fuel.analysis import admission, profiles
+from ptx_fuel.analysis.lines import locations
 from ptx_fuel.compiling import compiler, pipeline
 from ptx_fuel.compiling.sources import Settings, Sources
 from ptx_fuel.compiling.toolchain import Toolchain
@@ -18,7 +19,11 @@ from ptx_fuel.ptx import loops
 from ptx_fuel.ptx.flow import Graph
 from ptx_fuel.ptx.module import Function, parse
 from ptx_fuel.ptx.statements import Kind
-from ptx_fuel.reporting.origins import Line, Origins
+
+
+class Line(NamedTuple):
+    file: str
+    number: int
 
 
 class LoopCost(NamedTuple):
@@ -43,18 +48,12 @@ class FunctionCost:
     varies: bool  # whether it has such a loop, or may call a function that has
 
     def to_data(self) -> dict[str, Any]:
-        return {
-            "name": self.name,
+        return {name: value for name, value in vars(self).items() if name != "is_kernel"} | {
             "kind": "kernel" if self.is_kernel else "function",
-            "blocks": self.blocks,
-            "instructions": self.instructions,
-            "cost": self.cost,
             "loops": [{**loop._asdict(), "file": loop.line.file, "line": loop.line.number} for loop in self.loops],
-            "unpriced": self.unpriced,
             "lines": [{"file": file, "line": number, "cost": cost} for (file, number), cost in self.lines.items()],
             "lost": self.lost or None,
             "waits": [{"file": file, "line": number} for file, number in self.waits],
-            "varies": self.varies,
         }
 
 
@@ -71,12 +70,8 @@ class Report:
         return known[line.number - 1].rstrip() if 0 < line.number <= len(known) else ""
 
     def to_data(self) -> dict[str, Any]:
-        return {
-            "source": self.source,
-            "profile": self.profile,
-            "functions": [each.to_data() for each in self.functions],
-            "warnings": self.warnings,
-        }
+        functions = [each.to_data() for each in self.functions]
+        return {"source": self.source, "profile": self.profile, "functions": functions, "warnings": self.warnings}
 
 
 def of(sources: Sources, settings: Settings, toolchain: Toolchain) -> Report:
@@ -90,14 +85,25 @@ def of(sources: Sources, settings: Settings, toolchain: Toolchain) -> Report:
         module = admission.admitted(parse(compiled.ptx))
         skip, warnings = pipeline.unmetered(module, sources, settings, toolchain)
         findings = metering.findings(module, settings.profile, skip)
-        origins = Origins(module, title if sources.is_ptx else "(PTX)", sources.base, paths)
+        own = {os.path.realpath(path): name for name, path in paths.items()}
+        files = {key: own.get(os.path.realpath(sources.base / name), name) for key, name in module.files().items()}
+        ptx_name = title if sources.is_ptx else "(PTX)"
         functions = [
-            _function(function, settings.profile, list(origins.of(function)), findings[name])
+            _function(function, settings.profile, list(_origins(function, files, paths, ptx_name)), findings[name])
             for name, function in module.definitions().items()
             if name in findings
         ]
     texts = {name: text.read_text(path, errors="replace").split("\n") for name, path in paths.items()}
     return Report(title, settings.profile, functions, texts, warnings)
+
+
+def _origins(function: Function, files: Mapping[int, str], own: Container[str], ptx_name: str) -> Iterator[Line]:
+    """Each statement's line. Code from other files counts on the line that used it, and bare PTX is its own source."""
+    current = None
+    for statement, places in zip(function.body, locations(function, files), strict=True):
+        if chain := [Line(files.get(file, "?"), number) for file, number in places if number]:
+            current = next((line for line in chain if line.file in own), chain[-1])
+        yield current or Line(ptx_name, statement.line)
 
 
 def _function(function: Function, profile: str, origins: Sequence[Line], findings: metering.Findings) -> FunctionCost:

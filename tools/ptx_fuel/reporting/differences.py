@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from gpuforge.base import console
 from gpuforge.errors import UsageError
 from ptx_fuel.coverage import project
 from ptx_fuel.data import gate, merging, names
-from ptx_fuel.data.runfile import Context, Run
+from ptx_fuel.data.runfile import Run
 from ptx_fuel.reporting import line_changes, runs
 from ptx_fuel.reporting.tables import Table, change, counted
 
@@ -35,33 +35,25 @@ class Difference:
             raise UsageError(cause, "record both with one")
         before, after = ({test.name: test for test in run.contexts if test.name} for run in (old, new))
         self.has_tests = bool(before and after)
+        if not self.has_tests:
+            before, after = ({"": replace(run.work, files=[], problems=[])} for run in (old, new))
         self.pairs = [(before[name], after[name]) for name in after if name in before]
         self.added, self.removed = sorted(after.keys() - before), sorted(before.keys() - after)
-        if not self.has_tests:
-            self.pairs, self.added, self.removed = (
-                [(replace(old.work, files=[], problems=[]), replace(new.work, files=[], problems=[]))],
-                [],
-                [],
-            )
         self.old, self.new = (merging.total("", [pair[side] for pair in self.pairs]) for side in (0, 1))
-        self.is_gated = tolerance is not None
         self.unknown = list(_doubts(old, new)) if self.pairs else ["the runs have no test in common"]
         self.over: list[tuple[str, gate.Growth]] = []  # each with its test's name
-        is_comparable = not self.unknown
-        for pair in self.pairs:
-            verdict = gate.judge(*pair, tolerance or Fraction())
-            prefix = f"{pair[1].name}: " if self.has_tests else ""
-            self.unknown += (prefix + reason for reason in verdict.unknown)
-            if self.is_gated and is_comparable:
-                self.over += ((pair[1].name, growth) for growth in verdict.over)
-        self.changed_lines = line_changes.between(old, new)
-        self._root = project.folder(new)
-
-    @property
-    def verdict(self) -> str | None:
-        if not self.is_gated:
-            return None
-        return "fail" if self.over else "unknown" if self.unknown else "pass"
+        is_judged = tolerance is not None and not self.unknown
+        for was, now in self.pairs:
+            over, unknown = gate.judge(was, now, tolerance or Fraction())
+            self.unknown += (f"{now.name}: {reason}" if now.name else reason for reason in unknown)
+            self.over += ((now.name, growth) for growth in over if is_judged)
+        self.verdict = None if tolerance is None else "fail" if self.over else "unknown" if self.unknown else "pass"
+        changed = ((now.name, was.fuel, now.fuel) for was, now in self.pairs if now.name and was.fuel != now.fuel)
+        self._tests = sorted(changed, key=lambda test: -abs(test[2] - test[1]))
+        self._lines, self._root = line_changes.between(old, new), project.folder(new)
+        # A baseline has a long symbol only by its key.
+        launched = (each for side in (self.old, self.new) for group in (side.kernels, side.unmetered) for each in group)
+        self._symbols = {names.key(each.name): names.stable(each.name) for each in launched}
 
     def to_data(self) -> dict[str, Any]:
         return {
@@ -72,11 +64,13 @@ class Difference:
             "growth": [{"test": test or None, **growth._asdict()} for test, growth in self.over],
             "unknown": self.unknown,
             "kernels": [each._asdict() for each in self._kernels()],
-            "unmetered": [{"name": name, "old": old, "new": new} for name, (old, new) in self._unmetered().items()],
-            "tests": [{"name": new.name, "old": old.fuel, "new": new.fuel} for old, new in self._tests()],
+            "unmetered": [
+                {"name": name, "old": old, "new": new} for old, new, name in self._unmetered(self._symbols.__getitem__)
+            ],
+            "tests": [{"name": name, "old": old, "new": new} for name, old, new in self._tests],
             "new_tests": self.added,
             "removed_tests": self.removed,
-            "lines": [each._asdict() for each in self.changed_lines],
+            "lines": [each._asdict() for each in self._lines],
         }
 
     def text(self, top: int) -> Iterator[str]:
@@ -107,57 +101,36 @@ class Difference:
         over = [(*change(each.old, each.new), each.measure, names.label(each.name), test) for test, each in self.over]
         yield Table((*numbers, "over the threshold", "kernel", "test" if self.has_tests else ""), over, 3)
         yield Table(["unknown: what could not be compared"], [[reason] for reason in self.unknown], 0)
-        yield Table((*numbers, "test"), [(*change(old.fuel, new.fuel), new.name) for old, new in self._tests()], 3)
+        yield Table((*numbers, "test"), [(*change(old, new), name) for name, old, new in self._tests], 3)
         kernels = [(*change(each.old, each.new), names.label(each.name), _remarks(each)) for each in self._kernels()]
         yield Table((*numbers, "kernel", ""), kernels, 3)
-        changed = [(*change(each.old, each.new), self._place(each), each.text.strip()) for each in self.changed_lines]
+        changed = [(*change(each.old, each.new), self._place(each), each.text.strip()) for each in self._lines]
         yield Table((*numbers, "line", "source"), changed, 3)
-        launches = _changed(_launches_by_family(self.old), _launches_by_family(self.new))
-        rows = [(f"{old:,}", f"{new:,}", name) for name, (old, new) in launches.items()]
-        yield Table(("old", "new", "launches that were not metered"), rows, 2)
-
-    def _tests(self) -> list[tuple[Context, Context]]:
-        changed = ((old, new) for old, new in self.pairs if new.name and old.fuel != new.fuel)
-        return sorted(changed, key=lambda pair: -abs(pair[1].fuel - pair[0].fuel))
+        yield Table(("old", "new", "launches that were not metered"), self._unmetered(names.family), 2)
 
     def _kernels(self) -> list[KernelChange]:
         old, new = ({each.name: each for each in gate.comparable(side).kernels} for side in (self.old, self.new))
-        symbols, changes = self._symbols(), []
+        changes = []
         for key in old | new:
             sides = old.get(key), new.get(key)
             fuel = [side.fuel if side else None for side in sides]
             launches = [side.launches if side else 0 for side in sides]
             varies = next((side.varies for side in sides if side and side.varies), None)
             if fuel[0] != fuel[1] or launches[0] != launches[1]:
-                changes.append(KernelChange(symbols[key], fuel[0], fuel[1], launches[0], launches[1], varies))
+                changes.append(KernelChange(self._symbols[key], fuel[0], fuel[1], launches[0], launches[1], varies))
         return sorted(changes, key=lambda each: (-abs((each.new or 0) - (each.old or 0)), each.name))
 
-    def _unmetered(self) -> dict[str, tuple[int, int]]:
-        sides = (gate.comparable(side).unmetered for side in (self.old, self.new))
-        symbols = self._symbols()
-        return _changed(*({symbols[each.name]: each.launches for each in side} for side in sides))
-
-    def _symbols(self) -> dict[str, str]:
-        found = [each.name for side in (self.old, self.new) for each in side.kernels]
-        found += (each.name for side in (self.old, self.new) for each in side.unmetered)
-        return {names.key(symbol): names.stable(symbol) for symbol in found}
+    def _unmetered(self, named: Callable[[str], str]) -> list[tuple[int, int, str]]:
+        """The launches that changed, the largest change first. `named` gives the name under which a key counts."""
+        old, new = Counter[str](), Counter[str]()
+        for launches, side in ((old, self.old), (new, self.new)):
+            for each in side.unmetered:
+                launches[named(names.key(each.name))] += each.launches
+        changed = ((old[name], new[name], name) for name in sorted({*old, *new}) if old[name] != new[name])
+        return sorted(changed, key=lambda row: -abs(row[1] - row[0]))
 
     def _place(self, line: line_changes.LineChange) -> str:
         return f"{project.relative(line.file, self._root)}:{line.new_line or f'{line.old_line} (old)'}"
-
-
-def _launches_by_family(side: Context) -> Counter[str]:
-    launches = Counter[str]()
-    for each in side.unmetered:
-        launches[names.family(names.key(each.name))] += each.launches
-    return launches
-
-
-def _changed(old: Mapping[str, int], new: Mapping[str, int]) -> dict[str, tuple[int, int]]:
-    """The largest change comes first."""
-    pairs = ((name, (old.get(name, 0), new.get(name, 0))) for name in sorted({*old, *new}))
-    changed = (pair for pair in pairs if pair[1][0] != pair[1][1])
-    return dict(sorted(changed, key=lambda pair: -abs(pair[1][1] - pair[1][0])))
 
 
 def _doubts(old: Run, new: Run) -> Iterator[str]:

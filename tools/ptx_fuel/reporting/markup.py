@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
+from itertools import starmap
 
 from pygments.lexers import CudaLexer, PythonLexer
 from pygments.token import Token
+
+from ptx_fuel.reporting.tables import Cell, Link, Table, shown
 
 START = '<!doctype html>\n<html lang="en">\n<meta name="generator" content="ptx-fuel">\n'
 _SCRIPT = """
@@ -46,6 +49,7 @@ p { margin: .3rem 0 .6rem; overflow-wrap: anywhere }
 table { border-collapse: collapse; margin-bottom: 1rem }
 th, td { padding: .1rem .7rem; text-align: left; vertical-align: baseline; white-space: nowrap }
 th { border-bottom: 1px solid #8888 }
+th::first-letter { text-transform: uppercase }
 tr:hover td { background-color: #8882 }
 code { white-space: pre-wrap; font-size: 13px; overflow-wrap: anywhere; tab-size: 4 }
 .number, .cost { text-align: right; font-variant-numeric: tabular-nums }
@@ -76,10 +80,6 @@ def page(title: str, parts: Iterable[str]) -> str:
     return "\n".join([head, *parts, "</html>"])
 
 
-def code(text: str) -> str:
-    return f"<code>{escape(text)}</code>"
-
-
 def coloured(path: str, lines: Sequence[str]) -> list[str]:
     """The HTML of each line of a Python or CUDA source."""
     lexer = PythonLexer() if path.endswith(".py") else CudaLexer()
@@ -93,22 +93,24 @@ def coloured(path: str, lines: Sequence[str]) -> list[str]:
     return found[: len(lines)]
 
 
-def text(value: str) -> str:
-    return f'<td class="text">{escape(value)}'
-
-
 def warning(text: str) -> str:
     return f'<p class="warning">{escape(text)}'
 
 
-def number(value: int) -> str:
-    return f'<td class="number">{value:,}'
+def table(table: Table, anchors: Mapping[str, str]) -> str:
+    """`anchors` has the id of each source that is on the page. Counts in the first column get bars."""
+    largest = max((row[0] for row in table.rows if isinstance(row[0], int)), default=0)
 
+    def cell(at: int, value: Cell) -> str:
+        text = escape(shown(value))
+        if at == 0 and isinstance(value, int):
+            return f'<td class="cost" style="--share:{value / (largest or 1):.0%}">{text}'
+        if isinstance(value, Link) and value.path in anchors:
+            target = anchors[value.path] + (f"-{value.line}" if value.line else "")
+            text = f'<a href="#{target}" title="{escape(value.hint)}">{text}</a>'
+        kind = "number" if at < table.numbers else "text"
+        return f'<td class="{kind}">' + (f"<code>{text}</code>" if table.headings[at] == "source" else text)
 
-def cost(value: int, whole: int) -> str:
-    """A cell with a bar."""
-    return f'<td class="cost" style="--share:{value / (whole or 1):.0%}">{value:,}'
-
-
-def table(headings: Sequence[str], rows: Iterable[str]) -> str:
-    return "\n<tr>".join(["<table>", "".join(f"<th>{heading}" for heading in headings), *rows]) + "\n</table>"
+    rows = ("".join(starmap(cell, enumerate(row))) for row in table.rows)
+    headings = "".join(f"<th>{escape(heading)}" for heading in table.headings)
+    return "\n<tr>".join(["<table>", headings, *rows]) + "\n</table>"

@@ -1,4 +1,4 @@
-"""Tables for a terminal and for Markdown."""
+"""Tables, which every report is made of, for a terminal and for Markdown. markup.py shows them on a page."""
 
 from __future__ import annotations
 
@@ -9,34 +9,49 @@ from typing import NamedTuple
 from gpuforge.base import console
 
 
+class Link(NamedTuple):
+    """A cell that leads to a source, where a page has that."""
+
+    text: str
+    path: str
+    line: int = 0
+    hint: str = ""
+
+
+Cell = int | str | Link
+
+
 class Table(NamedTuple):
     headings: Sequence[str]
-    rows: Sequence[Sequence[str]]
+    rows: Sequence[Sequence[Cell]]
     numbers: int  # This many columns, from the left, hold numbers.
+    title: str = ""  # on a page
 
     def text(self, top: int) -> Iterator[str]:
         """A blank line and the first rows. A table without rows gives nothing."""
         if self.rows:
-            yield ""
-            yield from console.table([self.headings, *self.rows[:top]], right=range(self.numbers))
-            yield from self._rest(top)
+            rows = [list(map(shown, row)) for row in self.rows[:top]]
+            yield from ("", *console.table([self.headings, *rows], right=range(self.numbers)), *self.rest(top))
 
     def markdown(self, top: int) -> Iterator[str]:
         if self.rows:
             rule = ["--:" if at < self.numbers else "---" for at in range(len(self.headings))]
-            rows = [[*row[: self.numbers], *map(code_span, row[self.numbers :])] for row in self.rows[:top]]
+            cells = (list(map(shown, row)) for row in self.rows[:top])
+            rows = [[*row[: self.numbers], *map(_code_span, row[self.numbers :])] for row in cells]
             yield ""
             for row in (self.headings, rule, *rows):
                 yield "| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |"
-            for line in self._rest(top):
-                yield from ("", line)
+            yield from (f"\n{line}" for line in self.rest(top))
 
-    def _rest(self, top: int) -> Iterator[str]:
-        if len(self.rows) > top:
-            yield f"and {len(self.rows) - top:,} more"
+    def rest(self, top: int) -> list[str]:
+        return [f"and {len(self.rows) - top:,} more"] if len(self.rows) > top else []
 
 
-def code_span(text: str) -> str:
+def shown(cell: Cell) -> str:
+    return f"{cell:,}" if isinstance(cell, int) else cell.text if isinstance(cell, Link) else cell
+
+
+def _code_span(text: str) -> str:
     """Markdown in which the text can neither format, link, nor mention anyone."""
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     return f"{fence} {console.printable(text)} {fence}" if text.strip() else ""
