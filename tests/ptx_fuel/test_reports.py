@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import pytest
 
+from ptx_fuel.coverage import statements
 from ptx_fuel.data.runfile import Context, Function, Kernel, Line, Run, SassCount, SourceFile, Unmetered
 from ptx_fuel_support import recorded
 from ptx_fuel_support.commands import write
@@ -138,6 +139,7 @@ def generated(count, fuel):
 @pytest.mark.slow
 def test_work_grows_in_proportion_to_files_and_tests(tool):
     def calls(count):
+        statements.parse.cache_clear()
         with cProfile.Profile() as profile:
             tool("report", generated(count, 1), "--html=run.html", "--lcov=run.info")
             tool("diff", generated(count, 1), generated(count, 2), "--fail-over=2", code=3)
@@ -178,7 +180,7 @@ def test_a_browser_sorts_links_and_colours_and_text_stays_text(tool, tmp_path):
     dumped = subprocess.run(argv, capture_output=True, text=True, check=True, timeout=300).stdout
     seen = json.loads(html.unescape(re.search("<body>(.*)</body>", dumped, re.DOTALL)[1]))
     assert (seen["title"].startswith("Fuel: script><img"), seen["active"]) == (True, 1)
-    assert seen["text"].count(MARKUP) == 12
+    assert seen["text"].count(MARKUP) == 15
     assert seen["targets"] == ["f0-2", "f0", "f0-1", "f0-2"]
     assert seen["sorted"] == [["9", "200", "1,000"], ["1,000", "200", "9"], ["9", "200", "1,000"]]
     assert seen["ink"][0] != seen["ink"][1]

@@ -38,9 +38,8 @@ def judged(files: Iterable[SourceFile], launched: Collection[str]) -> list[Sourc
             for statement in function.follow(function.body, is_conditional=function.name not in launched):
                 lines.add(statement.line)
                 used |= statement.names
-                callees = (each.func.id for each in statement.calls if isinstance(each.func, ast.Name))
                 if not statement.may_skip_calls:
-                    called.update(imported.get(name, (function.file.path, name)) for name in callees)
+                    called.update(imported.get(name, (function.file.path, name)) for name in statement.callees)
     return [replace(file, selected=sorted(lines)) for file, lines in ran]
 
 
@@ -91,10 +90,12 @@ class _Function:
         """The statements whose counts are surely the block's own. `rivals` are what may run in its place.
 
         Where two branches end in like loads or stores, the compiler may keep one for both, with the line of either.
+        A function that is called may end in some too, though the rest of it has code of its own.
         """
         inside = list(within(block))
         accesses = [at for at, each in enumerate(inside) if _accesses(each) and self._hits(each) is not None]
-        merged = sum(_accesses(each) and self._hits(each) is None for each in self._compiled(rivals))
+        shared = ((each, self._hits(each)) for each in self._compiled(rivals) if _accesses(each))
+        merged = sum(hits is None or (hits > 0 and bool(each.callees)) for each, hits in shared)
         return inside[: accesses[-merged:][0]] if merged and accesses else inside
 
     def _compiled(self, block: Block) -> Iterator[Statement]:
@@ -154,7 +155,7 @@ def _up_to_exit(block: Block) -> Iterator[Statement]:
 
 def _accesses(statement: Statement) -> bool:
     """An access that was compiled has code, unless it shares that of another."""
-    return statement.writes or "load" in statement.names
+    return statement.writes or "load" in statement.names or bool(statement.callees)
 
 
 def _with_varying_loads(loop: Statement) -> Iterator[Statement]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ class Statement:
     line: int
     span: range
     calls: list[ast.Call]
+    callees: set[str]  # the functions that it calls by a plain name, but for those built into Python
     may_skip_calls: bool
     assigned: set[str]
     names: set[str]  # of variables and attributes
@@ -113,6 +115,7 @@ def _statement(node: ast.stmt, runtime: set[str]) -> Statement:
         node.lineno,
         span=range(node.lineno, max([node.lineno, *(getattr(each, "end_lineno", 0) for each in own)]) + 1),
         calls=calls,
+        callees={call.func.id for call in calls if isinstance(call.func, ast.Name)} - vars(builtins).keys(),
         may_skip_calls=any(isinstance(each, ast.IfExp | ast.BoolOp | ast.ListComp) for each in own),
         assigned=variables(node, ast.Store),
         names={getattr(each, "id", None) or getattr(each, "attr", "") for each in own},
