@@ -59,6 +59,11 @@ KERNELS = {
             tl.store(p, 1)  # no
         else:
             tl.store(p, 2)  # 8 wrote no""",
+    "two branches whose calls share one store": """
+        if n > 3:  # 8
+            put(p, 1)  # 8 wrote no
+        else:
+            put(p, 2)  # 8 no""",
     "loops with one trip": """
         for at in range(n):  # 8
             tl.store(p + 5, n)  # 8 wrote

@@ -17,8 +17,11 @@ from ptx_fuel.coverage import project
 from ptx_fuel.data import runfile
 from ptx_fuel_support.commands import write
 from ptx_fuel_support.standin import machine, modules
+from ptx_fuel_support.triton_project import generated
 
 pytestmark = pytest.mark.slow
+
+SEED, COUNT = 3, 8
 
 HEAD = """\
 import os, pytest
@@ -111,6 +114,68 @@ def test_a_test_that_grew_fails_and_no_other(run_pytest, tmp_path):
     assert {json.loads(line.rstrip(","))["name"] for line in changed} == {"count", "test_a.py::test_changing"}
 
 
+PHASES = """
+def trips(phase):
+    return 9 if os.environ.get("GROWN") == phase else 3
+
+gpu.launch(count, trips("import"))
+
+@pytest.fixture(scope="session")
+def shared():
+    if trips("idle setup") > 3:
+        gpu.launch(count, 1)
+    yield
+    gpu.launch(count, trips("shared teardown"))
+
+@pytest.fixture
+def own():
+    yield
+    gpu.launch(count, trips("teardown"))
+
+def test_on_the_host(own): pass
+def test_first(shared): gpu.launch(count, 1)
+def test_last(shared): gpu.launch(count, 1)
+"""
+
+
+def test_work_at_import_and_in_teardown_is_compared_whichever_tests_are_chosen(run_pytest, tmp_path):
+    write(tmp_path / "test_a.py", HEAD + PHASES)
+    run_pytest("--fuel-update")
+    assert "; 0 new" in run_pytest("--fuel", "-k", "not last")
+    blamed = {
+        "import": r"test_a.py::\(import of .*\)",
+        "teardown": "test_a.py::test_on_the_host",
+        "shared teardown": r"::shared \(fixture.*\)",
+        "idle setup": r"::shared \(fixture.*\)",
+    }
+    for phase, name in blamed.items():
+        [named] = set(re.findall("If (.*) is meant to do this", run_pytest("--fuel", code=1, GROWN=phase)))
+        assert re.fullmatch(name, named)
+
+
+def test_a_suite_of_10_000_tests_takes_time_and_memory_in_proportion(run_pytest, tmp_path):
+    body = """
+import atexit, resource
+used = lambda: resource.getrusage(resource.RUSAGE_SELF)
+atexit.register(lambda: print("used", used().ru_utime, used().ru_maxrss))
+
+@pytest.mark.parametrize("at", range(int(os.environ["TESTS"])))
+def test_a(at):
+    gpu.launch(count)
+"""
+    write(tmp_path / "test_a.py", HEAD + body)
+
+    def used(tests):
+        said = run_pytest("-q", "--fuel-update", "--fuel-json=run.json", TESTS=str(tests))
+        assert f"wrote {tests:,} tests" in said
+        return map(float, re.search(r"used (\S+) (\S+)", said).groups())
+
+    (few_seconds, few_kilobytes), (seconds, kilobytes) = used(1000), used(10_000)
+    # These are seconds of the processor, which a busy machine hardly changes. Quadratic work would take 100 times.
+    assert seconds < 20 * few_seconds
+    assert kilobytes - few_kilobytes < 9000 * 25
+
+
 def test_a_baseline_from_another_gpu_is_no_pass(run_pytest, tmp_path):
     write(tmp_path / "test_a.py", HEAD + SUITE)
     assert "nothing was compared" in run_pytest("--fuel", "--fuel-json=run.json")
@@ -168,6 +233,8 @@ def test_coverage_run_reports_cuda_lines_beside_the_hosts(run_pytest, tmp_path):
     files = json.loads((tmp_path / "coverage.json").read_text())["files"]
     assert (files["k.cu"]["executed_lines"], files["k.cu"]["missing_lines"]) == ([1, 2, 3, 4, 6], [5, 7])
     assert files["test_a.py"]["missing_lines"] == []
+    (tmp_path / ".coveragerc").unlink()
+    assert 'shows k.cu only with the setting plugins = ["ptx_fuel.coverage.cuda"]' in run_pytest("--fuel", "--cov=.")
 
 
 @pytest.fixture
@@ -194,6 +261,23 @@ def test_pytest_cov_misses_just_the_statements_of_triton_that_never_ran(run_trit
     assert [(file.name, file.unreached) for file in project.of(runfile.read(tmp_path / "run.json"))] == [
         ("kernels.py", never)
     ]
+
+
+def test_no_statement_of_generated_kernels_is_called_reached_that_did_not_run(run_triton_suite, tmp_path):
+    write(tmp_path / "many.py", generated.source(SEED, COUNT))
+    launch = f"""
+import generated, many, pytest, triton
+@pytest.mark.parametrize("at", range({COUNT}))
+def test_generated(at):
+    for grid, n, mode in generated.launches({SEED}, at):
+        getattr(many, f"k{{at}}")[(grid,)](triton.MockTensor(triton.language.int32), n, mode, num_warps=1)
+"""
+    write(tmp_path / "test_many.py", launch)
+    run_triton_suite("test_many.py", "--fuel-lines", "-k", "generated")
+    [file] = (file for file in project.of(runfile.read(tmp_path / "run.json")) if file.name == "many.py")
+    ran, reached = generated.lines_that_run(SEED, COUNT), file.lines.keys() - file.unreached
+    assert reached <= ran
+    assert len(ran - reached) < 0.06 * len(file.lines)
 
 
 def test_the_slower_mode_sees_sectors_and_leaves_out_trials(run_pytest, tmp_path):

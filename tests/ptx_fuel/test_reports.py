@@ -94,6 +94,12 @@ def test_report_names_the_lines_whose_accesses_are_not_coalesced(tool):
     assert ["100", "68", "12", "clamp"] in shown
 
 
+def test_the_costliest_lines_of_installed_libraries_come_last(tool):
+    library = SourceFile("/v/site-packages/triton/language/standard.py", None, [Line(9, 1, 1, 10**6)])
+    lines = json.loads(tool("report", replace(RUN, files=[library, *RUN.files]), "--json").out)["lines"]
+    assert (lines[0]["fuel"], lines[-1]["file"]) == (1088, library.path)
+
+
 def test_a_run_that_was_cut_short_says_so_in_every_form(tool):
     killed = replace(RUN, signal="SIGKILL", exit_code=137)
     for form in ([], ["--html"]):
@@ -160,7 +166,7 @@ def test_a_long_file_shows_only_what_is_near_device_code(tool):
 INSPECTOR = """<iframe src="run.html" onload="
   const page = this.contentDocument, colour = id => getComputedStyle(page.getElementById(id)).backgroundColor;
   const column = () => [...page.querySelector('table').rows].slice(1).map(row => row.cells[0].innerText);
-  const sorted = [1, 0, 0].map(at => (page.querySelectorAll('th')[at].click(), column()));
+  const sorted = [2, 0, 0].map(at => (page.querySelectorAll('th')[at].click(), column()));
   page.querySelector('details').open = true;
   document.body.textContent = JSON.stringify({
     title: page.title, text: page.body.innerText, active: page.querySelectorAll('script, img, link').length,

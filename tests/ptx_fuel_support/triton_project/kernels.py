@@ -48,3 +48,22 @@ def largest(out, n, MODE: tl.constexpr, CLEAR: tl.constexpr = False):
 @triton.jit
 def unused(out):
     tl.store(out, 1)  # never
+
+
+@triton.jit
+def folded(out, n, MODE: tl.constexpr):
+    """Each launch decides a branch that has no code, but only one of them comes to it."""
+    x = tl.load(out + 99) + n
+    if x > 4:
+        tl.store(out + 1, x)
+        if MODE == 1:
+            x = x  # never
+    if n % 2 == 1:
+        x = x + 1
+    if n - 4 > 9 or (n - 6) // 2 == -2:
+        x = x + 2  # never
+    if tl.program_id(0) == 1:
+        x = x * 3
+    if n == 0:
+        x = 0  # never
+    tl.store(out + 2, x)

@@ -16,7 +16,7 @@ def load(name, image, *_):
 
 
 def launcher(*_):
-    return lambda x, y, z, stream, function, *arguments: gpu.launch(function, arguments[5], grid=x, block=32)
+    return lambda x, y, z, stream, function, *arguments: x and gpu.launch(function, arguments[5], grid=x, block=32)
 
 
 triton.runtime.driver.set_active(
@@ -33,3 +33,8 @@ triton.runtime.driver.set_active(
 @pytest.mark.parametrize("mode", [1, 2])
 def test_largest(mode):
     kernels.largest[(1,)](triton.MockTensor(triton.language.int32), 3, mode, num_warps=1)
+
+
+def test_folded():
+    for grid, n, mode in ((2, 3, 1), (1, 8, 2), (0, 0, 1)):
+        kernels.folded[lambda _, grid=grid: (grid,)](triton.MockTensor(triton.language.int32), n, mode, num_warps=1)

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import MISSING, fields, is_dataclass
 from pathlib import Path
-from typing import Any
 
 from gpuforge.base import files
 from ptx_fuel.data import gate, merging, runfile
@@ -29,18 +27,5 @@ def updated(old: Run | None, run: Run, root: Path) -> Run:
 
 def write(path: Path, baseline: Run) -> None:
     """Version control is what keeps the earlier content, so no copy is made of a file that came from there."""
-    data = {"format": runfile.FORMAT, "kind": runfile.KIND, "kernels": [], **_without_defaults(baseline)}
+    data = {"format": runfile.FORMAT, "kind": runfile.KIND, "kernels": [], **runfile.to_data(baseline, brief=True)}
     files.write(path, runfile.encode(data))
-
-
-def _without_defaults(record: Any) -> Any:
-    if isinstance(record, list):
-        return list(map(_without_defaults, record))
-    if not is_dataclass(record):
-        return record
-    values = {each: getattr(record, each.name) for each in fields(record)}
-    return {
-        each.name: _without_defaults(value)
-        for each, value in values.items()
-        if value != each.default and (value or each.default_factory is MISSING)
-    }

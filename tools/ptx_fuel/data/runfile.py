@@ -233,13 +233,17 @@ def read(path: Path) -> Run:
     return run
 
 
-def to_data(record: Any) -> Any:
-    """A record as JSON data. This is several times faster than `dataclasses.asdict`, which copies every number."""
+def to_data(record: Any, *, brief: bool = False) -> Any:
+    """A record as JSON data, if `brief` without its defaults. `dataclasses.asdict` is several times slower."""
     if isinstance(record, list):
-        return list(map(to_data, record))
+        return [to_data(each, brief=brief) for each in record]
     if not is_dataclass(record):
         return record
-    return {name: to_data(value) if isinstance(value, list) else value for name, value in vars(record).items()}
+    return {
+        name: to_data(value, brief=brief) if isinstance(value, list) else value
+        for name, value in vars(record).items()
+        if not (brief and value == getattr(type(record), name, []))
+    }
 
 
 def from_data(kind: Any, value: Any) -> Any:

@@ -21,6 +21,7 @@ from ptx_fuel.pytest_plugin.successor import Successors
 from ptx_fuel.recorder import Recorder
 
 IMPORT = "::(import of "
+_NOTHING = Context("")
 
 
 class Measuring:
@@ -143,7 +144,7 @@ class Measuring:
     def _take(self) -> Context:
         """The work since the last call. The limits start afresh."""
         if self.is_lost or self._runs:
-            return Context("")
+            return _NOTHING
         work = self._recorder.switch_context("")
         self.is_lost = self._recorder.lost
         self._failures += list(self._stops(work)) or (
@@ -166,6 +167,8 @@ class Measuring:
 
     def _judge(self, name: str, parts: list[Context], *, is_whole: bool) -> None:
         """Work that has grown before the teardown fails the test itself, and is not named again after it."""
+        if is_whole and name not in self._grown and parts[-1] == _NOTHING and self._counted[name].has_launched:
+            return
         work = self._counted[name] = merging.total(name, parts)
         if is_whole and name in self._grown:
             self._grown.remove(name)
