@@ -170,6 +170,8 @@ def test_lcov_merges_the_tracefile_and_genhtml_shows_it(tool, tmp_path):
     write(tmp_path / "k.py", "# rewritten")
     assert "k.py has changed" in tool("report", run, "--lcov", "run.info").err
     write(tmp_path / "k.py", run.files[0].text)
+    written = (tmp_path / "run.info").read_text()
+    assert set(re.findall(r"FN:(\d+)", written)) < set(re.findall(r"\bDA:(\d+)", written))  # lcov 2 needs this.
     subprocess.run(["lcov", "-a", "run.info", "-a", "run.info", "-o", "both.info"], capture_output=True, check=True)
     printed = subprocess.run(["genhtml", "both.info", "-o", "site"], capture_output=True, check=True).stdout
     assert (b"(3 of 6 lines)" in printed, b"(2 of 4 functions)" in printed) == (True, True)

@@ -12,6 +12,7 @@ from ptx_fuel_support.recorded import RUN
 
 CLAMP, LOCK = RUN.kernels
 BIG = Kernel("big", 1, 10**6)
+WIDE = Kernel("big", 1, 10**9, threads=10**6)
 POLLING = replace(BIG, varies=runfile.RETRIES)
 COPY = Unmetered("copy", 10, "no meter", threads=1000)
 TOTAL, REPLACED = "the total", "the kernels that replaced others"
@@ -92,6 +93,9 @@ THRESHOLDS = {
         ["clamp"],
     ),
     "the same work in many launches": (of(BIG), of(replace(BIG, launches=64)), "5", [TOTAL]),
+    "the same work on a few threads": (of(WIDE), of(replace(WIDE, threads=512)), "5", ["big"]),
+    "on fewer threads that fill the GPU": (of(WIDE), of(replace(WIDE, threads=132 * 128)), "5", []),
+    "a little work on fewer threads": (of(replace(BIG, threads=4096)), of(replace(BIG, threads=128)), "5", []),
     "a clone": (of(BIG), of(BIG, copied=1 << 26), "5", [TOTAL]),
     "a library's workspace": (of(BIG), of(BIG, copied=4096), "0", []),
     "a few more bytes": (of(BIG, copied=1 << 30), of(BIG, copied=33 << 25), "5", []),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -33,11 +34,12 @@ def tracefile(covered: Iterable[project.FileCoverage]) -> str:
 def _record(file: project.FileCoverage) -> Iterator[str]:
     # A function's name must be the same in every checkout, and stand only once in its file.
     uses = Counter(function.name for function in file.functions)
-    lines, counts = dict[str, int](), Counter[str]()
+    lines, counts, numbers = dict[str, int](), Counter[str](), list(file.lines)
     for function, count in file.functions.items():
         name = console.printable(names.stable(function.name))
         name += f"@{function.line}" if uses[function.name] > 1 else ""
-        lines[name] = function.line
+        # genhtml 2 refuses a function on a line that has no count, such as a `def`.
+        lines[name] = numbers[min(bisect_left(numbers, function.line), len(numbers) - 1)]
         counts[name] += count
     yield f"{START}SF:{file.name}"
     yield from (f"FN:{line},{name}" for name, line in lines.items())

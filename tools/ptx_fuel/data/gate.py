@@ -17,6 +17,8 @@ TOTAL, REPLACED = "the total", "the kernels that replaced others"
 LINE_COUNTERS = "line counting"
 # These are the least tolerances, in percent, for counts that differ between two runs of the same code.
 _VARYING_PERCENT, _SASS_PERCENT, _RETRIES_PERCENT = Fraction(10), Fraction(2), Fraction(1, 10)
+# Fuel in series is only an estimate, so it must double, and grow by what takes some microseconds.
+_SERIAL_PERCENT, _FREE_SERIAL_FUEL = Fraction(100), 10_000
 # A library fills its workspace in whichever test uses it first.
 _FREE_BYTES = 1 << 20
 
@@ -78,7 +80,12 @@ def judge(old: Context, new: Context, tolerance: Fraction) -> Verdict:
             over += grown(measure, ["unmetered"], label=" without a meter")
         if added := {each.name for each in new.unmetered} - {each.name for each in old.unmetered}:
             unknown.append(f"kernels without a meter are new, and their work is not known: {_listed(added)}")
-    # The same work in more launches takes longer.
+    # The same work takes longer on too few threads to fill the GPU, and in more launches.
+    over = over or [
+        each._replace(measure="fuel in series")
+        for each in grown("serial_fuel", ["kernels"], max(tolerance, _SERIAL_PERCENT))
+        if each.name != TOTAL and each.new - each.old > _FREE_SERIAL_FUEL
+    ]
     over += (each for each in grown("launches", ["kernels", "unmetered"]) if each.name == TOTAL)
     if new.copied > old.copied + _FREE_BYTES and new.copied > old.copied * (1 + tolerance / 100):
         over.append(Growth(TOTAL, "bytes copied", old.copied, new.copied))

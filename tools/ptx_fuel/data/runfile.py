@@ -22,6 +22,7 @@ FORMAT = 2
 KIND = "ptx-fuel run"
 # Why a kernel's count varies, where that is only by a few in a million.
 RETRIES = "it polls a barrier, which seldom takes a second try"
+_LANES = 1 << 14  # An H100 has about this many.
 _LARGEST = 1 << 30
 _FIX = "check that ptx-fuel wrote it, or record it again"
 
@@ -39,6 +40,12 @@ class Kernel:
     complete: bool = True  # if not, some launches were never read, and the fuel is a lower bound
     threads: int = 0  # over all its launches
     timed_out: bool = False
+
+    @property
+    def serial_fuel(self) -> int:
+        """Roughly what is spent in series, since a GPU works for only so many threads at once."""
+        width = self.threads // self.launches if self.threads and self.launches else _LANES
+        return self.fuel // min(max(width, 1), _LANES)
 
 
 @dataclass(frozen=True)
