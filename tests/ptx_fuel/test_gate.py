@@ -142,7 +142,8 @@ def test_runs_that_cannot_be_compared_do_not_pass(tool, change):
 def test_what_was_not_counted_or_not_tested_does_not_pass(tool):
     lost = replace(machine_code(), kernels=[CLAMP])
     assert "machine code was not counted in clamp" in tool("diff", lost, lost, "--fail-over=5", code=2).err
-    assert "no test in common" in tool("diff", suite(a=1), suite(b=1), "--fail-over=5", code=2).err
+    old, new = (replace(run, contexts=[*run.contexts, Context("on the host")]) for run in (suite(a=1), suite(b=1)))
+    assert "no test in common" in tool("diff", old, new, "--fail-over=5", code=2).err
 
 
 def test_diff_follows_a_line_that_moved_and_a_checkout_in_another_folder(tool):

@@ -159,7 +159,7 @@ def test_work_grows_in_proportion_to_files_and_tests(tool):
 def test_a_long_file_shows_only_what_is_near_device_code(tool):
     text = "".join(f"line{number};\n" for number in range(1, 5001))
     page = tool("report", replace(RUN, files=[SourceFile("/big.h", text, [Line(4000, 1, 1, 1)])]), "--html").out
-    assert sorted(set(map(int, re.findall(r"line(\d+);", page)))) == list(range(3995, 4006))
+    assert sorted(set(map(int, re.findall(r"line(\d+)", page)))) == list(range(3995, 4006))
 
 
 # The page may run no script but its own, so this one looks at it from a second page.
@@ -170,7 +170,7 @@ INSPECTOR = """<iframe src="run.html" onload="
   page.querySelector('details').open = true;
   document.body.textContent = JSON.stringify({
     title: page.title, text: page.body.innerText, active: page.querySelectorAll('script, img, link').length,
-    sorted, ink: ['code', '.keyword'].map(kind => getComputedStyle(page.querySelector('#f0-2 ' + kind)).color),
+    sorted, ink: ['code', '.k'].map(kind => getComputedStyle(page.querySelector('#f0-2 ' + kind)).color),
     colours: [1, 2, 3, 4].map(line => colour('f0-' + line)),
     targets: [...page.links].map(link => page.querySelector(link.hash).id),
   })"></iframe>"""

@@ -81,7 +81,7 @@ def _triton_arcs(file: project.FileCoverage) -> Iterator[tuple[int, int]]:
     """A branch is taken if it leads to a statement that ran, and nothing else leads there."""
     ran = {line for line, hits in file.lines.items() if hits}
     yield from ((line, line) for line in ran)
-    for function in statements.of(file.source).functions:
+    for function in statements.of(file.source):
         inside = list(statements.within(function.body))
         arms = [(each.line, arm) for each in inside for arm in (each.body, each.orelse) if arm]
         yield from ((line, arm[0].line) for line, arm in arms if arm[0].line in ran)

@@ -249,4 +249,4 @@ def _unwrapped(value: Any) -> Any:
 @functools.cache
 def _definitions(path: str) -> dict[int, Block]:
     """Triton read the source through linecache too, so this is the text that it compiled."""
-    return {function.start: function.body for function in statements.parse("".join(linecache.getlines(path))).functions}
+    return {function.start: function.body for function in statements.parse("".join(linecache.getlines(path)))}

@@ -47,7 +47,7 @@ def measure(run: Run, files: list[SourceFile], root: str) -> list[FileCoverage]:
     for file in files:
         lines = {line.number: line.hits for line in file.lines if line.number}
         functions = {each: launches.get(each.name, 0) for each in file.functions}
-        if jitted := statements.of(file).functions:
+        if jitted := statements.of(file):
             hits, ran, functions = lines.copy(), set(file.selected), {}
             for function in jitted:
                 for number in function.span:
@@ -93,7 +93,7 @@ def with_uncompiled(run: Run, imported: Iterable[str] = ()) -> Run:
     added = []
     for path in sorted({path for seed in set(map(_top_package, seeds)) for path in _modules(seed)}):
         with suppress(OSError, UsageError):
-            if str(path) not in known and statements.parse(source := text.read_text(path, errors="replace")).functions:
+            if str(path) not in known and statements.parse(source := text.read_text(path, errors="replace")):
                 added.append(SourceFile(str(path), source, []))
     return replace(run, files=sorted([*run.files, *added], key=lambda file: file.path))
 

@@ -9,7 +9,6 @@ several specialisations would mislead it, since each has other code.
 from __future__ import annotations
 
 import ast
-import os
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 
@@ -21,25 +20,23 @@ from ptx_fuel.data.runfile import Line, SourceFile
 def judged(files: Iterable[SourceFile], launched: Collection[str]) -> list[SourceFile]:
     """The files of one module, each with the statements that ran in `selected`. `launched` has kernels' names."""
     ran = [(file, set[int]()) for file in files]
-    waiting = [(_Function(each, file), lines) for file, lines in ran for each in statements.of(file).functions]
+    waiting = [(_Function(each, file), lines) for file, lines in ran for each in statements.of(file)]
     mentioned = {name for function, _ in waiting for each in within(function.body) for name in each.names}
     used, called = set(launched), set[tuple[str, str]]()
 
     def is_entered(function: _Function) -> bool:
         # Code that is inlined in a branch may be moved out of it, so its hits count only if a user of it ran.
         name = function.name
-        is_called = (function.file.path, name) in called or (function.module, name) in called
-        return is_called or (function.has_hits and (name in used or name not in mentioned))
+        return (function.path, name) in called or (function.has_hits and (name in used or name not in mentioned))
 
     while entered := {function: lines for function, lines in waiting if is_entered(function)}:
         waiting = [pair for pair in waiting if pair[0] not in entered]
         for function, lines in entered.items():
-            imported = statements.of(function.file).imported
             for statement in function.follow(function.body, is_conditional=function.name not in launched):
                 lines.add(statement.line)
                 used |= statement.names
                 if not statement.may_skip_calls:
-                    called.update(imported.get(name, (function.file.path, name)) for name in statement.callees)
+                    called.update((function.path, name) for name in statement.callees)
     return [replace(file, selected=sorted(lines)) for file, lines in ran]
 
 
@@ -47,8 +44,7 @@ class _Function:
     """One function's source beside its counts."""
 
     def __init__(self, function: statements.Jitted, file: SourceFile) -> None:
-        self.name, self.body, self.file = function.name, function.body, file
-        self.module = os.path.basename(file.path).removesuffix(".py")
+        self.name, self.body, self.path = function.name, function.body, file.path
         self._lines = {line.number: line for line in file.lines if line.number in function.span}
         self.has_hits = any(line.hits for line in self._lines.values())
 

@@ -44,32 +44,23 @@ class Jitted(NamedTuple):
     body: Block
 
 
-class Source(NamedTuple):
-    functions: list[Jitted]
-    imported: dict[str, tuple[str, str]]  # for each name of a `from` import, the module's last part and its own name
-
-
-def of(file: SourceFile) -> Source:
+def of(file: SourceFile) -> list[Jitted]:
     return parse(file.text if file.text and file.path.endswith(".py") else "")
 
 
 @cache
-def parse(text: str) -> Source:
+def parse(text: str) -> list[Jitted]:
     try:
         with warnings.catch_warnings(action="ignore"):
             nodes = list(ast.walk(ast.parse(text))) if "jit" in text else []
     except (SyntaxError, ValueError, RecursionError):
         nodes = []
-    imported = {
-        alias.asname or alias.name: ((node.module or "").rpartition(".")[2], alias.name)
-        for node in nodes
-        if isinstance(node, ast.ImportFrom)
-        for alias in node.names
-    }
     packages = {"triton", "gluon", "runtime"}
     packages |= {each.asname or "" for each in nodes if isinstance(each, ast.alias) and each.name == "triton"}
     spellings = {f"{package}.jit" for package in packages} | {"triton.runtime.jit"}
-    spellings |= {name for name, (module, own) in imported.items() if own == "jit" and module in {*packages, "jit"}}
+    for node in nodes:
+        if isinstance(node, ast.ImportFrom) and str(node.module).rpartition(".")[2] in {*packages, "jit"}:
+            spellings |= {each.asname or "jit" for each in node.names if each.name == "jit"}
     functions = [
         Jitted(
             node.name,
@@ -81,7 +72,7 @@ def parse(text: str) -> Source:
         if isinstance(node, ast.FunctionDef)
         and any(ast.unparse(getattr(each, "func", each)) in spellings for each in node.decorator_list)
     ]
-    return Source(sorted(functions, key=lambda function: function.start), imported)
+    return sorted(functions, key=lambda function: function.start)
 
 
 def within(block: Iterable[Statement]) -> Iterator[Statement]:

@@ -40,7 +40,9 @@ class Difference:
         self.pairs = [(before[name], after[name]) for name in after if name in before]
         self.added, self.removed = sorted(after.keys() - before), sorted(before.keys() - after)
         self.old, self.new = (merging.total("", [pair[side] for pair in self.pairs]) for side in (0, 1))
-        self.unknown = list(_doubts(old, new)) if self.pairs else ["the runs have no test in common"]
+        self.unknown = list(_doubts(old, new))
+        if self.has_tests and not (self.old.has_launched or self.new.has_launched):
+            self.unknown = ["the runs have no test in common that launched a kernel"]
         self.over: list[tuple[str, gate.Growth]] = []  # each with its test's name
         is_judged = tolerance is not None and not self.unknown
         for was, now in self.pairs:

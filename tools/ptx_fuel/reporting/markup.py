@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from itertools import starmap
 
+from pygments import highlight
+from pygments.formatters import HtmlFormatter
 from pygments.lexers import CudaLexer, PythonLexer
-from pygments.token import Token
 
 from ptx_fuel.reporting.tables import Cell, Link, Table, shown
 
@@ -27,14 +28,6 @@ addEventListener("click", ({ target }) => {
 });
 """
 _SCRIPT_HASH = base64.b64encode(hashlib.sha256(_SCRIPT.encode()).digest()).decode()
-_COLOURS = {
-    Token.Comment: "comment",
-    Token.Keyword: "keyword",
-    Token.Operator.Word: "keyword",
-    Token.Literal: "literal",
-    Token.Name.Function: "name",
-    Token.Name.Decorator: "name",
-}
 _HEAD = f"""<meta charset="utf-8">
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="content-security-policy" content="default-src 'none'; style-src 'unsafe-inline';
@@ -67,10 +60,10 @@ code { white-space: pre-wrap; font-size: 13px; overflow-wrap: anywhere; tab-size
 [aria-sort=ascending]::after { content: " ▴" }
 .scrolls { max-height: 17rem; overflow: auto }
 summary { margin-top: 1.5rem; cursor: pointer }
-.comment { color: #888 }
-.keyword { color: light-dark(#a626a4, #d19ae8) }
-.literal { color: light-dark(#22763a, #98c379) }
-.name { color: light-dark(#1f5fbf, #78b4f5) }
+code [class^=c] { color: #888 }
+code :is([class^=k], .ow) { color: light-dark(#a626a4, #d19ae8) }
+code :is([class^=s], [class^=m]) { color: light-dark(#22763a, #98c379) }
+code :is(.nf, .nd) { color: light-dark(#1f5fbf, #78b4f5) }
 :target { outline: 2px solid }
 """
 
@@ -82,15 +75,10 @@ def page(title: str, parts: Iterable[str]) -> str:
 
 def coloured(path: str, lines: Sequence[str]) -> list[str]:
     """The HTML of each line of a Python or CUDA source."""
-    lexer = PythonLexer() if path.endswith(".py") else CudaLexer()
-    found = [""]
-    for _, token, value in lexer.get_tokens_unprocessed("".join(f"{line}\n" for line in lines)):
-        colour = next((name for kind, name in _COLOURS.items() if token in kind), None)
-        parts = [escape(part) for part in value.split("\n")]
-        first, *others = [f'<span class="{colour}">{part}</span>' if colour and part else part for part in parts]
-        found[-1] += first
-        found += others
-    return found[: len(lines)]
+    lexer = (PythonLexer if path.endswith(".py") else CudaLexer)(stripnl=False)
+    # Pygments would take a lone carriage return for the end of a line.
+    text = "".join(f"{line}\n" for line in lines).replace("\r", " ")
+    return highlight(text, lexer, HtmlFormatter(nowrap=True)).split("\n")[: len(lines)]
 
 
 def warning(text: str) -> str:
