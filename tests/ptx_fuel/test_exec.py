@@ -144,9 +144,11 @@ def test_a_graph_counts_at_each_replay_and_not_at_its_capture(run):
         driver.standin_disable_node(graph, 0)
         driver.standin_set_node(graph, 1, once)
         driver.cuGraphLaunch(graph, None)
+        driver.standin_set_child(graph, 2, gpu.captured(lambda stream: launch(count, 5, stream=stream)))
+        driver.cuGraphLaunch(graph, None)
     """
     _, record = run(code)
-    assert counts(record) == {"count": (4, 2 * (fuel(3) + fuel(4))), "once": (5, 20)}
+    assert counts(record) == {"count": (5, 2 * (fuel(3) + fuel(4)) + fuel(5)), "once": (6, 24)}
     assert record.complete
 
 

@@ -138,3 +138,26 @@ def test_xla_takes_the_options_and_only_a_plain_run_writes_to_jaxs_cache(tmp_pat
     plain = [environments.ensure("3.12", "ptx_fuel_producers"), "program.py"]
     subprocess.run(plain, cwd=tmp_path, env=machine.environment(), check=True)
     assert tree(tmp_path / "mine")
+
+
+def test_xlas_trials_run_without_a_meter_and_do_not_count(tmp_path):
+    """XLA for the CPU tunes nothing, so a backend of ours does what that for CUDA does as it compiles."""
+    code = """
+        gpu.start()
+        import threading, types, jax
+        from ptx_fuel_support.standin import modules
+        def compile_and_load(*given, **named):
+            candidate = gpu.Module(modules.plain())
+            assert not [name for name in candidate.code.machine.symbols if "__fuel_" in name]
+            gpu.launch(candidate.function("count"))
+            for function in (candidate.function("count"), metered.function("once")):
+                gpu.driver.standin_launch_on_a_native_thread(function)
+            other = threading.Thread(target=lambda: gpu.launch(gpu.Module(modules.plain()).function("once")))
+            other.start(), other.join()
+        metered, compiler = gpu.Module(modules.plain()), jax._src.compiler
+        options, module = compiler.get_compile_options(1, 1), jax.jit(abs).lower(1).compiler_ir()
+        compiler.backend_compile_and_load(types.SimpleNamespace(**globals()), module, None, options, [])
+        print(options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir)
+    """
+    printed, record = run(tmp_path, code, "--profile=count")
+    assert (counts(record), printed.endswith("/jax-choices\n")) == ({"once": (2, 8)}, True)

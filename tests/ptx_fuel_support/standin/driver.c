@@ -2,6 +2,7 @@
  * layouts and numbers. Images are read, and kernels are run, by functions that gpu.py registers. There are two GPUs. */
 #include <cupti.h>
 #include <dlfcn.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
@@ -276,6 +277,12 @@ CUresult standin_launch_cooperative(CUfunction function, unsigned grid, unsigned
     cuLaunchCooperativeKernel_params arguments = {function, grid, 1, 1, block, 1, 1, 0, stream};
     TRACED(cuLaunchCooperativeKernel, arguments, result = launch(function, grid, block, n, stream));
 }
+static void *launch_once(void *function) { return (void *)standin_launch(function, 1, 1, 0, NULL); }
+void standin_launch_on_a_native_thread(CUfunction function) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, launch_once, function);
+    pthread_join(thread, NULL);
+}
 void standin_launch_many(CUfunction function, unsigned times) {
     __typeof__(runner) before = runner;
     runner = NULL;
@@ -320,6 +327,10 @@ CUresult standin_set_node(CUgraph graph, int number, CUfunction function) {
     CUgraphNodeParams changed = {.type = CU_GRAPH_NODE_TYPE_KERNEL, .kernel = {function, 1, 1, 1, 1, 1, 1}};
     cuGraphExecNodeSetParams_params arguments = {(CUgraphExec)graph, &graph->nodes[number], &changed};
     TRACED(cuGraphExecNodeSetParams, arguments, graph->nodes[number].function = function);
+}
+CUresult standin_set_child(CUgraph graph, int number, CUgraph child) {
+    cuGraphExecChildGraphNodeSetParams_params arguments = {(CUgraphExec)graph, &graph->nodes[number], child};
+    TRACED(cuGraphExecChildGraphNodeSetParams, arguments, graph->nodes[number].child = child);
 }
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
     cuStreamBeginCapture_v2_params arguments = {stream, mode};

@@ -19,7 +19,17 @@ def library():
         includes = [f"-I{toolchains.ensure(name)}/nvidia/cu13/include" for name in ("nvcc", "cupti")]
         includes.append(f'-DREAL_CUPTI="{toolchains.ensure("cupti")}/nvidia/cu13/lib/libcupti.so.13"')
         compiler = shutil.which("cc") or toolchains.ensure("gxx") / "bin/gcc"
-        argv = [compiler, "-shared", "-fPIC", *includes, HERE / "driver.c", "-ldl", "-o", folder / "libcuda.so.1"]
+        argv = [
+            compiler,
+            "-shared",
+            "-fPIC",
+            *includes,
+            HERE / "driver.c",
+            "-ldl",
+            "-pthread",
+            "-o",
+            folder / "libcuda.so.1",
+        ]
         subprocess.run([*argv, "-Wl,-soname,libcuda.so.1"], check=True)
         shutil.copy(folder / "libcuda.so.1", folder / "libcuda.so")
 

@@ -68,7 +68,7 @@ class Attachment:
         fuel = min((each.limit for each in limits), default=NO_LIMIT)
         seconds = min((each.seconds for each in limits if each.seconds), default=0)
         start, self._offset = self._offset, self.library.fuel_switch(fuel, seconds, bool(outer) and not listeners)
-        found = records.read(self.journal, start, self._offset)
+        found = records.read(self.journal, start, self._offset) if start != self._offset else []
         self.tally.learn(found)
         for listener in self._listeners:
             listener.records.extend(found)

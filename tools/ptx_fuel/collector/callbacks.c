@@ -141,7 +141,7 @@ static void on_wait(const Call *call, Handle const *arguments) {}
 /* A copy or a fill is work for the GPU that takes no kernel. Its size follows the destination and the source. */
 static void on_copy(const Call *call, Handle const *arguments) {
     static Record *record;
-    if (!succeeded(call) || purpose == TRIAL) return;
+    if (!succeeded(call) || purpose == TRIAL || is_in_timed_trial()) return;
     uint64_t unit = is_named(call, "D32") ? 4 : is_named(call, "D16") ? 2 : 1;
     enter();
     if (!is_in_context(record)) record = find_record(COPIES_RECORD, 0, "");
@@ -163,13 +163,14 @@ static void on_graph_change(const Call *call, Handle const *arguments) {
         set_node_enabled(arguments[0], arguments[1], *(const unsigned *)&arguments[2]);
     } else if (is_named(call, "Destroy")) {
         forget_graph(arguments[0]);
-    } else if (is_named(call, "ChildGraph") ||
-               (!is_named(call, "Kernel") && ((AnyNode *)arguments[2])->type == CHILD_GRAPH_NODE)) {
-        set_node(call->context, arguments[0], arguments[1], NULL, NULL);
-    } else if (is_named(call, "Kernel") || ((AnyNode *)arguments[2])->type == KERNEL_NODE) {
-        /* The first version of this structure ends before `kernel`, and always has a function. */
-        const KernelNode *node = is_named(call, "Kernel") ? arguments[2] : &((AnyNode *)arguments[2])->kernel;
-        set_node(call->context, arguments[0], arguments[1], node->function ? node->function : node->kernel, node->shape);
+    } else if (is_named(call, "ChildGraph")) {
+        set_child(call->context, arguments[0], arguments[1], arguments[2]);
+    } else if (is_named(call, "Kernel")) {
+        set_kernel(call->context, arguments[0], arguments[1], arguments[2]);
+    } else {
+        const AnyNode *node = arguments[2];
+        if (node->type == CHILD_GRAPH_NODE) set_child(call->context, arguments[0], arguments[1], node->child);
+        if (node->type == KERNEL_NODE) set_kernel(call->context, arguments[0], arguments[1], &node->kernel);
     }
     leave();
 }

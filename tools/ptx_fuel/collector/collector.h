@@ -61,6 +61,7 @@ extern Driver driver;
 extern const char *run_folder, *settings;
 extern void *cupti_library;
 extern bool is_injected; /* The records are for another process, so they must be read before this one ends. */
+bool is_in_timed_trial(void);
 
 /* callbacks.c */
 extern pthread_mutex_t lock;
@@ -124,7 +125,8 @@ void sass_on_resource(uint32_t event, const void *details);
 
 /* graphs.c */
 void load_graph(Handle context, Handle executable, Handle graph, bool is_update);
-void set_node(Handle context, Handle executable, Handle node, Handle function, const unsigned *shape);
+void set_kernel(Handle context, Handle executable, Handle node, const KernelNode *given);
+void set_child(Handle context, Handle executable, Handle node, Handle graph);
 void set_node_enabled(Handle executable, Handle node, bool enabled);
 void prepare_graph_launch(Handle executable);
 void count_graph_launch(Handle executable);

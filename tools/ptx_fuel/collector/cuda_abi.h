@@ -32,7 +32,7 @@ typedef struct {
 
 typedef struct {
     int type, reserved[3];
-    KernelNode kernel;
+    union { KernelNode kernel; Handle child; };
 } AnyNode;
 
 typedef struct {

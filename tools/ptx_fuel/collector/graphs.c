@@ -3,6 +3,7 @@
 
 typedef struct {
     Handle handle;
+    Handle owner; /* This is the outermost child-graph node that it lies in, or NULL. */
     Kernel *kernel;
     uint64_t threads;
     bool disabled;
@@ -30,7 +31,13 @@ static Graph *find_graph(Handle executable) {
     return NULL;
 }
 
-static void add_nodes(Graph *graph, Handle context, Handle source) {
+/* The first version of `KernelNode` ends before `kernel`, and always has a function. */
+static void describe(Node *node, Handle context, const KernelNode *given) {
+    node->kernel = find_kernel(context, given->function ? given->function : given->kernel);
+    node->threads = threads_of(given->shape);
+}
+
+static void add_nodes(Graph *graph, Handle context, Handle source, Handle owner) {
     size_t count = 0;
     int error = driver.cuGraphGetNodes(source, NULL, &count);
     Handle *handles = allocate(count * sizeof *handles);
@@ -42,7 +49,7 @@ static void add_nodes(Graph *graph, Handle context, Handle source) {
         if ((error = driver.cuGraphNodeGetType(handles[at], &type))) break;
         if (type == CONDITIONAL_NODE) graph->unknown = "has a conditional node";
         if (type == CHILD_GRAPH_NODE && !(error = driver.cuGraphChildGraphNodeGetGraph(handles[at], &child)))
-            add_nodes(graph, context, child);
+            add_nodes(graph, context, child, owner ? owner : handles[at]);
         if (type != KERNEL_NODE || (error = driver.cuGraphKernelNodeGetParams_v2(handles[at], &found))) continue;
         if (!(graph->count & (graph->count - 1))) { /* The array doubles at each power of two. */
             Node *grown = allocate((2 * graph->count + 1) * sizeof *grown);
@@ -50,8 +57,8 @@ static void add_nodes(Graph *graph, Handle context, Handle source) {
             free(graph->nodes);
             graph->nodes = grown;
         }
-        Kernel *kernel = find_kernel(context, found.function ? found.function : found.kernel);
-        graph->nodes[graph->count++] = (Node){handles[at], kernel, threads_of(found.shape), false};
+        graph->nodes[graph->count] = (Node){.handle = handles[at], .owner = owner};
+        describe(&graph->nodes[graph->count++], context, &found);
     }
     if (error) graph->unknown = "has nodes that the driver does not describe";
     free(handles);
@@ -60,9 +67,10 @@ static void add_nodes(Graph *graph, Handle context, Handle source) {
 /* An update keeps the topology, and the nodes keep the handles and the enabled state that they had. */
 void load_graph(Handle context, Handle executable, Handle source, bool is_update) {
     Graph *graph = allocate(sizeof *graph), *before = is_update ? find_graph(executable) : NULL;
-    add_nodes(graph, context, source);
+    add_nodes(graph, context, source, NULL);
     for (size_t at = 0; before && before->count == graph->count && at < graph->count; at++) {
         graph->nodes[at].handle = before->nodes[at].handle;
+        graph->nodes[at].owner = before->nodes[at].owner;
         graph->nodes[at].disabled = before->nodes[at].disabled;
     }
     forget_graph(executable);
@@ -78,14 +86,22 @@ static Node *find_node(Handle executable, Handle handle) {
     return NULL;
 }
 
-/* A null function stands for a change that we cannot follow. */
-void set_node(Handle context, Handle executable, Handle handle, Handle function, const unsigned *shape) {
-    Node *node = function ? find_node(executable, handle) : NULL;
-    Graph *graph = find_graph(executable);
-    if (node)
-        *node = (Node){handle, find_kernel(context, function), threads_of(shape), node->disabled};
-    else if (graph)
-        graph->unknown = "had a child graph changed";
+void set_kernel(Handle context, Handle executable, Handle handle, const KernelNode *given) {
+    Node *node = find_node(executable, handle);
+    if (node) describe(node, context, given);
+    else if (find_graph(executable)) graphs->unknown = "had a node changed that we do not know";
+}
+
+/* The driver takes only a child of the same topology, whose nodes were added in the same order. */
+void set_child(Handle context, Handle executable, Handle handle, Handle source) {
+    Graph *graph = find_graph(executable), child = {0};
+    size_t replaced = 0;
+    if (!graph) return;
+    add_nodes(&child, context, source, handle);
+    for (size_t at = 0; at < graph->count && replaced < child.count; at++)
+        if (graph->nodes[at].owner == handle) graph->nodes[at] = child.nodes[replaced++];
+    if (child.unknown || replaced != child.count) graph->unknown = "had a child graph changed that we do not know";
+    free(child.nodes);
 }
 
 void set_node_enabled(Handle executable, Handle handle, bool enabled) {

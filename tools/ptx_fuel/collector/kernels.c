@@ -273,7 +273,7 @@ Record *prepare_launch(Kernel *kernel) {
 void count_launch(Kernel *kernel, uint64_t threads) {
     if (!kernel) note(PROBLEM_RECORD, "the driver could not identify a kernel that was launched");
     Record *record = prepare_launch(kernel);
-    if (!record || purpose == TRIAL) return;
+    if (!record || purpose == TRIAL || (!kernel->module && is_in_timed_trial())) return;
     kernel->unread += !!kernel->module;
     record->unread += !!kernel->module;
     record->launches++;

@@ -17,6 +17,7 @@ bool is_injected;
 
 static const char *fallback_cupti;
 static bool has_patched_python;
+static int timed_trials;
 
 /* A process has one library of each name. If ours were not the one that the program's PyTorch was installed with, a
  * later `import torch` could fail. */
@@ -132,6 +133,16 @@ EXPORTED Purpose fuel_set_purpose(Purpose new) {
     return old;
 }
 
+/* Python adds 1 before a native compiler times candidates on threads of its own, and -1 afterwards. */
+EXPORTED void fuel_add_timed_trials(int count) { __atomic_add_fetch(&timed_trials, count, __ATOMIC_SEQ_CST); }
+
+/* Such candidates are loaded without a meter, so that their times are true, and do not count. A metered kernel still
+ * counts meanwhile, and so does all that another thread of the Python program does. */
+bool is_in_timed_trial(void) {
+    if (!__atomic_load_n(&timed_trials, __ATOMIC_SEQ_CST)) return false;
+    return purpose == TRIAL || !((void *(*)(void))dlsym(RTLD_DEFAULT, "PyGILState_GetThisThreadState"))();
+}
+
 /* Returns the fuel of this thread's trial so far, or NO_LIMIT if the limit has stopped it. */
 EXPORTED uint64_t fuel_of_trial(void) {
     enter();
@@ -166,7 +177,7 @@ static void *take_the_gil_and_run_patches(void *code) {
     return NULL;
 }
 
-/* If this process is a Python, it runs producers.py as soon as cuInit has returned, whatever its options and its path.
+/* If this process is a Python, it runs patches.py as soon as cuInit has returned, whatever its options and its path.
  * Only the main thread runs a pending call, and it may be waiting for the thread that uses CUDA. */
 static void patch_python(const char *code) {
     int (*is_running)(void) = dlsym(RTLD_DEFAULT, "Py_IsInitialized");

@@ -13,13 +13,12 @@ from typing import Any
 from gpuforge.base import console, digests
 from ptx_fuel import instrument
 from ptx_fuel.collector.records import Kind, Record
+from ptx_fuel.coverage import reaching
 from ptx_fuel.data import merging
-from ptx_fuel.data.runfile import Context, Function, Kernel, Line, SassCount, SourceFile, Unmetered
+from ptx_fuel.data.runfile import RETRIES, Context, Function, Kernel, Line, SassCount, SourceFile, Unmetered
 from ptx_fuel.loading import built, sources
 
 BINARY = "it was loaded as machine code with no PTX, as the kernels of libraries are"
-_WAITS = "it has a loop that waits on another thread"
-_TIMED = "a benchmark launched it, as often as time allowed"
 
 
 class Tally:
@@ -56,6 +55,8 @@ class Tally:
 
     def context(self, name: str, records: Sequence[Record], *, lines: bool) -> Context:
         """Sums one process's records."""
+        if not records:
+            return Context(name)
         self.learn(records)
         problems = [each.text for each in records if each.kind == Kind.PROBLEM]
         if unread := sorted({each.text for each in records if each.unread}):
@@ -101,9 +102,7 @@ class Tally:
     ) -> Iterator[Context]:
         profile, kernels = described["profile"], described["layout"]["kernels"]
         timed = {each.text for each in launched if each.timed}
-        varies = {
-            name: _WAITS if each["varies"] else _TIMED if name in timed else None for name, each in kernels.items()
-        }
+        varies = {name: _why_it_varies(each, is_timed=name in timed) for name, each in kernels.items()}
         for each in launched:
             late, is_read = bool(each.timed_out), not each.unread
             kernel = Kernel(each.text, each.launches, 0, profile, late, varies[each.text], is_read, each.threads, late)
@@ -117,7 +116,8 @@ class Tally:
             spent = [each for each in spent if each.fuel or each.stopped]
             moved |= {each.name for each in spent}
             is_varying = any(each.varies for each in spent)
-            yield Context("", spent, files=list(self._files(described, counts, is_varying)) if lines else [])
+            files = self._files(described, counts, is_varying)
+            yield Context("", spent, files=reaching.judged(files, [each.name for each in spent]) if lines else [])
         idle = {each.text for each in launched if each.launches and not each.unread} - moved
         yield Context("", problems=[f"{name} was launched, but its counters did not move" for name in sorted(idle)])
         if lines and launched and not described["layout"]["files"]:
@@ -151,6 +151,14 @@ class Tally:
         if self._texts[key] is None and os.path.isfile(name):
             self._changed_sources.add(name)
         return name, self._texts[key]
+
+
+def _why_it_varies(kernel: Mapping[str, Any], *, is_timed: bool) -> str | None:
+    if kernel["varies"]:
+        return "it has a loop that waits on another thread"
+    if is_timed:
+        return "a benchmark launched it, as often as time allowed"
+    return RETRIES if kernel.get("retries") else None
 
 
 def _sass(record: Record) -> SassCount:

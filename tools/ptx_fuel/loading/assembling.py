@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -32,15 +31,10 @@ class Assembler(NamedTuple):
     path: str
 
 
-class Assembled(NamedTuple):
-    cubin: bytes
-    registers: dict[str, int]
-    command: list[str]
+def metered(source: Source, ptx: str, options: dict[str, Any], *, pid: int, driver: int) -> tuple[bytes, str]:
+    """Returns the cubin, and the version of the ptxas that made it.
 
-
-def metered(source: Source, ptx: str, options: dict[str, Any], *, pid: int, driver: int) -> Assembled:
-    """`ptx` is the source's with any lines restored, and `options` are the meter's. The process `pid` loads it.
-
+    `ptx` is the source's with any lines restored, and `options` are the meter's. The process `pid` loads it.
     The plain PTX is assembled too. Where the same ptxas is at hand, that must give the original's machine code: this
     finds options that the cubin does not record, and machine code that someone has edited.
     """
@@ -61,8 +55,8 @@ def metered(source: Source, ptx: str, options: dict[str, Any], *, pid: int, driv
     # A kernel that could be launched with 1,024 threads must still be.
     has_grown = any(count > max(64, plain.registers.get(name, 0)) for name, count in result.registers.items())
     if has_grown and (caps := ptxas.caps(parse(ptx), result.registers, lambda: plain.registers)):
-        return _assemble(instrument.instrument(ptx, **options, registers=caps), command)
-    return result
+        result = _assemble(instrument.instrument(ptx, **options, registers=caps), command)
+    return result.cubin, _version_text(command[0])
 
 
 def _commands(source: Source, assemblers: list[Assembler]) -> Iterator[tuple[list[str], bool]]:
@@ -78,7 +72,7 @@ def _commands(source: Source, assemblers: list[Assembler]) -> Iterator[tuple[lis
             yield [each.path, "-lineinfo", "-arch", source.target, *likely.split()], True
         return
     options = [each for each in source.options if each not in ("-c", "-v")]
-    exact = [each for each in same if f"V{version_text(each.path)}\0".encode() in source.cubin]
+    exact = [each for each in same if f"V{_version_text(each.path)}\0".encode() in source.cubin]
     if exact and "-c" not in source.options:  # After `-c`, a linker has changed the code.
         yield [exact[0].path, *options], True
         return
@@ -87,19 +81,12 @@ def _commands(source: Source, assemblers: list[Assembler]) -> Iterator[tuple[lis
     yield [str(toolchains.ensure("ptxas") / "nvidia/cu13/bin/ptxas"), *options], False
 
 
-def _assemble(ptx: str, command: list[str]) -> Assembled:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "module.ptx").write_bytes(ptx.encode(errors="surrogateescape"))
-        done = processes.run(
-            [*command, "-v", "module.ptx", "-o", "module.cubin"], step="ptxas", cwd=folder, check=False
-        )
-        log = done.stdout + done.stderr
-        if done.returncode < 0:
-            raise OSError(f"ptxas was ended by signal {-done.returncode}")
-        if done.returncode:
-            raise Refused(f"ptxas rejects it: {next(iter(re.findall('(?:error|fatal) *: (.*)', log)), log[:200])}")
-        found = re.findall(r"Compiling entry function '([^']+)'.*?Used (\d+) registers", log, re.DOTALL)
-        return Assembled(Path(folder, "module.cubin").read_bytes(), {name: int(n) for name, n in found}, command)
+def _assemble(ptx: str, command: list[str]) -> ptxas.Assembled:
+    try:
+        return ptxas.assemble(command, ptx)
+    except ptxas.Rejected as error:
+        first = re.search("(?:error|fatal) *: (.*)", error.messages)
+        raise Refused(f"ptxas rejects it: {first[1] if first else error.messages[:200]}") from None
 
 
 def _machine_code(cubin: bytes) -> dict[str, list[bytes]]:
@@ -122,14 +109,14 @@ def _assemblers_in(packages: frozenset[str], environment: str, driver: int) -> l
     toolkits += [f"{toolchains.ensure(pin)}/nvidia/cu13" for pin in ("nvcc", "ptxas") if toolchains.is_cached(pin)]
     named = [variables.get("TRITON_PTXAS_PATH"), "ptxas", *(f"{each}/bin/ptxas" for each in toolkits if each)]
     found += filter(None, (shutil.which(each, path=variables.get("PATH")) for each in named if each))
-    versions = (Assembler(tuple(map(int, version_text(path).split("."))), path) for path in set(found))
+    versions = (Assembler(tuple(map(int, _version_text(path).split("."))), path) for path in set(found))
     release = (driver // 1000, driver % 1000 // 10)
     usable = (each for each in versions if 0 < each.version[0] <= release[0])
     return sorted(usable, key=lambda each: (each.version[:2] == release, each), reverse=True)
 
 
 @cache
-def version_text(assembler: str) -> str:
+def _version_text(assembler: str) -> str:
     """Such as 13.0.88, or 0 for a program that does not say."""
     found = re.search(r", V(\d+\.\d+\.\d+)", processes.run([assembler, "--version"], step="ptxas", check=False).stdout)
     return found[1] if found else "0"

@@ -102,9 +102,8 @@ def _answer(request: dict[str, Any], image: regions.Region) -> tuple[dict[str, A
         key = [instrument.version(), digests.of_bytes(code.stored), code.options, given, settings]
         entry = cache.entry("metered-modules", key, make)
         return json.loads((entry / "found.json").read_bytes()), (entry / "metered.cubin").read_bytes()
-    except (
-        Exception
-    ) as error:  # Whatever went wrong, the program must run. It may not go wrong again, so it is not kept.
+    except Exception as error:
+        # Whatever went wrong, the program must run. It may not go wrong again, so the failure is not cached.
         cause = error.cause if isinstance(error, ForgeError) else f"metering it failed: {error!r}"
         return {"kernels": _KERNEL.findall(code.unpack().decode("latin-1")), "refused": cause}, b""
 
@@ -126,13 +125,13 @@ def _meter(code: images.Code, request: dict[str, Any]) -> tuple[dict[str, Any], 
         images.check(source, request["jit"])
         has_lost_lines = source.cubin and _needs_lines(request)
         ptx = _with_lines(source, request["origin"].get("ptx", "")) if has_lost_lines else source.ptx
-        made = assembling.metered(source, ptx, _meter_options(request), pid=request["pid"], driver=request["driver"])
+        options = _meter_options(request)
+        cubin, version = assembling.metered(source, ptx, options, pid=request["pid"], driver=request["driver"])
     except Refused as refusal:
         return {"kernels": kernels, "refused": str(refusal)}, b""
     except UsageError as refusal:
         return {"kernels": kernels, "refused": f"the meter refused it: {refusal.cause}"}, b""
-    compiler = f"ptxas {assembling.version_text(made.command[0])}"
-    return {"kernels": kernels, "compiler": compiler, "maps": built.maps(made.cubin) if lines else []}, made.cubin
+    return {"kernels": kernels, "compiler": f"ptxas {version}", "maps": built.maps(cubin) if lines else []}, cubin
 
 
 def _needs_lines(request: dict[str, Any]) -> bool:

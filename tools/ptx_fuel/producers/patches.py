@@ -145,18 +145,38 @@ def _ask_numba_for_lines(dispatcher: Any) -> None:
 
 
 def _ask_jax_for_lines(compiler: Any) -> None:
-    """XLA_FLAGS would do the same, but programs overwrite it, and an XLA that does not know a flag aborts."""
+    """XLA_FLAGS would do the same, but programs overwrite it, and an XLA that does not know a flag aborts.
+
+    Fuel cannot choose for XLA, whose candidates include cuBLAS's. So it chooses by time once, and that is remembered.
+    Where the counts must be `portable` to another machine, it does not choose at all.
+    """
     if sys.modules["jax.version"].__version_info__ < (0, 6):
         return
 
     @_around(compiler, "get_compile_options")
     def get_compile_options(original: Any, *given: Any, **named: Any) -> Any:
         options = original(*given, **named)
-        ours = {"xla_gpu_generate_line_info": True, "xla_gpu_kernel_cache_file": ""}
-        if not settings["autotune"]:  # As for Triton, remembered choices are neither read nor written.
-            ours |= {"xla_gpu_autotune_level": 0, "xla_gpu_per_fusion_autotune_cache_dir": ""}
+        ours: dict[str, Any] = {"xla_gpu_generate_line_info": True, "xla_gpu_kernel_cache_file": ""}
+        debug, folder = options.executable_build_options.debug_options, os.environ.get("PTX_FUEL_JAX_CACHE")
+        if settings.get("portable") and not settings["autotune"]:
+            # Untuned, XLA's own products can take 20 times as long as cuBLAS's.
+            ours |= {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+            ours["xla_gpu_per_fusion_autotune_cache_dir"] = ""
+        elif folder and not debug.xla_gpu_per_fusion_autotune_cache_dir:
+            debug.xla_gpu_per_fusion_autotune_cache_dir = f"{folder}-choices"
         options.env_option_overrides = list((ours | dict(options.env_option_overrides)).items())
         return options
+
+    @_around(
+        compiler, "backend_compile_and_load" if hasattr(compiler, "backend_compile_and_load") else "backend_compile"
+    )
+    def compile_module(original: Any, *given: Any, **named: Any) -> Any:
+        with _purpose(TRIAL):
+            _collector.fuel_add_timed_trials(1)
+            try:
+                return original(*given, **named)
+            finally:
+                _collector.fuel_add_timed_trials(-1)
 
     @_around(compiler.compilation_cache, "get_file_cache")
     def get_file_cache(original: Any, path: str) -> Any:
