@@ -12,8 +12,10 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +27,11 @@ from ptx_fuel.collector import native
 from ptx_fuel.data import runfile
 
 PROGRAMS = locations.PROJECT / "tests/ptx_fuel_support/gpu_programs"
-SERVERS = ("triton_kernels.py", "cupy_kernels.py", "train_step.py")
+# Maps each program to its processes in each mode. A step waits for the host, where like processes differ by 5 to 10%.
+SERVERS = {"triton_kernels.py": 1, "cupy_kernels.py": 1, "train_step.py": 4}
 MODES = {"plain": None, "exec": [], "lines": ["--lines"]}
-# Plain PyTorch tunes its kernels by time, and `exec` by fuel unless asked. This mode shows the difference.
-TUNED = {"tuned": ["--autotune"]}
 STEPS = {"step": "training step", "gpu": "its time on the GPU"}
-ROUNDS = 15
+ROUNDS = 11
 
 
 class Server:
@@ -55,28 +56,31 @@ class Server:
 
 def microseconds(python: str, folder: Path) -> dict[str, dict[str, float]]:
     """For each case and mode, the median."""
-    times: dict[str, dict[str, float]] = {}
+    samples: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     with ExitStack() as stack:
-        servers: dict[str, dict[str, Server]] = {name: {} for name in SERVERS}
-        for name in SERVERS:
-            for mode, options in (MODES | TUNED if name == "train_step.py" else MODES).items():
-                output = f"--output={folder / f'{name}-{mode}.json'}"
+        servers = []
+        for name, copies in SERVERS.items():
+            for copy, (mode, options) in product(range(copies), MODES.items()):
+                output = f"--output={folder / f'{name}-{mode}-{copy}.json'}"
                 prefix = [] if options is None else [sys.executable, "-m", "ptx_fuel", "exec", output, *options, "--"]
-                servers[name][mode] = Server(stack, [*prefix, python, str(PROGRAMS / name), "--serve"], _environment())
+                servers.append(
+                    (mode, Server(stack, [*prefix, python, str(PROGRAMS / name), "--serve"], _environment()))
+                )
         # Nothing is timed until all have compiled.
-        cases = {name: [json.loads(each.answer()) for each in modes.values()][-1] for name, modes in servers.items()}
-        for name, modes in servers.items():
-            for case in cases[name]:
-                rounds = [{mode: float(each.answer(case)) for mode, each in modes.items()} for _ in range(ROUNDS)]
-                times[case] = {mode: statistics.median(each[mode] for each in rounds) for mode in modes}
-        for modes in servers.values():
-            for server in modes.values():
-                server.finish()
+        timers = defaultdict(list)
+        for mode, server in servers:
+            for case in json.loads(server.answer()):
+                timers[case].append((mode, server))
+        for case, _ in product(timers, range(ROUNDS)):
+            for mode, server in timers[case]:
+                samples[case][mode].append(float(server.answer(case)))
+        for _, server in servers:
+            server.finish()
     for path in folder.glob("*.py-*.json"):
         run = runfile.read(path)
         if not run.complete or any(each.name.startswith(("triton", "cupy")) for each in run.unmetered):
             raise BuildError(f"{path.name} was not metered whole, so its times mean nothing", "see its summary above")
-    return times
+    return {case: {mode: statistics.median(each) for mode, each in modes.items()} for case, modes in samples.items()}
 
 
 def ratios(python: str, folder: Path) -> Iterator[Ratio]:
@@ -89,7 +93,6 @@ def ratios(python: str, folder: Path) -> Iterator[Ratio]:
     yield Ratio("the same with --lines", mean["lines"], mean["plain"], 1.15, "us")
     for title, took in steps.items():
         yield Ratio(title, took["exec"], took["plain"], 1.03, "us")
-        yield Ratio(f"{title}, with --autotune", took["tuned"], took["plain"], None, "us")
         yield Ratio(f"{title}, with --lines", took["lines"], took["plain"], 2, "us")
     done = processes.run([python, PROGRAMS / "work_and_time.py"], step="timing a gather", env=_environment())
     for unit, (ordered, shuffled) in json.loads(done.stdout).items():
