@@ -8,7 +8,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -64,6 +64,7 @@ class Recorder:
         self._settings |= {"alarm": True, "portable": True}
         self._name, self._contexts, self._processes = "", list[Context](), list[Process]()
         self._attachment: attachment.Attachment | None = None
+        self._instead: ctypes.Array[ctypes.c_char_p] | None = None
         self._replaced: dict[str, str | None] = {}
 
     @property
@@ -71,10 +72,11 @@ class Recorder:
         """Whether a trap or a fault has ended a CUDA context of this process. No kernel works after that."""
         return bool(self._attachment and records.header(self._attachment.journal).lost)
 
-    def start(self, *, children: bool = True, stderr: int | None = None) -> None:
+    def start(self, *, children: bool = True, stderr: int | None = None, instead: Sequence[str] = ()) -> None:
         """Raises `MissingError` without a GPU. With `children`, this sets variables in `os.environ` until `stop`.
 
-        A caller that captures output gives a descriptor `stderr`, on which a kernel that ends the process is named.
+        A kernel that has no meter and passes `seconds` ends the process, and is named on the descriptor `stderr`. With
+        `instead`, that command replaces the process, and finds the kernel's name in $PTX_FUEL_HUNG.
         """
         if not children:  # Without those variables, a later start of CUDA would not bring in the collector.
             native.check_gpu(in_this_process=True)
@@ -84,6 +86,9 @@ class Recorder:
             self._attachment.add(self._listener, self._settings)
             if stderr is not None:
                 ctypes.c_int.in_dll(self._attachment.library, "fuel_stderr").value = stderr
+            if instead:
+                self._instead = (ctypes.c_char_p * (len(instead) + 1))(*map(os.fsencode, instead))
+                self._attachment.replacement.value = ctypes.addressof(self._instead)
             if children and session.RECORDS not in os.environ:
                 variables = self._session.environment(self._settings, *self._listener[:2])
                 self._replaced = {name: os.environ.get(name) for name in variables}
@@ -165,6 +170,8 @@ class Recorder:
                 if self._settings["lines"]:
                     self._attachment.library.fuel_note_all_code()
                 self._attachment.remove(self._listener)
+                if self._instead:
+                    self._attachment.replacement.value = None
             else:
                 self._attachment.switch()
             parts.append(self._sum(self._attachment.journal, self._listener.records))

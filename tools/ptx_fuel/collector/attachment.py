@@ -37,6 +37,7 @@ class Attachment:
         self.library.fuel_open.restype, self.library.fuel_attach.restype = ctypes.c_char_p, ctypes.c_bool
         self.library.fuel_switch.restype = ctypes.c_uint64
         self.library.fuel_switch.argtypes = [ctypes.c_uint64, ctypes.c_double, ctypes.c_bool]
+        self.replacement = ctypes.c_void_p.in_dll(self.library, "fuel_instead")
         self.journal = self._open(os.environ.get(session.SETTINGS, "{}"))
 
     def add(self, listener: Listener, settings: Mapping[str, Any]) -> None:

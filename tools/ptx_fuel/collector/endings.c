@@ -20,10 +20,12 @@
 volatile Board *board;
 volatile int trials;
 EXPORTED int fuel_stderr = STDERR_FILENO;
+EXPORTED char **fuel_instead; /* This command takes the place of a process whose kernel cannot be stopped. */
 
 static sem_t asked;
 static unsigned requests, answers;
 static bool gave_up;
+static sigset_t programs_mask;
 static pid_t reading_process, watching_process; /* A forked child has neither our threads nor the GPU. */
 
 double now(void) {
@@ -36,12 +38,12 @@ static void sleep_for(double seconds) { nanosleep(&(struct timespec){0, seconds 
 
 /* The program's signals must never go to a thread of ours. */
 static bool start_thread(void *(*work)(void *)) {
-    sigset_t all, before;
+    sigset_t all;
     pthread_t thread;
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_sigmask(SIG_SETMASK, &all, &programs_mask);
     int error = pthread_create(&thread, NULL, work, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_sigmask(SIG_SETMASK, &programs_mask, NULL);
     return !error;
 }
 
@@ -107,6 +109,14 @@ void end_if_stopped(void) {
     if (limits.end_the_run && (board->alarm || (board->stopped && !trials))) end_the_run(STOP_SECONDS);
 }
 
+/* Only the end of the process takes a kernel that has no meter off the GPU. */
+static void abandon(const char *kernel) {
+    pthread_sigmask(SIG_SETMASK, &programs_mask, NULL);
+    if (fuel_instead && !setenv("PTX_FUEL_HUNG", kernel, 1)) execv(fuel_instead[0], fuel_instead);
+    dprintf(fuel_stderr, "ptx-fuel: %s is past its time limit and cannot be stopped, so the process ends\n", kernel);
+    _exit(1);
+}
+
 static void *watch(void *unused) {
     static struct { uint64_t ticket; double since; } seen[SLOTS];
     for (;; sleep_for(WATCH_SECONDS)) {
@@ -118,8 +128,7 @@ static void *watch(void *unused) {
             Record *record = (Record *)((char *)journal + (uint32_t)ticket);
             record->timed_out = board->alarm = 1;
             if (board->stopped || time - seen[at].since < limits.seconds + PATIENCE_SECONDS) continue;
-            dprintf(fuel_stderr, "ptx-fuel: %s is past its time limit and cannot be stopped, so the process ends\n", record->data);
-            _exit(1);
+            abandon(record->data);
         }
         end_if_stopped();
     }
