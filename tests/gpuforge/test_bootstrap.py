@@ -1,39 +1,33 @@
 """How a Python with no pip gets the pinned one. hip_rebuild's Windows tests run the whole of `bootstrap`."""
 
-import functools
-import http.server
 import importlib.util
 import os
 import subprocess
 import sys
-import threading
 
 import pytest
 
 from gpuforge.base import lock_files
 from gpuforge.errors import MismatchError, MissingError
 from gpuforge.provision import bootstrap
-from gpuforge_support import registries
+from gpuforge_support import registries, servers
 
 
 @pytest.fixture
 def pinned_pip(tmp_path, monkeypatch):
-    """The lock's entry for a pip that prints its arguments, which a simple index on loopback serves."""
+    """The lock's entry for a pip that prints its arguments, which an index with a password serves."""
     members = {"pip/__init__.py": "", "pip/__main__.py": "import sys; print(sys.argv[1:])"}
     package = registries.wheel(tmp_path / "files", "pip", files=members)
     (tmp_path / "simple/pip").mkdir(parents=True)
     link = f'<a href="../../files/{package["file"]}#sha256={package["sha256"]}">pip</a>'
     (tmp_path / "simple/pip/index.html").write_text(f'<a href="other.whl">other</a>{link}')
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+    with servers.serving(tmp_path, password="me:p@ss") as server:
         for name in [name for name in os.environ if name.startswith("PIP_")]:
             monkeypatch.delenv(name)
         monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
-        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{server.server_port}/simple")
+        monkeypatch.setenv("PIP_INDEX_URL", server.url.replace("//", "//me:p%40ss@") + "/simple")
         monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
         yield lock_files.Entry("pip", "1.0", "", [package["sha256"]])
-        server.shutdown()
 
 
 def test_it_runs_from_its_wheel(pinned_pip, tmp_path):

@@ -96,6 +96,36 @@ def test_a_copy_of_a_released_cache_is_used_as_it_is(cold_cache):
     assert tree(cache.entry("things", {"key": 1}, pytest.fail)) == {"data": b"kept\n"}
 
 
+def test_an_entry_can_be_replaced_or_dropped():
+    make = Maker()
+    first = cache.entry("things", 1, make)
+    second = cache.entry("things", 1, make, replace=True)
+    assert (first.exists(), cache.find("things", 1)) == (False, second)
+    cache.drop("things", 1)
+    assert (second.exists(), cache.find("things", 1)) == (False, None)
+
+
+def test_a_file_in_the_place_of_a_slot_is_cleared():
+    slot = cache.entry("things", 1, Maker()).parent
+    shutil.rmtree(slot)
+    slot.touch()
+    assert (cache.entry("things", 1, Maker()) / "link").read_text() == "content"
+
+
+def test_the_bytecode_that_python_adds_to_an_entry_stays():
+    bytecode = cache.entry("things", 1, Maker()) / "bin/__pycache__"
+    bytecode.mkdir()
+    cache.entry("things", 1, pytest.fail)
+    assert bytecode.exists()
+
+
+def test_a_file_that_was_touched_and_read_is_still_watched():
+    make = Maker()
+    os.utime(cache.entry("things", 1, make) / "bin/tool", (1, 1))
+    edit_keeping_size_and_time(cache.entry("things", 1, make))
+    assert (cache.entry("things", 1, make) / "link").read_text() == "content"
+
+
 def test_a_failure_leaves_nothing():
     with pytest.raises(ZeroDivisionError):
         cache.entry("things", 1, lambda folder: ((folder / "half").touch(), 1 / 0))
@@ -184,14 +214,33 @@ def test_pruning_goes_by_last_use(capsys):
     assert (cache.peek("things", "old"), bool(cache.peek("things", "used"))) == (None, True)
 
 
+def test_a_workspace_is_spared_while_it_is_locked_and_afterwards_only_if_it_is_leased(capsys):
+    with cache.workspace("things", "leased", leased=True) as leased, cache.workspace("things", "plain") as plain:
+        assert prune(capsys, "--all") == (0, 2)
+    assert prune(capsys, "--all") == (1, 1)
+    assert (leased.exists(), plain.exists()) == (True, False)
+
+
+def test_old_memos_are_pruned(capsys):
+    memos.remember("old", None, "answer")
+    os.utime(next(memos.folder().iterdir()), (1, 1))
+    memos.remember("new", None, "answer")
+    prune(capsys)
+    assert (memos.recall("old", None), memos.recall("new", None)) == (None, "answer")
+
+
 def test_what_rocm_jax_kept_in_its_own_folder_is_pruned_too(capsys, cold_cache):
     (slot := cold_cache / "rocm_jax/v1/builds" / ("0" * 24)).mkdir(parents=True)
     (slot / "wheel").touch()
     assert (prune(capsys), prune(capsys, "--all"), tree(cold_cache)) == ((0, 0), (1, 0), {})
 
 
-def test_sizes_are_shown_by_kind(capsys):
-    cache.entry("things", 1, lambda folder: (folder / "data").write_bytes(bytes(3_000_000)))
+def test_sizes_are_shown_by_kind_and_a_hard_link_adds_nothing(capsys):
+    def make(folder):
+        (folder / "data").write_bytes(bytes(3_000_000))
+        (folder / "again").hardlink_to(folder / "data")
+
+    cache.entry("things", 1, make)
     assert cache_command.main([]) == 0
     assert capsys.readouterr().out.split()[:4] == ["things", "1", "3.0", "MB"]
 
@@ -217,3 +266,11 @@ def test_the_help_names_every_action(capsys):
     with pytest.raises(SystemExit, match="0"):
         cache_command.main(["--help"])
     assert "{show,fetch,key,prune}" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("argv", [["--json", "--all", "prune"], ["--all", "prune", "--json"]])
+def test_an_option_may_stand_on_either_side_of_the_action(argv, capsys):
+    with cache.workspace("things", 1):
+        pass
+    assert cache_command.main(argv) == 0
+    assert json.loads(capsys.readouterr().out)["entries"] == 1

@@ -118,6 +118,7 @@ def test_a_file_that_the_mirror_lacks_is_not_blamed_on_the_network(package, cond
         condarc(channel_alias=server.url)
         with pytest.raises(MissingError, match=r"404.*\nfix: name a mirror"):
             downloads.fetch(package)
+    assert len(server.requests) == 1
 
 
 def test_packages_are_downloaded_at_the_same_time(package, condarc, tmp_path):
@@ -166,6 +167,8 @@ def test_files_are_merged_in_condas_order(package, condarc, tmp_path, monkeypatc
     (tmp_path / "env").mkdir()
     (tmp_path / "condarc").rename(tmp_path / "env/.condarc")
     assert conda_settings.channel_url() == "file:///active/conda-forge"
+    condarc(mirrored_channels={"conda-forge": ["file:///mirror/", "file:///second"]})
+    assert conda_settings.channel_url() == "file:///mirror"
 
 
 SECRET = "s3cret" * 20

@@ -7,6 +7,7 @@ import pytest
 from gpuforge.base import lock_files
 from gpuforge.errors import MismatchError, UsageError
 from gpuforge.provision import environments, interpreters
+from gpuforge.store import venvs, wheels
 from gpuforge_support import registries
 from gpuforge_support.running import SAVINGS
 
@@ -93,4 +94,32 @@ def test_an_interpreter_that_was_unfit_is_asked_again(tmp_path):
     script(tmp_path / "python", f'test -e "{tmp_path}/venv" && exec "{sys.executable}" "$@"')
     assert interpreters.describe(tmp_path / "python") is None
     (tmp_path / "venv").touch()
+    assert interpreters.describe(tmp_path / "python", retry=False) is None
     assert interpreters.describe(tmp_path / "python").version == OURS
+
+
+def test_a_shim_is_asked_again_when_its_cpython_is_gone_or_another_is_chosen(tmp_path, monkeypatch):
+    script(tmp_path / "python", f'cd "{tmp_path}"; printf "3.12 $PWD/$(cat "chosen$PYENV_VERSION")"')
+    monkeypatch.setenv("PYENV_VERSION", "")
+    for name, content in {"chosen": "a", "chosen-other": "c", "a": "", "b": "", "c": ""}.items():
+        (tmp_path / name).write_text(content)
+    assert interpreters.describe(tmp_path / "python").path.name == "a"
+    (tmp_path / "chosen").write_text("b")
+    (tmp_path / "a").unlink()
+    assert interpreters.describe(tmp_path / "python").path.name == "b"
+    monkeypatch.setenv("PYENV_VERSION", "-other")
+    assert interpreters.describe(tmp_path / "python").path.name == "c"
+
+
+def test_an_environment_whose_cpython_has_been_removed_is_made_again(tmp_path):
+    script(tmp_path / "python", f'mkdir "$5/bin" && ln -s "$(echo "{tmp_path}"/cpython-*)" "$5/bin/python"')
+    (tmp_path / "cpython-old").touch()
+    venvs.ensure(tmp_path / "python", None)
+    (tmp_path / "cpython-old").rename(tmp_path / "cpython-new")
+    assert venvs.python_in(venvs.ensure(tmp_path / "python", None)).resolve().name == "cpython-new"
+
+
+def test_wheels_have_a_folder_where_there_can_be_no_cache(cold_cache):
+    cold_cache.touch()
+    with wheels.kept([]) as folder:
+        assert folder.is_dir()

@@ -60,6 +60,7 @@ def test_an_unreachable_registry_is_reported_and_is_no_failure(pinned, go_offlin
         ("toolchains/wheels.json", '"sha256"', '"md5"'),
         ("toolchains/wheels.json", '"file": "', '"file": "../'),
         ("toolchains/conda.json", '"source"', '"sauce"'),
+        ("toolchains/conda.json", '"packages": {', '"packages": {"osx-64": [],'),
         ("locks/kit.in", "<2", ">=2"),
         ("locks/kit.txt", "==", ">="),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from gpuforge import errors
 from gpuforge.base import console, files, locks, processes
-from gpuforge_support.running import SIGNAL_WHILE_A_CHILD_STARTS, is_running, python, wait_until
+from gpuforge_support.running import SIGNAL_WHILE_A_CHILD_STARTS, UNPRIVILEGED, is_running, python, wait_until
 
 
 def test_a_daemon_that_keeps_the_pipe_is_not_waited_for():
@@ -105,9 +105,8 @@ def test_a_read_only_tree_is_discarded_and_what_it_links_to_is_not(tmp_path):
     (tmp_path / "users/file").touch()
     (tmp_path / "ours/link").symlink_to(tmp_path / "users")
     (tmp_path / "ours/pack").chmod(0o500)
-    unprivileged = ["unshare", "--map-user=54321"] if os.getuid() == 0 else []
     code = f"from {files.__name__} import discard; discard('ours')"
-    subprocess.run([*unprivileged, sys.executable, "-c", code], cwd=tmp_path, check=True)
+    subprocess.run([*UNPRIVILEGED, sys.executable, "-c", code], cwd=tmp_path, check=True)
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["file", "users"]
 
 

@@ -1,4 +1,7 @@
 import os
+import stat
+import subprocess
+import sys
 from unittest import mock
 
 import pytest
@@ -6,7 +9,7 @@ import pytest
 from gpuforge.base import digests, files, locks, receipts
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
-from gpuforge_support.running import python, tree, wait_until
+from gpuforge_support.running import UNPRIVILEGED, python, tree, wait_until
 
 
 @pytest.fixture(params=["exchange", "two renames"])
@@ -111,6 +114,37 @@ def test_an_impossible_output_is_refused(tmp_path, name, said):
     (tmp_path / "file").touch()
     with pytest.raises(UsageError, match=said), publish.claim(tmp_path / name):
         pass
+
+
+def test_a_folder_keeps_the_mode_that_the_user_gave_it(out):
+    out.chmod(0o750)
+    publish_folder(out, a=b"1")
+    assert stat.S_IMODE(out.stat().st_mode) == 0o750
+
+
+def test_neither_the_working_directory_nor_a_file_is_replaced_by_a_folder(out, monkeypatch):
+    monkeypatch.chdir(out / "sub")
+    for path, said in ((out, "you are working inside it"), (out / "sub/old", "it is not a folder")):
+        with pytest.raises(UsageError, match=said), publish.folder(path):
+            pass
+    assert tree(out) == {"sub/old": b"old"}
+
+
+@pytest.mark.parametrize(("name", "mode", "said"), [(".", 0o555, "is read-only"), ("sub", 0o300, "Permission denied")])
+def test_a_protected_output_is_refused_and_so_is_one_that_cannot_be_read_whole(tmp_path, name, mode, said):
+    (tmp_path / "out/sub").mkdir(parents=True)
+    (tmp_path / "out/sub/mine").touch()
+    (tmp_path / "out" / name).chmod(mode)
+    code = "import pathlib; from gpuforge.store import publish\nwith publish.folder(pathlib.Path('out')): pass"
+    done = subprocess.run([*UNPRIVILEGED, sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True)
+    assert said in done.stderr
+    assert (tmp_path / "out/sub/mine").exists()
+
+
+def test_an_empty_file_is_not_kept_as_an_edit(tmp_path):
+    (tmp_path / "a").touch()
+    publish.file(tmp_path / "a", b"1", receipt_for(a=b"1"))
+    assert outputs(tmp_path) == {"a": b"1"}
 
 
 def receipt_for(**contents):

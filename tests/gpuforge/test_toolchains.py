@@ -10,7 +10,7 @@ import pytest
 from gpuforge.errors import MismatchError, MissingError, UsageError
 from gpuforge.provision import archives, downloads, toolchains
 from gpuforge_support import disks, registries
-from gpuforge_support.running import SAVINGS, tree
+from gpuforge_support.running import SAVINGS, tree, wait_until
 
 FILES = {"kit/bin/cc": "#!/bin/sh\n", "kit/doc/manual": "long"}
 BUILDERS = [registries.wheel, registries.conda_package]
@@ -96,6 +96,42 @@ def test_a_platform_without_a_pin_is_named(mirror, pin_toolchain):
     pin_toolchain("kit", registries.wheel(mirror), target="linux-riscv64")
     with pytest.raises(MissingError, match="kit is not pinned for linux-riscv64"):
         toolchains.ensure("kit")
+
+
+def test_a_toolchain_that_keeps_other_files_is_another_toolchain(mirror, pin_toolchain):
+    package = registries.wheel(mirror)
+    pin_toolchain("all", package)
+    pin_toolchain("some", package, keep=["bin/*"])
+    assert toolchains.identity("all") != toolchains.identity("some")
+
+
+def test_a_conda_package_runs_no_script_and_is_not_told_where_it_is(mirror, pin_toolchain, tmp_path):
+    members = {"bin/.tiny-post-link.sh": f"touch '{tmp_path}/ran'", "info/has_prefix": "/built/here text etc/home"}
+    pin_toolchain("kit", registries.conda_package(mirror, files=members | {"etc/home": "/built/here"}))
+    assert (toolchains.ensure("kit") / "etc/home").read_text() == "/nonexistent/gpuforge"
+    assert not (tmp_path / "ran").exists()
+
+
+def test_no_download_starts_after_one_has_failed():
+    started, failing = [], []
+
+    def download(number):
+        started.append(number)
+        if number == 0:
+            failing.append(threading.current_thread())
+            raise MissingError("cause", "fix")
+        wait_until(lambda: failing and not failing[0].is_alive())
+
+    with pytest.raises(MissingError):
+        downloads.several_at_once(download, range(50))
+    assert len(started) <= 4
+
+
+def test_an_archive_that_unpacks_to_too_much_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MAX_UNPACKED_BYTES", 10)
+    with pytest.raises(UsageError, match="unpacks to over"):
+        archives.extract(tmp_path / registries.wheel(tmp_path)["file"], tmp_path / "out")
+    assert not (tmp_path / "out").exists()
 
 
 def test_programs_stay_executable(tmp_path):

@@ -13,12 +13,12 @@ from pathlib import Path
 import pytest
 
 from gpuforge import TOOLS
-from gpuforge.base import digests, locations, memos
+from gpuforge.base import digests, locations, lock_files, memos
 from gpuforge.commands import cache as cache_command
 from gpuforge.commands import doctor
 from gpuforge.errors import UsageError
 from gpuforge.provision import downloads, environments, interpreters, needs, toolchains
-from gpuforge.store import cache
+from gpuforge.store import cache, wheels
 from gpuforge_support import registries
 from gpuforge_support.running import SAVINGS, tree
 
@@ -128,8 +128,10 @@ def test_what_a_read_only_cache_lacks_or_has_damaged_is_made_beside_it(protect, 
 def test_a_read_only_workspace_is_copied_again_when_its_owner_adds_to_it(protect):
     with cache.workspace("mirror", 1) as original:
         (original / "first").write_text("1")
+        (original / "first").chmod(0o444)
     protect()
     with cache.workspace("mirror", 1) as folder:
+        assert (folder / "first").stat().st_mode & stat.S_IWUSR
         (folder / "mine").write_text("2")
     with cache.workspace("mirror", 1) as folder:
         assert (tree(original), tree(folder)) == ({"first": b"1"}, {"first": b"1", "mine": b"2"})
@@ -203,6 +205,16 @@ def test_fetch_gets_all_that_is_declared_and_then_needs_no_network(small_needs, 
     assert downloads.fetch(small_needs).exists()
     assert downloads.fetch(toolchains.load("rare-elsewhere")["packages"][toolchains.host()][0]).exists()
     subprocess.run([environments.ensure(OURS, "scripts"), "-I", "-c", "import scripts"], check=True)
+
+
+def test_a_locks_markers_are_judged_for_each_cpython_that_it_serves(own_pins, monkeypatch, tmp_path):
+    lines = [f"{name}==1 ; python_version {test} '3.12' --hash=sha256:{'0' * 64}" for name, test in ("a<", "b>")]
+    (own_pins / "locks/kit.txt").write_text("\n".join([lock_files.HEADER, *lines]))
+    (own_pins / "locks/kit.in").touch()
+    asked = {}
+    monkeypatch.setattr(wheels, "gather", lambda _, entries, version: asked.update({version: entries}))
+    needs.gather(tmp_path, "kit", ["3.6", "3.13"])
+    assert asked == {"3.11": [("a", "1", "", ["0" * 64])], "3.13": [("b", "1", "", ["0" * 64])]}
 
 
 def test_a_dry_fetch_lists_the_files_and_one_with_no_network_fails(small_needs, go_offline, capsys, cold_cache):

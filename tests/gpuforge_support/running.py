@@ -1,5 +1,6 @@
 """Child processes for tests, and ways to watch them."""
 
+import os
 import subprocess
 import sys
 import time
@@ -12,6 +13,8 @@ SAVINGS = {
     "bom": lambda text: "\ufeff" + text,
     "blank lines": lambda text: "\n\n" + text + "\n \n",
 }
+# What starts a program that file modes apply to, which they do not for root.
+UNPRIVILEGED = ["unshare", "--map-user=54321"] if os.getuid() == 0 else []
 # The start of a script that is sent SIGTERM just as its child exists, before `Popen` returns. It notes the child's pid.
 SIGNAL_WHILE_A_CHILD_STARTS = """
 import os, pathlib, signal, subprocess

@@ -180,6 +180,19 @@ def test_an_environment_that_a_kill_left_unfinished_is_made_again_once(developer
 
 
 @slow
+def test_a_python_that_does_not_work_is_tried_again_only_for_a_new_environment(developer):
+    shim = developer.cwd / "shims/python3.6"
+    shim.parent.mkdir()
+    shim.write_text('#!/bin/sh\necho >> "$0.calls"; exit 127\n')
+    shim.chmod(0o755)
+    calls = []
+    for flag in ("", "", "-N"):
+        developer.with_programs(shim.parent).out(f"{NOX} -s rocm_jax --install-only {flag}")
+        calls.append(shim.with_name("python3.6.calls").stat().st_size)
+    assert calls[0] == calls[1] < calls[2]
+
+
+@slow
 def test_an_environment_holds_exactly_its_lock(developer):
     developer.out(f"{NOX} -s triton_pins --install-only")
     code = "import importlib.metadata as m; print(*(f'{d.name}=={d.version}'.lower() for d in m.distributions()))"

@@ -15,7 +15,7 @@ from gpuforge_support import wrappers
 
 slow = pytest.mark.slow
 USERS_TASKS = """
-import json
+import json, logging, os, sys
 from pathlib import Path
 
 from invoke import UnexpectedExit, call, task
@@ -46,6 +46,15 @@ def failing(c):
         print(verify(c, "nothing"))
     except UnexpectedExit as error:
         print(error.result.exited)
+
+@task
+def state(c):
+    log = logging.getLogger()
+    print(Path.cwd(), sys.argv, log.level, log.handlers, os.environ.get("LC_ALL"))
+
+@task
+def state_again(c):
+    state(c)
 
 @task(pre=[call(rocm_jax_zipapp, output="made.pyz")])
 def greet(c, name, shout=""):
@@ -106,6 +115,11 @@ def test_plain_tasks_chain_with_ours_and_may_take_our_names_as_values(user):
         f"{user.cwd}/b",
         "x  the rest True",
     ]
+
+
+def test_a_session_leaves_the_process_as_it_was_for_the_next_task(user):
+    before, _made, after = user.out(f"invoke state {ZIPAPP} state-again", LC_ALL="C").split("\n")
+    assert after == before
 
 
 def test_a_plain_task_added_to_our_file_is_listed_and_chains(developer):
