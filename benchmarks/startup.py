@@ -38,7 +38,7 @@ def main() -> None:
         times = medians(actions, ROUNDS)
     ratios = [Ratio(script, times[script], times["python"], 6) for script in JOBS]
     for script, (task, _) in JOBS.items():
-        ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], None))
+        ratios.append(Ratio(f"invoke {task}", times[f"invoke {script}"], times["task"] + times["session"], 1.5))
     report(ratios)
 
 

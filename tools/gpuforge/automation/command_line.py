@@ -69,8 +69,10 @@ def _split(argv: Sequence[str], tasks: Tasks, parser: Parser) -> tuple[list[str]
         if task and not _ends_arguments(task, given, argument, tasks):
             given.append(argument)
             continue
-        if argument in tasks and (task or _is_whole(for_invoke, parser)) and (task := tasks[argument]):
-            typed.append(Typed())
+        if argument in tasks and (task or not for_invoke or _is_whole(for_invoke, parser)):
+            task = tasks[argument]
+            if task:
+                typed.append(Typed())
         for_invoke.append(argument)
     return for_invoke, typed
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import sys
@@ -53,6 +54,7 @@ def call(argv: Sequence[str], *, cwd: str | None = None, env: Mapping[str, str] 
     return interrupts.exit_code(wrapped.call(argv, cwd=cwd, env=wrapped.environment() | dict(env)))
 
 
+@functools.cache
 def has_dependencies() -> bool:
     return locations.INSTALLED or all(map(find_spec, _DEPENDENCIES))
 

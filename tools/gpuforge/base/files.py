@@ -52,8 +52,9 @@ def staged(path: StrPath, data: bytes, *, durable: bool = True, mode: int = 0o66
 
 def refuse_special(output: StrPath) -> None:
     """Refuse a device, a pipe or a name such as /dev/stdout as an output, since a rename would replace it."""
-    is_special = os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)
-    if is_special or re.fullmatch(_STREAM_NAMES, os.path.abspath(output)):
+    whole = os.path.abspath(output)
+    names_a_stream = whole.startswith(("/dev/", "/proc/", "\\\\.\\")) and re.fullmatch(_STREAM_NAMES, whole)
+    if names_a_stream or (os.path.exists(output) and not os.path.isfile(output) and not os.path.isdir(output)):
         raise UsageError(
             f"cannot write {output}: it is a device, a pipe or a standard stream",
             "name a regular file or a folder; stdout carries the paths that were made",

@@ -94,9 +94,11 @@ def own_files(folder: StrPath) -> Dict[str, bytes]:
         with zipfile.ZipFile(str(PACKAGES)) as archive:
             paths = [str(PACKAGES / name) for name in archive.namelist() if not name.endswith("/")]
     else:
-        paths = [os.path.join(parent, name) for parent, _, names in os.walk(folder) for name in names]
-    by_name = {path[len(prefix) :].replace(os.sep, "/"): path for path in paths if path.startswith(prefix)}
-    return {name: read_own(path) for name, path in by_name.items() if "__pycache__/" not in name}
+        paths = []
+        for parent, subfolders, names in os.walk(folder):
+            subfolders[:] = [name for name in subfolders if name != "__pycache__"]
+            paths += [parent + os.sep + name for name in names]
+    return {path[len(prefix) :].replace(os.sep, "/"): read_own(path) for path in paths if path.startswith(prefix)}
 
 
 def _private_folder() -> Path:

@@ -53,24 +53,24 @@ def _departure(value: Any, shape: Any) -> Optional[str]:
         if not all(_departure(value, each) for each in shape):
             return None
         shape = next((each for each in shape if kind in (list, dict) and type(each) is kind), shape)
-    if kind is type(shape) is list:
-        members = [(f"[{index}]", member, shape[0]) for index, member in enumerate(value)]
-    elif kind is type(shape) is dict and str in shape:
-        members = [(f".{name}", member, shape[str]) for name, member in value.items()]
-    elif kind is type(shape) is dict:
+    if kind is not type(shape) or kind not in (list, dict):
+        return f" is {value!r:.60}, but must be {_describe(shape)}"
+    if kind is list:
+        members = [(index, member, shape[0]) for index, member in enumerate(value)]
+    elif str in shape:
+        members = [(name, member, shape[str]) for name, member in value.items()]
+    else:
         members = []
         for field, inner in shape.items():
             name = field.rstrip("?")
             if name in value:
-                members.append((f".{name}", value[name], inner))
+                members.append((name, value[name], inner))
             elif name == field:
                 return f".{name} is missing"
-    else:
-        return f" is {value!r:.60}, but must be {_describe(shape)}"
-    for step, member, inner in members:
-        found = _departure(member, inner)
+    for name, member, inner in members:
+        found = type(member) is not inner and _departure(member, inner)
         if found:
-            return step + found
+            return f"[{name}]{found}" if kind is list else f".{name}{found}"
     return None
 
 
