@@ -197,17 +197,25 @@ def test_a_kernel_that_hangs_fails_only_its_own_test(run_pytest, tmp_path, optio
         assert "its own fault" in failed[f"test_kernel[{kind}-wrong]"]
 
 
-def test_a_kernel_that_cannot_be_stopped_is_named_through_pytests_capture(run_pytest, tmp_path):
+def test_a_kernel_that_cannot_be_stopped_fails_only_its_own_test(run_pytest, tmp_path):
     # The emulator gives up on a long kernel by itself, so here a launch sleeps instead.
     endless = """
-def test_a():
+def test_before(): pass
+
+def test_hangs(monkeypatch):
+    monkeypatch.setenv("CHANGED", "1")
+    monkeypatch.chdir("/")
     sleep = gpu._run.__class__(lambda *_: time.sleep(600) or 0)
     gpu.driver.standin_register(gpu._load, sleep)
     gpu.launch(count, 1)
+
+def test_after():
+    assert "CHANGED" not in os.environ
 """
     write(tmp_path / "test_a.py", f"import time\n{HEAD}{endless}")
-    said = run_pytest("--fuel", "--fuel-timeout=0.1", code=1, STANDIN_REJECTS_METERS="1")
-    assert "count is past its time limit" in said
+    said = run_pytest("--fuel", "--fuel-timeout=0.1", "--junitxml=out.xml", code=1, STANDIN_REJECTS_METERS="1")
+    assert ("count is past its time limit" in said, "1 failed, 2 passed in" in said) == (True, True)
+    assert failures(tmp_path / "out.xml")["test_hangs"].startswith("the kernel count hung")
 
 
 @pytest.mark.parametrize(

@@ -218,8 +218,9 @@ void sass_launching(Handle context) {
                               TRY(cuptiSassMetricsEnable, &enable);
         contexts = watched;
     }
-    if (watched->is_trial != (purpose == TRIAL)) collect(watched);
-    watched->is_trial = purpose == TRIAL;
+    bool is_trial = purpose == TRIAL || is_in_timed_trial();
+    if (watched->is_trial != is_trial) collect(watched);
+    watched->is_trial = is_trial;
     watched->has_launched = true;
 }
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import nullcontext, suppress
@@ -12,10 +11,11 @@ from typing import Any
 import pytest
 
 from gpuforge.base import console
-from ptx_fuel.coverage import coverage_py, project, reaching
+from ptx_fuel.coverage import coverage_py, project
 from ptx_fuel.coverage.launches import Launches
 from ptx_fuel.data import gate, merging, names
 from ptx_fuel.data.runfile import Context, Run
+from ptx_fuel.pytest_plugin import restart
 from ptx_fuel.pytest_plugin.settings import Settings
 from ptx_fuel.pytest_plugin.successor import Successors
 from ptx_fuel.recorder import Recorder
@@ -40,6 +40,7 @@ class Measuring:
         self._parts: list[Context] = []  # of the test that is running
         self._failures: list[str] = []  # which its next report is to show
         self._is_in_call = False
+        self._hung = restart.hung_tests()
         self._runs: list[Run] = []
         self.is_lost = False  # A trap or a fault has ended the CUDA context, and no library survives that.
         self._recorder = Recorder(
@@ -47,8 +48,8 @@ class Measuring:
         )
         capture = config.pluginmanager.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
-            stderr = os.dup(2)
-        self._recorder.start(stderr=stderr)
+            instead = restart.command()
+        self._recorder.start(instead=instead)
         self._modules = len(sys.modules)
         config.add_cleanup(self._stop)
 
@@ -108,8 +109,14 @@ class Measuring:
         self._judge(name, parts, is_whole=False)
         return value
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._refuse_if_it_hung(item, "setup")
+        self._refuse_if_it_hung(item, "teardown")
+
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self) -> Generator[None, None, None]:
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
+        self._refuse_if_it_hung(item, "call")
         self._is_in_call = True
         try:
             return (yield)
@@ -141,6 +148,11 @@ class Measuring:
         self._parts, self._failures = [] if is_teardown else self._parts, []
         return report
 
+    def _refuse_if_it_hung(self, item: pytest.Item, phase: str) -> None:
+        if kernel := self._hung.get(f"{item.nodeid} ({phase})"):
+            self._failures.append(f"the kernel {names.label(kernel)} hung, and has no meter that could stop it")
+            pytest.fail("The session was started again without this test.", pytrace=False)
+
     def _take(self) -> Context:
         """The work since the last call. The limits start afresh."""
         if self.is_lost or self._runs:
@@ -152,7 +164,7 @@ class Measuring:
         )
         if not self._settings.lines:
             return work
-        self._launches.settle(replace(work, files=reaching.judged(work.files, {each.name for each in work.kernels})))
+        self._launches.settle(work)
         self._launches.watch()
         return replace(work, files=[])
 
@@ -185,6 +197,5 @@ class Measuring:
         if self._settings.lines:
             loaded = (getattr(module, "__dict__", {}) for module in sys.modules.copy().values())
             imported = [each["__file__"] for each in loaded if each.keys() & {"tl", "triton"} and each.get("__file__")]
-            run = replace(run, files=reaching.judged(run.files, {each.name for each in run.kernels}))
             run = self._launches.applied_to(project.with_uncompiled(run, imported))
         self._runs.append(run)
