@@ -30,9 +30,8 @@ def verdicts(path, sound, rounds, wrap=lambda data: data):
         problems = Problems()
         audited = problems.attempt(packages.read, str(path), problems) or []
         codes = checks.check_together(audited, ["gfx942"], problems)
-        for package in audited:
-            if package.wheel:
-                problems.attempt(tags.check, package.wheel)
+        for untruth in filter(None, (tags.untruth(package.wheel) for package in audited if package.wheel)):
+            problems.add(untruth)
         found = [reports.full(package, code, ["gfx942"]) for package, code in zip(audited, codes)]
         "".join(line for each in found for line in reports.described(each)).encode()
         yield problems.failures, found

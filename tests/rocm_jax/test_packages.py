@@ -178,7 +178,7 @@ def test_local_gpus(machine, monkeypatch, gpus, variables, expected):
     machine(*gpus)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert targets.parse("local") == expected.split()
+    assert targets.parse(["local"]) == expected.split()
     assert rocm.named_targets(["local"]) == [each.partition(":")[0] for each in expected.split()]
 
 
@@ -274,7 +274,7 @@ def test_a_render_node_that_cannot_be_opened(tmp_path, machine, monkeypatch):
             stream.write(f"drm_render_minor {minor}\n")
     (tmp_path / "renderD129").touch()
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION_1", "10.3.0")  # The nodes that are passed over have no number.
-    assert targets.parse("local") == ["gfx1030"]
+    assert targets.parse(["local"]) == ["gfx1030"]
     (tmp_path / "renderD128").mkdir()
     audit(tmp_path, "--gpu-targets=local").refused(4, "renderD128 cannot be opened")
 

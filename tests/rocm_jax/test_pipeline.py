@@ -11,7 +11,7 @@ import zipfile
 
 import pytest
 
-from rocm_jax.build.options import DEFAULT_TARGETS
+from rocm_jax.inputs.rocm import DEFAULT_TARGETS
 from rocm_jax_support import pinned
 from rocm_jax_support.sites import Site, contents
 

@@ -8,9 +8,9 @@ import pytest
 from gpuforge.base import git_refs
 from gpuforge.errors import Problems
 from rocm_jax import cli
-from rocm_jax.build import probe
+from rocm_jax.build import probe, selection
 from rocm_jax.build.plan import build_command
-from rocm_jax.inputs import jax_tree, jaxlib, sources
+from rocm_jax.inputs import jax_tree, sources
 from rocm_jax_support import pinned
 from rocm_jax_support.sites import Site
 
@@ -40,8 +40,11 @@ def release(tmp_path, tools, monkeypatch):
         (site.jax / ".git/objects").mkdir(parents=True)
         (site.jax / ".git/HEAD").write_text(COMMIT + "\n")
         (site.rocm / ".info/version").write_text(rocm + "\n")
-        released = {**jaxlib._pins(), "sources": {version: sources.read(str(site.jax), jaxlib.SOURCES).digest}}
-        monkeypatch.setattr(jaxlib, "_pins", lambda: released)
+        released = {
+            **selection._pins(),
+            "sources": {version: sources.read(str(site.jax), selection.JAXLIB_SOURCES).digest},
+        }
+        monkeypatch.setattr(selection, "_pins", lambda: released)
         monkeypatch.setenv("HOME", str(site.folder / "home"))
         monkeypatch.chdir(tmp_path)
         monkeypatch.setenv("PATH", site.environment()["PATH"])
@@ -178,7 +181,7 @@ def test_rocm_comes_from_rocm_sdk_which_is_asked_once(release):
     script(site.folder / "bin/rocm-sdk", f'echo $1 >> asked; [ $1 = path ] && echo "{site.rocm}" || echo 10.1.0rc1')
     for _ in range(2):
         plan, problems = planned(rocm=["--rocm-sdk"])
-        assert (plan.rocm, plan.rocm.label, problems) == ((str(site.rocm), "10.1.0rc1"), "10", "")
+        assert (plan.rocm[:2], plan.rocm.label, problems) == ((str(site.rocm), "10.1.0rc1"), "10", "")
     assert (site.folder / "asked").read_text() == "path\nversion\n"
     script(site.folder / "bin/rocm-sdk", "echo 'Could not load the rocm[devel] package' >&2; exit 1")
     assert "Could not load the rocm[devel]" in planned(rocm=["--rocm-sdk"])[1]
@@ -192,10 +195,14 @@ def test_rocm_10_is_warned_of_where_jaxlib_cannot_load_its_plugin(release):
     assert "although --rocm-version" not in outcome.err
     tree = jax_tree.read(str(site.jax))
     (site.jax / "jaxlib/plugin_support.py").write_text("jax_rocm10_plugin")
-    assert jax_tree.plugin_caveat(tree, "10", compiles_jaxlib=False)
-    assert not jax_tree.plugin_caveat(tree, "10", compiles_jaxlib=True)
-    assert not jax_tree.plugin_caveat(tree, "7", compiles_jaxlib=False)
-    assert not jax_tree.plugin_caveat(tree._replace(version="0.11.1"), "10", compiles_jaxlib=False)
+
+    def is_warned_of(*arguments):
+        return "loads only rocm7" in " ".join(jax_tree.caveats(*arguments))
+
+    assert is_warned_of(tree, "10", False)
+    assert not is_warned_of(tree, "10", True)
+    assert not is_warned_of(tree, "7", False)
+    assert not is_warned_of(tree._replace(version="0.11.1"), "10", False)
 
 
 @pytest.mark.slow
@@ -226,7 +233,7 @@ def test_the_plugin_and_pjrt_are_built_beside_the_published_jaxlib(release):
         "jax_rocm10_plugin-0.11.0+rocm10.1.0.a",
         "jax_rocm10_pjrt-0.11.0+rocm10.1.0.a",
     ]
-    assert wheels[1]["sha256"] == planned()[0].published["3.12"].sha256
+    assert wheels[1]["sha256"] == planned()[0].published["3.12"][1]
     assert site.built() == ["jax-rocm-plugin 3.12", "jax-rocm-pjrt 3.12"]
     assert site.run(*arguments, env={"PIP_NO_INDEX": "1"}).ok().json["wheels"] == wheels
     assert site.built() == []

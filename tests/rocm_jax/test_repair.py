@@ -8,7 +8,7 @@ import zipfile
 
 import pytest
 
-from gpuforge.base import receipts
+from gpuforge.base import digests, receipts
 from rocm_jax import cli
 from rocm_jax.wheel import wheelhouse
 from rocm_jax_support import made_wheels, pinned
@@ -19,6 +19,10 @@ from rocm_jax_support.sites import Site, contents
 def libraries(wheel):
     with zipfile.ZipFile(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist() if ".so" in name}
+
+
+def finished_wheels(paths, key):
+    return {str(path): wheelhouse.Entry(path.name, digests.of_content(path), key, {}) for path in paths}
 
 
 @pytest.fixture
@@ -91,7 +95,7 @@ def test_a_publication_killed_at_any_rename_is_finished_by_the_next(tmp_path):
         paths = [tmp_path / name for name in ("a.whl", "b.whl")]
         for path in paths:
             path.write_text(content)
-        finished = [wheelhouse.Finished(str(path), content, {}) for path in paths]
+        finished = finished_wheels(paths, content)
         wheelhouse.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
 
     def killed_after(renames, folder):
@@ -147,7 +151,7 @@ def test_what_the_user_changed_in_the_wheelhouse_is_kept(tmp_path, capfd):
 
     def publish(name, content):
         (tmp_path / name).write_text(content)
-        finished = [wheelhouse.Finished(str(tmp_path / name), content, {})]
+        finished = finished_wheels([tmp_path / name], content)
         wheelhouse.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
         return capfd.readouterr().err
 

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from typing import Iterator, List, NamedTuple, Optional, Sequence, Union
 
+from gpuforge.audit import stacks
 from gpuforge.audit.gpus import cuda_code, nvidia
 from gpuforge.binaries import bundles, code_objects, cubins, elf, fatbins, gfx, kpack, pe
 from gpuforge.binaries.regions import Region
@@ -15,6 +16,11 @@ MAGICS = (elf.MAGIC, pe.MAGIC, *_BUNDLES, kpack.MAGIC, fatbins.MAGIC[:4], _STATI
 # Whatever holds a fat binary calls one of these to hand it to the runtime.
 _REGISTRATIONS = (b"__hipRegisterFatBinary", b"__cudaRegisterFatBinary")
 _AMD_TRIPLE, _NVIDIA_TRIPLE = b"-amd-amdhsa", b"nvptx64-nvidia"
+# The sections that may hold GPU code, each by its name in an ELF file and in a PE file.
+_HIP, _HIP_WRAPPERS = (".hip_fatbin", ".hip_fat"), (".hipFatBinSegment", ".hipFatB")
+_CUDA, _CUDA_RELOCATABLE = (".nv_fatbin", ".nv_fatb"), ("__nv_relfatbin", "__nv_rel")
+_KPACK = (".rocm_kpack_ref", ".kpackrf")
+_DATA = (".rodata", ".lrodata", ".data", ".ldata", ".rdata")
 
 Symbols = Union[elf.Symbols, pe.Symbols]
 
@@ -53,27 +59,16 @@ class Binary(NamedTuple):
         """The libraries that load with it."""
         return self.host.needed if self.host else self.windows.needed if self.windows else []
 
+    @property
+    def uses_gpu(self) -> bool:
+        return self.has_code or any(map(stacks.stack_of, self.needed))
 
-class _Places(NamedTuple):
-    """The names of the sections that may hold GPU code."""
-
-    hip: str
-    hip_wrappers: str
-    kpack: str
-    cuda: str
-    cuda_relocatable: str
-    data: Sequence[str]
-
-
-_ELF_PLACES = _Places(
-    ".hip_fatbin",
-    ".hipFatBinSegment",
-    ".rocm_kpack_ref",
-    ".nv_fatbin",
-    "__nv_relfatbin",
-    (".rodata", ".lrodata", ".data", ".ldata"),
-)
-_PE_PLACES = _Places(".hip_fat", ".hipFatB", ".kpackrf", ".nv_fatb", "__nv_rel", (".rdata", ".data"))
+    @property
+    def remedy(self) -> str:
+        """What to do if its GPU code is `unknown`."""
+        if self.is_unreadable:
+            return "copy, build or install it again; if its compiler is newer than this tool, update the tool"
+        return "audit the file that holds the code"
 
 
 def read(image: Region, *, with_symbols: bool = False, with_data: bool = True) -> Optional[Binary]:
@@ -103,7 +98,7 @@ def _by_magic(image: Region, magic: bytes, with_data: bool) -> Optional[Binary]:
     if magic.startswith(fatbins.MAGIC[:4]):
         return Binary(cuda=cuda_code.summarize(others=fatbins.read(image)))
     if pe.is_pe(image):
-        return _with_code(Binary(windows=pe.read(image)), pe.sections(image), _PE_PLACES, with_data)
+        return _with_code(Binary(windows=pe.read(image)), pe.sections(image), with_data)
     if magic.startswith(_STATIC_LIBRARY) and image.contains(bundles.PLAIN, *_REGISTRATIONS):
         return Binary(skipped="a static library with GPU code: audit what it is linked into")
     if magic.startswith(_AOTRITON):
@@ -122,41 +117,40 @@ def _elf(image: Region, with_data: bool) -> Binary:
         has_code = image.contains(*_REGISTRATIONS, fatbins.MAGIC)
         return Binary(unknown="its section table has been stripped" if has_code else "", has_unknown_needs=True)
     host = Binary(file)
-    has_section = _ELF_PLACES.hip in sections or _ELF_PLACES.cuda in sections
+    has_section = any(name in sections for name in _HIP + _CUDA)
     if sections.get(".text") == [None] or sections.get(".dynamic") == [None]:
-        if has_section:
-            return host._replace(skipped="a debug file: audit the library that it was split from")
-        return host
+        return host._replace(skipped="a debug file: audit the library that it was split from") if has_section else host
     # Other vendors' code, such as Intel's SYCL, is kept in such sections too.
     offloading = any(each.contains(_AMD_TRIPLE, _NVIDIA_TRIPLE) for each in _named(sections, ".llvm.offloading"))
     offloading |= any(name.startswith(bundles.PLAIN) and _AMD_TRIPLE in name for name in map(str.encode, sections))
-    if file.is_relocatable and (offloading or _ELF_PLACES.cuda_relocatable in sections):
+    if file.is_relocatable and (offloading or _named(sections, *_CUDA_RELOCATABLE)):
         return host._replace(skipped="an object file whose GPU code is not linked yet: audit what it is linked into")
     if offloading and not has_section:
         return host._replace(unknown="its GPU code is in the sections of OpenMP or SYCL, which are not read")
-    return _with_code(host, sections, _ELF_PLACES, with_data)
+    return _with_code(host, sections, with_data)
 
 
-def _with_code(host: Binary, sections: elf.Sections, places: _Places, with_data: bool) -> Binary:
+def _with_code(host: Binary, sections: elf.Sections, with_data: bool) -> Binary:
     try:
-        data = _named(sections, *places.data) if with_data else []
-        registered = [each for section in _named(sections, places.cuda) for each in fatbins.read(section)]
-        relocatable = [each for part in _named(sections, places.cuda_relocatable) for each in fatbins.read(part)]
+        registered = [each for section in _named(sections, *_CUDA) for each in fatbins.read(section)]
+        relocatable = [each for section in _named(sections, *_CUDA_RELOCATABLE) for each in fatbins.read(section)]
+        # NVIDIA's own libraries have hundreds of megabytes of data, which would not change the answer.
+        is_nvidias = host.host and re.match(nvidia.OWN_LIBRARY, host.host.soname)
+        data = _named(sections, *_DATA) if with_data else []
         cuda = cuda_code.summarize(registered, relocatable)
-        is_nvidias = bool(host.host and re.match(nvidia.OWN_LIBRARY, host.host.soname))
-        if not (cuda and is_nvidias):  # Those have hundreds of megabytes of data, which would not change the answer.
+        if not (cuda and is_nvidias):
             embedded = cuda_code.summarize(others=(each for section in data for each in fatbins.search(section)))
             cuda = cuda._replace(alternatives=embedded.alternatives) if cuda and embedded else cuda or embedded
         host = host._replace(cuda=cuda)
-        for reference in _named(sections, places.kpack):
-            return host._replace(kpack_reference=kpack.reference(reference, _named(sections, places.hip_wrappers)))
-        found = {tuple(bundle) for section in _named(sections, places.hip) for bundle in bundles.read(section)}
+        for reference in _named(sections, *_KPACK):
+            return host._replace(kpack_reference=kpack.reference(reference, _named(sections, *_HIP_WRAPPERS)))
+        found = {tuple(bundle) for section in _named(sections, *_HIP) for bundle in bundles.read(section)}
     except ValueError as error:
         return host._replace(unknown=str(error), is_unreadable=True)
-    if (places.hip in sections and not found) or (places.cuda in sections and not registered):
+    if (sections.keys() & _HIP and not found) or (sections.keys() & _CUDA and not registered):
         return host._replace(unknown="its GPU code has been moved out of the file, which does not say where to")
     # A library hands such bundles to the runtime itself, and can choose among them, so together they count as one.
-    among_data = () if is_nvidias else tuple(gfx.ordered(target for each in data for target in _embedded_targets(each)))
+    among_data = () if is_nvidias else tuple(gfx.ordered(_embedded_targets(data)))
     return host._replace(bundles=sorted(map(list, found | {among_data} if among_data else found)))
 
 
@@ -164,7 +158,7 @@ def _named(sections: elf.Sections, *names: str) -> List[Region]:
     return [section for name in names for section in sections.get(name, []) if section]
 
 
-def _embedded_targets(data: Region) -> Iterator[str]:
-    for start in data.find(*_BUNDLES):
+def _embedded_targets(data: List[Region]) -> Iterator[str]:
+    for rest in (section.after(start) for section in data for magic in _BUNDLES for start in section.find(magic)):
         with suppress(ValueError):  # A library that reads bundles has their magic among its strings.
-            yield from bundles.first(data.after(start))[0]
+            yield from bundles.first(rest)[0]

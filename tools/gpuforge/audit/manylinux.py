@@ -4,7 +4,7 @@ import functools
 import json
 import os
 import re
-from typing import Dict, Iterable, List, Optional, Set, Tuple
+from typing import Dict, Iterable, List, Optional, Tuple
 
 from gpuforge.base import locations
 from gpuforge.errors import UsageError
@@ -44,10 +44,6 @@ def architecture_of(platform: str) -> str:
     return re.sub(r"^((many|musl)linux_\d+_\d+|linux)_", "", canonical(platform))
 
 
-def own_glibc() -> Version:
-    return tuple(map(int, re.findall(r"\d+", os.confstr("CS_GNU_LIBC_VERSION") or "")[:2]))
-
-
 def newest(symbol_versions: Iterable[str]) -> Dict[str, Version]:
     """The highest version in each family that a tag limits."""
     matches = (re.fullmatch(r"([A-Z]+)_([0-9]{1,9}(?:\.[0-9]{1,9})*)", each) for each in symbol_versions)
@@ -59,29 +55,20 @@ def too_new(symbol_versions: Iterable[str], platform: str) -> List[str]:
 
     For a platform that is newer than the table, that is only certain of glibc's own versions.
     """
-    promised, policies = glibc_of(platform) or (), _policies(architecture_of(platform))
-    allowed = {symbol for glibc, added in policies.items() if glibc <= promised for symbol in added}
+    promised, table = glibc_of(platform) or (), policies(architecture_of(platform))
+    allowed = {symbol for glibc, added in table.items() if glibc <= promised for symbol in added}
+    limited = {symbol for symbol in symbol_versions if symbol.partition("_")[0] in _FAMILIES}
 
     def is_too_new(symbol: str) -> bool:
         glibc = newest([symbol]).get("GLIBC")
         return glibc[:2] > promised if glibc else is_in_table(platform)
 
-    return sorted(filter(is_too_new, _limited(symbol_versions) - allowed))
+    return sorted(filter(is_too_new, limited - allowed))
 
 
 def is_in_table(platform: str) -> bool:
     promised = glibc_of(platform)
-    return bool(promised and promised <= max(_policies(architecture_of(platform)), default=()))
-
-
-def oldest_platform(symbol_versions: Iterable[str], architecture: str) -> Optional[str]:
-    """The oldest policy that has all of these, if any has."""
-    lacking = _limited(symbol_versions)
-    for glibc, added in sorted(_policies(architecture).items()):
-        lacking = lacking.difference(added)
-        if not lacking:
-            return f"manylinux_{glibc[0]}_{glibc[1]}_{architecture}"
-    return None
+    return bool(promised and promised <= max(policies(architecture_of(platform)), default=()))
 
 
 def dotted(version: Iterable[int]) -> str:
@@ -92,12 +79,8 @@ def _numbers(version: str) -> Version:
     return tuple(map(int, version.split(".")))
 
 
-def _limited(symbol_versions: Iterable[str]) -> Set[str]:
-    return {symbol for symbol in symbol_versions if symbol.partition("_")[0] in _FAMILIES}
-
-
 @functools.lru_cache(maxsize=None)
-def _policies(architecture: str) -> Dict[Version, List[str]]:
+def policies(architecture: str) -> Dict[Version, List[str]]:
     """The symbol versions that each glibc's policy adds to the one before."""
     table = json.loads(locations.read_own(os.path.join(os.path.dirname(__file__), "manylinux.json")))["symbol_versions"]
     return {_numbers(glibc): added.split() for glibc, added in table.get(architecture, {}).items()}

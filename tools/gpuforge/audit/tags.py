@@ -1,7 +1,7 @@
 """The verdict on a wheel's tags."""
 
 import os
-from typing import Dict, List, Optional, Set
+from typing import Dict, List, Optional
 
 from gpuforge.audit import manylinux
 from gpuforge.audit.wheels import Wheel
@@ -10,41 +10,38 @@ from gpuforge.binaries import elf
 from gpuforge.errors import MismatchError
 
 
-def check(wheel: Wheel) -> None:
+def untruth(wheel: Wheel) -> Optional[MismatchError]:
+    """What is wrong with its tags, if anything is known to be."""
     name = os.path.basename(wheel.path)
     if wheel.tags != wheel.name.tags:
-        raise MismatchError(f"{name} is tagged {', '.join(wheel.tags) or 'nothing'} inside", "repair it")
+        return MismatchError(f"{name} is tagged {', '.join(wheel.tags) or 'nothing'} inside", "repair it")
+    machines = {binary.host.machine for binary in wheel.binaries.values() if binary.host}
+    present = sorted(each for machine, each in elf.ARCHITECTURES.items() if machine in machines)
     for platform in wheel.name.platform.split("."):
-        architecture = manylinux.architecture_of(platform)
-        needs = _symbol_versions(wheel, architecture)
-        if architecture in elf.ARCHITECTURES.values() and not needs and _architectures(wheel):
-            raise MismatchError(
-                f"{name} has libraries only for {', '.join(_architectures(wheel))}, so its tag {platform} is not true",
-                "build it for that processor, or give it the right tag",
-            )
+        if present and manylinux.architecture_of(platform) in set(elf.ARCHITECTURES.values()) - set(present):
+            cause = f"{name} has libraries only for {', '.join(present)}, so its tag {platform} is not true"
+            return MismatchError(cause, "build it for that processor, or give it the right tag")
         excess = too_new(wheel, platform) if manylinux.glibc_of(platform) else {}
-        at_fault = sorted(excess)
-        if at_fault:
+        if excess:
             oldest = oldest_platform(wheel)
-            raise MismatchError(
-                f"{name} needs {_described([each for library in at_fault for each in excess[library]])}, "
-                f"so its tag {platform} is not true: see {console.listed(at_fault)}",
+            return MismatchError(
+                f"{name} needs {_described([each for versions in excess.values() for each in versions])}, "
+                f"so its tag {platform} is not true: see {console.listed(sorted(excess))}",
                 (f"repair it with --plat {oldest}, or " if oldest else "") + f"build it in a {platform} container",
             )
+    return None
 
 
 def too_new(wheel: Wheel, platform: str) -> Dict[str, List[str]]:
     """The libraries that need more than this manylinux platform has, each with those symbol versions."""
-    needs = _symbol_versions(wheel, manylinux.architecture_of(platform))
-    excess = {library: manylinux.too_new(versions, platform) for library, versions in needs.items()}
-    return {library: versions for library, versions in excess.items() if versions}
+    hosts = _hosts(wheel, manylinux.architecture_of(platform))
+    excess = {name: manylinux.too_new(host.symbol_versions, platform) for name, host in hosts.items()}
+    return {name: versions for name, versions in excess.items() if versions}
 
 
 def verdict(wheel: Wheel) -> Optional[bool]:
     """Whether the tags are true. None if a library could not be read, or the policy table does not have a platform."""
-    try:
-        check(wheel)
-    except MismatchError:
+    if untruth(wheel):
         return False
     promises = [each for each in wheel.name.platform.split(".") if each != "any" and not each.startswith("linux_")]
     has_unknown_needs = any(binary.has_unknown_needs for binary in wheel.binaries.values())
@@ -54,24 +51,19 @@ def verdict(wheel: Wheel) -> Optional[bool]:
 def oldest_platform(wheel: Wheel) -> Optional[str]:
     """The oldest manylinux platform that has every symbol version that the wheel needs."""
     architecture = manylinux.architecture_of(wheel.name.platform.partition(".")[0])
-    needs = _symbol_versions(wheel, architecture)
-    versions = [version for each in needs.values() for version in each]
-    return manylinux.oldest_platform(versions, architecture) if needs else None
+    policies = sorted(manylinux.policies(architecture)) if _hosts(wheel, architecture) else []
+    platforms = (f"manylinux_{major}_{minor}_{architecture}" for major, minor in policies)
+    return next((platform for platform in platforms if not too_new(wheel, platform)), None)
 
 
-def _symbol_versions(wheel: Wheel, architecture: str) -> Dict[str, Set[str]]:
+def _hosts(wheel: Wheel, architecture: str) -> Dict[str, elf.File]:
     """As for auditwheel, a library for another processor does not count."""
     is_known = architecture in elf.ARCHITECTURES.values()
     return {
-        name: set(binary.host.symbol_versions)
+        name: binary.host
         for name, binary in wheel.binaries.items()
         if binary.host and (not is_known or elf.ARCHITECTURES.get(binary.host.machine) == architecture)
     }
-
-
-def _architectures(wheel: Wheel) -> List[str]:
-    machines = {binary.host.machine for binary in wheel.binaries.values() if binary.host}
-    return sorted(name for machine, name in elf.ARCHITECTURES.items() if machine in machines)
 
 
 def _described(symbol_versions: List[str]) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import List, NamedTuple, Optional, Sequence, Tuple
+from typing import Dict, List, Optional, Sequence, Tuple
 
 from gpuforge.audit import packages
 from gpuforge.audit.loading import sources
@@ -25,18 +25,15 @@ _BITSANDBYTES_FALLS_BACK = (0, 50)
 Label = Tuple[str, str]
 
 
-class Choice(NamedTuple):
-    # The package without the copies that it would not load.
-    package: Package
-    # The copy that it would load, such as "CUDA 12.8". Empty if it has no such copies.
-    label: str = ""
-    # The copy that it would look for in vain.
-    absent: str = ""
-
-
 def loaded_only_by(name: str) -> Optional[str]:
     portable = name.replace(os.sep, "/")
     return next((user for pattern, user in _ON_DEMAND.items() if re.search(pattern, portable)), None)
+
+
+def in_ordinary_use(package: Package) -> Package:
+    return package._replace(
+        binaries={name: each for name, each in package.binaries.items() if not loaded_only_by(name)}
+    )
 
 
 def for_any_gpu(name: str) -> str:
@@ -44,27 +41,30 @@ def for_any_gpu(name: str) -> str:
     return re.sub(_GPU, "*", name)
 
 
-def choices(package: Package, others: Sequence[Package], for_nvidia: bool) -> List[Choice]:
-    """Each way in which the package may load. There is only one if the PyTorch that decides it is among `others`."""
+def choices(package: Package, others: Sequence[Package], for_nvidia: bool) -> Dict[str, Optional[Package]]:
+    """For each release that it may take, such as "CUDA 12.8", the package with only that copy, or None if it has none.
+
+    There is only one if the PyTorch that decides it is among `others`. Its name is empty if there are no such copies.
+    """
     matches = {name: re.search(_RELEASE, packages.installed_path(name)) for name in package.binaries}
     labels = {name: (match.group(1), match.group(2)) for name, match in matches.items() if match}
     if len(set(labels.values())) < 2:
-        return [Choice(package)]
-
-    def choice(label: Optional[Label]) -> Choice:
-        kept = {name: each for name, each in package.binaries.items() if labels.get(name, label) == label}
-        return Choice(package._replace(binaries=kept), _described(label) if label else "")
-
+        return {"": package}
     torch = next((sources.torch_release(each) for each in others if each.key == "torch"), None)
     is_cuda = torch[0] if torch else for_nvidia
     available = sorted({each for each in labels.values() if each[0].startswith("cu") == is_cuda}, key=_release)
     if torch and available:
         wanted = _beside_torch(package, available, torch[1])
         if wanted in available:
-            return [choice(wanted)]
-        if package.key == "bitsandbytes":
-            return [choice(None)._replace(absent=_described(wanted))]
-    return list(map(choice, available)) or [Choice(package)]
+            available = [wanted]
+        elif package.key == "bitsandbytes":
+            return {_described(wanted): None}
+
+    def with_only(label: Label) -> Package:
+        kept = {name: each for name, each in package.binaries.items() if labels.get(name, label) == label}
+        return package._replace(binaries=kept)
+
+    return {_described(label): with_only(label) for label in available} or {"": package}
 
 
 def _beside_torch(package: Package, available: List[Label], release: Tuple[int, int]) -> Label:

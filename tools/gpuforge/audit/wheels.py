@@ -1,37 +1,38 @@
 """Reading a wheel whole, in constant memory: its tags, its RECORD, and each binary in it."""
 
 import base64
+import codecs
 import csv
 import errno
 import hashlib
-import itertools
 import os
 import re
 import tempfile
 import zipfile
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Callable, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional
 
 from gpuforge.audit import contents
 from gpuforge.audit.contents import Binary
+from gpuforge.base import console
 from gpuforge.binaries import regions
 from gpuforge.errors import UsageError
+
+COPY_AGAIN = "copy, download or build it again"
 
 _NAME = r"([\w.]+)-([\w.!+]+)(?:-\d\w*)?-([\w.]+)-([\w.]+)-([\w.]+)\.whl"
 _LARGEST_UNPACKED = 32 << 30
 _LARGEST_METADATA = 64 << 20
 # zipfile unpacks this many bytes of an LZMA or bzip2 member at once, however large they turn out.
-_CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 16, 1 << 12
-# Handing work to another thread takes about as long as hashing one chunk, so chunks go there in batches.
-_BATCH_CHUNKS, _BATCHES_AHEAD = 8, 2
+_CHUNK_BYTES, _CHUNK_BYTES_UNBOUNDED = 1 << 19, 1 << 12
 _UNRECORDED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 _HASHES = {name for name in hashlib.algorithms_guaranteed if not name.startswith("shake")}
 
 
 class DamagedWheel(UsageError):
     def __init__(self, path: str, reason: object) -> None:
-        super().__init__(f"{path} is truncated or damaged: {reason}", "copy, download or build it again")
+        super().__init__(f"{path} is truncated or damaged: {reason}", COPY_AGAIN)
 
 
 class WheelName(NamedTuple):
@@ -50,6 +51,8 @@ class WheelName(NamedTuple):
 class Wheel(NamedTuple):
     path: str
     name: WheelName
+    # Its .dist-info folder, with a slash at the end.
+    info: str
     # As its WHEEL and METADATA files have them.
     tags: List[str]
     requires: List[str]
@@ -58,20 +61,18 @@ class Wheel(NamedTuple):
     binaries: Dict[str, Binary]
     # For each file that RECORD is wrong about, a sentence that says how.
     misrecorded: Dict[str, str]
+    # The files of which RECORD has no hash that `wheel tags` accepts.
+    unhashed: List[str]
+
+    @property
+    def damage(self) -> str:
+        """Tools that retag a wheel often leave RECORD stale for its metadata, and pip installs it, so that passes."""
+        return console.listed([fault for name, fault in self.misrecorded.items() if not name.startswith(self.info)], 1)
 
 
 def parse_name(path: str) -> Optional[WheelName]:
     match = re.fullmatch(_NAME, os.path.basename(path))
     return WheelName(*match.groups()) if match else None
-
-
-def is_whole(path: str) -> bool:
-    """A zip's index is written last, so this tells a finished wheel from one whose writer was killed."""
-    try:
-        with open(path, "rb") as stream, damage_reported(path), zipfile.ZipFile(stream) as archive:
-            return any(name.endswith(".dist-info/RECORD") for name in archive.namelist())
-    except DamagedWheel:
-        return False
 
 
 def read(path: str, with_symbols: bool = False) -> Wheel:
@@ -81,31 +82,17 @@ def read(path: str, with_symbols: bool = False) -> Wheel:
         raise UsageError(f"{path} is not a wheel", "name a file like NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
     with open(path, "rb") as stream:
         if stream.read(2) != b"PK":
-            raise UsageError(f"{path} is not a wheel: it is no zip archive", "copy, download or build it again")
-        with damage_reported(path):
+            raise UsageError(f"{path} is not a wheel: it is no zip archive", COPY_AGAIN)
+        with _damage_reported(path):
             if not zipfile.is_zipfile(stream):
                 raise ValueError("the index at its end is missing")
             archive = zipfile.ZipFile(stream)
-        return _read(archive, path, name, with_symbols)
-
-
-def is_metadata(member: str) -> bool:
-    return member.partition("/")[0].endswith(".dist-info")
-
-
-def check_record(wheel: Wheel) -> None:
-    """Tools that retag a wheel often leave RECORD stale for its metadata, and pip installs it, so that passes."""
-    faults = [fault for member, fault in wheel.misrecorded.items() if not is_metadata(member)]
-    if faults:
-        raise DamagedWheel(wheel.path, faults[0] + f", and {len(faults) - 1} more" * (len(faults) > 1))
-
-
-def recorded_hash(digest: Any) -> str:
-    return f"{digest.name}={base64.urlsafe_b64encode(digest.digest()).decode()}".rstrip("=")
+        with ThreadPoolExecutor(1) as thread:
+            return _read(archive, path, name, with_symbols, thread)
 
 
 @contextmanager
-def damage_reported(path: str) -> Iterator[None]:
+def _damage_reported(path: str) -> Iterator[None]:
     """zipfile and each of its decompressors raise errors of their own for bad data, and these share no base class."""
     try:
         yield
@@ -115,7 +102,7 @@ def damage_reported(path: str) -> Iterator[None]:
         raise DamagedWheel(path, str(error) or type(error).__name__) from None
 
 
-def _read(archive: zipfile.ZipFile, path: str, name: WheelName, with_symbols: bool) -> Wheel:
+def _read(archive: zipfile.ZipFile, path: str, name: WheelName, with_symbols: bool, thread: Executor) -> Wheel:
     members = [member for member in archive.infolist() if not member.filename.endswith("/")]
     if sum(member.file_size for member in members) > _LARGEST_UNPACKED:
         raise UsageError(f"{path} unpacks to more than {_LARGEST_UNPACKED >> 30} GiB", "split it, or strip it")
@@ -124,32 +111,36 @@ def _read(archive: zipfile.ZipFile, path: str, name: WheelName, with_symbols: bo
     if len(folders) != 1 or folders[0] + "RECORD" not in names:
         raise UsageError(f"{path} is not a wheel: it needs one .dist-info folder with WHEEL and RECORD", "name a wheel")
     info = folders[0]
-    with damage_reported(path):
+    with _damage_reported(path):
         tags = sorted(re.findall(rb"(?m)^Tag: *([!-~]+)", _metadata(archive, info + "WHEEL")))
         requires = requirements(_metadata(archive, info + "METADATA") if info + "METADATA" in names else b"")
-        rows = csv.reader(_metadata(archive, info + "RECORD").decode("utf-8-sig").splitlines())
+        record = _metadata(archive, info + "RECORD")
+        rows = csv.reader(record.decode("utf-8-sig").splitlines())
         recorded = {row[0]: row[1].rstrip("=") for row in rows if len(row) > 1}
-    recorded.update({info + each: "" for each in _UNRECORDED})
+    unrecorded = [info + each for each in _UNRECORDED]
+    recorded.update(dict.fromkeys(unrecorded, ""))
 
-    wheel = Wheel(path, name, [tag.decode() for tag in tags], requires, {}, {}, {})
+    # `wheel tags` takes a BOM for the start of the first name.
+    unhashed = list(recorded)[:1] if record.startswith(codecs.BOM_UTF8) else []
+    wheel = Wheel(path, name, info, [tag.decode() for tag in tags], requires, {}, {}, {}, unhashed)
     for member in members:
-        promise = recorded.pop(member.filename, None)
-        algorithm = (promise or "").partition("=")[0]
+        file, promise = member.filename, recorded.pop(member.filename, None)
+        algorithm, _, promised = (promise or "").partition("=")
         digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
-        binary = _read_member(
-            chunks(archive, member, path), [digest.update for digest in digests.values()], with_symbols
-        )
+        binary = _read_member(_chunks(archive, member, path), digests.values(), with_symbols, thread)
         if binary:
-            wheel.binaries[member.filename] = binary
-        if not member.filename.startswith(info):
-            wheel.payload[member.filename] = digests["sha256"].hexdigest()
+            wheel.binaries[file] = binary
+        if not file.startswith(info):
+            wheel.payload[file] = digests["sha256"].hexdigest()
+        if algorithm not in ("sha256", "sha384", "sha512") and file not in unrecorded:
+            unhashed.append(file)
+        found = base64.urlsafe_b64encode(digests[algorithm].digest()).decode() if algorithm in digests else None
         if promise is None:
-            wheel.misrecorded[member.filename] = f"{member.filename} is not in RECORD"
-        elif promise and promise not in map(recorded_hash, digests.values()):
-            wheel.misrecorded[member.filename] = f"{member.filename} does not have the hash in RECORD"
-    wheel.misrecorded.update(
-        {each: f"{each} is in RECORD, and not in the archive" for each in recorded if recorded[each]}
-    )
+            wheel.misrecorded[file] = f"{file} is not in RECORD"
+        elif promise and (not found or found.rstrip("=") != promised):
+            wheel.misrecorded[file] = f"{file} does not have the hash in RECORD"
+    for file in filter(recorded.get, recorded):
+        wheel.misrecorded[file] = f"{file} is in RECORD, and not in the archive"
     return wheel
 
 
@@ -157,40 +148,27 @@ def requirements(metadata: bytes) -> List[str]:
     return [each.decode() for each in re.findall(rb"(?m)^Requires-Dist: *([ -~]+)", metadata)]
 
 
-def chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str) -> Iterator[bytes]:
+def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str) -> Iterator[bytes]:
     is_bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-    with damage_reported(path), archive.open(member) as source:
+    with _damage_reported(path), archive.open(member) as source:
         yield from iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b"")
 
 
 def _read_member(
-    content: Iterator[bytes], consumers: List[Callable[[bytes], object]], with_symbols: bool
+    chunks: Iterator[bytes], digests: Collection[Any], with_symbols: bool, thread: Executor
 ) -> Optional[Binary]:
-    first = next(content, b"")
-    if not first.startswith(contents.MAGICS):
-        _feed(first, content, consumers)
-        return None
-    with tempfile.TemporaryFile() as unpacked:  # ELF is read back to front, which a zip member does not allow
-        _feed(first, content, [*consumers, unpacked.write])
-        return contents.read(regions.of_file(unpacked), with_symbols=with_symbols)
-
-
-def _feed(first: bytes, rest: Iterator[bytes], consumers: List[Callable[[bytes], object]]) -> None:
-    """A second thread hashes and writes each chunk while this one unpacks the next. Most files have only one."""
-
-    def consume(batch: List[bytes]) -> None:
-        for chunk, consumer in itertools.product(batch, consumers):
-            consumer(chunk)
-
-    consume([first])
-    with ThreadPoolExecutor(1) as thread:
-        pending: List[Future[None]] = []
-        for batch in iter(lambda: list(itertools.islice(rest, _BATCH_CHUNKS)), []):
-            pending.append(thread.submit(consume, batch))
-            if len(pending) > _BATCHES_AHEAD:
-                pending.pop(0).result()
-        for each in pending:
-            each.result()
+    """The `thread` unpacks the next chunk while this one hashes and writes the last."""
+    chunk = next(chunks, b"")
+    is_binary = chunk.startswith(contents.MAGICS)
+    # ELF is read back to front, which a zip member does not allow.
+    with tempfile.TemporaryFile() if is_binary else open(os.devnull, "wb") as unpacked:
+        while chunk:
+            coming = thread.submit(next, chunks, b"")
+            unpacked.write(chunk)
+            for digest in digests:
+                digest.update(chunk)
+            chunk = coming.result()
+        return contents.read(regions.of_file(unpacked), with_symbols=with_symbols) if is_binary else None
 
 
 def _metadata(archive: zipfile.ZipFile, name: str) -> bytes:

@@ -3,9 +3,9 @@
 import re
 import struct
 import zlib
-from typing import Iterable, Iterator, List, Tuple
+from typing import Iterator, List, Tuple
 
-from gpuforge.binaries import gfx, zstd
+from gpuforge.binaries import gfx, regions, zstd
 from gpuforge.binaries.regions import Region
 
 PLAIN, COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
@@ -13,12 +13,11 @@ PLAIN, COMPRESSED = b"__CLANG_OFFLOAD_BUNDLE__", b"CCOB"
 # After the magic, version and method, each version's header: the size when unpacked, among fields that we pass over.
 _COMPRESSED_HEADERS = {1: "<8xI8x", 2: "<12xI8x", 3: "<16xQ8x"}
 _ZLIB, _ZSTD = 0, 1
-_ENTRY = struct.Struct("<QQQ")
 # An entry's ID is KIND-TRIPLE-TARGET. The triple's first part is amdgcn, spirv64, or amdgpu with a version, and its
 # fourth part is empty or left out.
 _AMD_GPU_ID = r"(?:\w+-)?[\w.]+-amd-amdhsa-(?:\w*-)?((?:gfx[0-9][\w-]*|amdgcnspirv)(?::\w+[+-])*)"
 _OTHER_PROCESSOR_ID = r"host-|\w+-nvptx"
-_INDEX_SIZES = (1 << 13, 1 << 20)
+_LARGEST_INDEX = 1 << 20
 _LARGEST_UNPACKED = 16 << 30
 _UNPACKED_IN_FULL = 2 << 20
 _PIECE_BYTES = 1 << 17
@@ -38,13 +37,12 @@ def first(rest: Region) -> Tuple[List[str], int]:
     magic = rest.head(len(PLAIN))
     try:
         if magic == PLAIN:
-            return _plain(rest)
+            return _index(rest, rest.size)
         if magic.startswith(COMPRESSED):
             return _compressed(rest)
         raise ValueError(f"it starts with {magic[:8]!r}, which is no known format")
-    except (ValueError, struct.error, zlib.error) as error:
-        reason = error if isinstance(error, ValueError) else "it is cut short or damaged"
-        raise ValueError(f"the GPU bundle at byte {rest.start} is unreadable: {reason}") from None
+    except (ValueError, zlib.error) as error:
+        raise ValueError(f"the GPU bundle at byte {rest.start} is unreadable: {error}") from None
 
 
 def target_of(identifier: str) -> str:
@@ -55,26 +53,19 @@ def target_of(identifier: str) -> str:
     return gfx.normalized(match.group(1))
 
 
-def _plain(rest: Region) -> Tuple[List[str], int]:
-    usual, largest = _INDEX_SIZES
-    try:
-        return _index(rest.head(usual), rest.size)
-    except struct.error:
-        return _index(rest.head(largest), rest.size)
-
-
-def _index(head: bytes, room: int) -> Tuple[List[str], int]:
-    """The targets that have code in the plain bundle that starts with `head`, and its size, which must fit `room`."""
-    (count,) = struct.unpack_from("<Q", head, len(PLAIN))
+def _index(start: Region, room: int) -> Tuple[List[str], int]:
+    """The targets that have code in the plain bundle at `start`, and its size, which must fit `room`."""
+    index = start.part(0, min(start.size, _LARGEST_INDEX))
+    (count,) = index.unpack("<Q", len(PLAIN))
     position = size = len(PLAIN) + 8
     found = []
     for _ in range(count):
-        offset, length, id_length = _ENTRY.unpack_from(head, position)
-        position += _ENTRY.size + id_length
+        offset, length, id_length = index.unpack("<QQQ", position)
+        identifier = index.part(position + 24, id_length).read().decode("latin-1")
+        position += 24 + id_length
         size = max(size, position, offset + length)
         if size > room:
             raise ValueError("its index points past its end")
-        identifier = struct.unpack_from(f"{id_length}s", head, position - id_length)[0].decode("latin-1")
         if length and not re.match(_OTHER_PROCESSOR_ID, identifier):
             found.append(target_of(identifier))
     return found, size
@@ -93,38 +84,26 @@ def _compressed(rest: Region) -> Tuple[List[str], int]:
     if promised > _LARGEST_UNPACKED:
         raise ValueError(f"it unpacks to more than {_LARGEST_UNPACKED >> 30} GiB")
     header_size = struct.calcsize(_COMPRESSED_HEADERS[version])
-    chunks = rest.after(header_size).chunks()
-    stream = zstd.Frame(chunks) if method == _ZSTD else _ZlibStream(chunks)
-    size, stated = zstd.measure(rest.after(header_size)) if method == _ZSTD else (0, None)
-    head, unpacked = b"", 0
-    for piece in stream:
-        head += piece[: _INDEX_SIZES[-1] - len(head)]
-        unpacked += len(piece)
-        if unpacked > promised:
-            break
-        if unpacked > _UNPACKED_IN_FULL and stated is not None:
-            unpacked = stated
-            break
+    data = rest.after(header_size)
+    if method == _ZLIB:
+        head, size, unpacked = _inflate(data, promised)
+    else:
+        (size, stated), head = zstd.measure(data), zstd.decompress(data, min(promised + 1, _UNPACKED_IN_FULL))
+        unpacked = len(head) if len(head) < _UNPACKED_IN_FULL else stated or promised
     if unpacked != promised or not head.startswith(PLAIN):
         raise ValueError("it does not unpack to the bundle that its header describes")
-    return _index(head, unpacked)[0], header_size + (size or stream.size)
+    return _index(regions.of_bytes(head), unpacked)[0], header_size + size
 
 
-class _ZlibStream:
-    """The counterpart of `zstd.Frame`."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = chunks
-        self.size = 0
-
-    def __iter__(self) -> Iterator[bytes]:
-        inflater = zlib.decompressobj()
-        for chunk in self._chunks:
-            self.size += len(chunk)
-            while chunk and not inflater.eof:
-                yield inflater.decompress(chunk, _PIECE_BYTES)
-                chunk = inflater.unconsumed_tail
-            if inflater.eof:
-                self.size -= len(inflater.unused_data)
-                return
-        raise ValueError("its zlib data is cut short")
+def _inflate(data: Region, most: int) -> Tuple[bytes, int, int]:
+    """The start of what a zlib stream unpacks to, and its sizes as it is stored and when it is unpacked."""
+    inflater, head, stored, unpacked = zlib.decompressobj(), b"", 0, 0
+    for chunk in data.chunks():
+        stored += len(chunk)
+        while chunk and not inflater.eof and unpacked <= most:
+            piece = inflater.decompress(chunk, _PIECE_BYTES)
+            head, unpacked = head + piece[: _LARGEST_INDEX - len(head)], unpacked + len(piece)
+            chunk = inflater.unconsumed_tail
+        if inflater.eof or unpacked > most:
+            return head, stored - len(inflater.unused_data), unpacked
+    raise ValueError("its zlib data is cut short")

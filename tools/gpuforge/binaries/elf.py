@@ -13,6 +13,8 @@ _SEGMENT, _SEGMENT_BYTES = "<II32xQ8x", 56
 _ET_REL, _ET_EXEC = 1, 2
 _SHT_NULL, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 0, 4, 6, 8, 11
 _SHT_GNU_VERDEF, _SHT_GNU_VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
+# The last three are the global, local and shared memory of a relocatable cubin, which have a size and no bytes.
+_WITHOUT_BYTES = (_SHT_NULL, _SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A)
 _SHN_XINDEX = 0xFFFF
 _PT_INTERP, _PT_TLS, _PT_GNU_STACK, _PF_X = 3, 7, 0x6474E551, 1
 _DT_NULL, _DT_NEEDED, _DT_SONAME, _DT_RPATH, _DT_RUNPATH, _DT_FLAGS, _DT_FLAGS_1 = 0, 1, 14, 15, 29, 30, 0x6FFFFFFB
@@ -124,11 +126,11 @@ def symbols(image: Region) -> Symbols:
     for section, strings in _with_strings(_table(image), _SHT_DYNSYM):
         names = strings.read()
         for offset, info, place in section.rows("<IBxH16x"):
-            binding = info >> 4
+            name, binding = names[offset : names.find(b"\0", offset)], info >> 4
             if binding and place:
-                exports.append(names[offset : names.find(b"\0", offset)])
+                exports.append(name)
             elif binding == _STB_GLOBAL:
-                imports.append(names[offset : names.find(b"\0", offset)])
+                imports.append(name)
     return Symbols(imports, frozenset(exports))
 
 
@@ -137,14 +139,9 @@ def _table(image: Region) -> List[_Section]:
     if start and not count:  # A count that does not fit in the header is stored as the size of the first section.
         count = image.unpack(_SECTION, start)[3]
     return [
-        _Section(name, kind, image.part(offset, size) if _has_bytes(kind) else None, link)
+        _Section(name, kind, image.part(offset, size) if kind not in _WITHOUT_BYTES else None, link)
         for name, kind, offset, size, link in image.part(start, count * _SECTION_BYTES).rows(_SECTION)
     ]
-
-
-def _has_bytes(kind: int) -> bool:
-    # In a relocatable cubin, global, local and shared memory are sections of these kinds, with a size and no bytes.
-    return kind not in (_SHT_NULL, _SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A)
 
 
 def _data(table: List[_Section], index: int) -> Region:

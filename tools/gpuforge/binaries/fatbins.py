@@ -43,7 +43,7 @@ class Entry(NamedTuple):
         """The start of what it unpacks to, which costs far less than the whole."""
         most = min(most, self.unpacked_size)
         if self.compression == ZSTD:
-            return next(filter(None, zstd.Frame(self.stored.chunks())), b"")[:most]
+            return zstd.decompress(self.stored, most)
         if self.compression == LZ4:
             return lz4.decompress(self.stored.head(4 * most + 4096), most, is_start=True)
         return self.stored.head(most)
@@ -52,11 +52,12 @@ class Entry(NamedTuple):
         """The cubin, or the PTX, which ends in zero bytes."""
         if self.unpacked_size > regions.LARGEST_READ:
             raise ValueError(f"an entry of it unpacks to more than {regions.LARGEST_READ >> 20} MiB")
-        if self.compression == ZSTD:
-            return zstd.decompress(self.stored, self.unpacked_size)
         if self.compression == LZ4:
             return lz4.decompress(self.stored.read(), self.unpacked_size)
-        return self.stored.read()
+        content = zstd.decompress(self.stored, self.unpacked_size + 1) if self.compression else self.stored.read()
+        if len(content) != self.unpacked_size:
+            raise ValueError("its zstd data does not have the size that its header gives")
+        return content
 
 
 def runs_on(kind: int, architecture: int, suffix: str, gpu: int, *, jetson_is_apart: bool = True) -> bool:
@@ -110,15 +111,13 @@ def read(section: Region) -> Iterator[List[Entry]]:
 
 def search(data: Region) -> Iterator[List[Entry]]:
     """The entries of each fat binary that lies anywhere among other data."""
-    start = next(data.find(MAGIC), None)
-    while start is not None:
-        data = data.after(start)
-        claimed = size(data.head(HEADER_BYTES)) if data.size >= HEADER_BYTES else data.size + 1
+    end = 0
+    for start in data.find(MAGIC):
+        header = data.after(start).head(HEADER_BYTES)
         # The magic number may also be a constant of a program that writes fat binaries, with no true size after it.
-        if claimed <= data.size:
-            yield entries(data)
-        data = data.after(claimed if claimed <= data.size else 1)
-        start = next(data.find(MAGIC), None)
+        if start >= end and len(header) == HEADER_BYTES and start + size(header) <= data.size:
+            end = start + size(header)
+            yield entries(data.after(start))
 
 
 def _options(header: Region, position: int) -> str:

@@ -29,6 +29,14 @@ def normalized(target: str) -> str:
     return ":".join([name, *sorted(features)])
 
 
+def named(listings: Iterable[str]) -> List[str]:
+    """The names in the values of --gpu-targets, each in one spelling."""
+    names = re.findall(r"[^\s,;]+", ",".join(listings).lower())
+    if not names:
+        raise UsageError("--gpu-targets is empty", "name the GPUs, as in --gpu-targets gfx90a,gfx942")
+    return list(map(normalized, names))
+
+
 def checked(target: str) -> str:
     if not re.fullmatch(_SHAPE, target):
         raise UsageError(f"{target!r} is not a gfx target", "write it like gfx942, gfx1100 or gfx90a:xnack+")
@@ -58,10 +66,6 @@ def generic_of(name: str) -> Optional[str]:
 def members(name: str) -> List[str]:
     """The processors that code for `name` runs on: those of a generic target, or else itself."""
     return [each for each in processors() if generic_of(each) == name] or [name]
-
-
-def is_unknown_generic(target: str) -> bool:
-    return processor(target).endswith("-generic") and processor(target) not in processors()
 
 
 def ordered(targets: Iterable[str]) -> List[str]:

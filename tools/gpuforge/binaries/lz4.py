@@ -8,7 +8,7 @@ def decompress(block: bytes, size: int, *, is_start: bool = False) -> bytes:
     """The `size` bytes of a block, which may be followed by padding. With `is_start`, the block may hold more."""
     out, at = bytearray(), 0
     with suppress(IndexError):
-        while True:
+        while len(out) < size:
             count, length = divmod(block[at], 16)
             at += 1
             if count == 15:
@@ -16,7 +16,7 @@ def decompress(block: bytes, size: int, *, is_start: bool = False) -> bytes:
             out += block[at : at + count]
             at += count
             if len(out) >= size:
-                return bytes(out[:size])
+                break
             start = len(out) - block[at] - 256 * block[at + 1]
             at += 2
             if length == 15:
@@ -27,9 +27,9 @@ def decompress(block: bytes, size: int, *, is_start: bool = False) -> bytes:
             match = out[start : start + length]
             # A match that overlaps its own output repeats the part that is there already.
             out += match if len(match) == length else (match * (length // len(match) + 1))[:length]
-            if len(out) >= size:
-                return bytes(out[:size])
-    raise ValueError("its LZ4 data is damaged")
+    if len(out) < size:
+        raise ValueError("its LZ4 data is damaged")
+    return bytes(out[:size])
 
 
 def _long_length(block: bytes, at: int) -> Tuple[int, int]:

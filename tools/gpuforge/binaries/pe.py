@@ -1,6 +1,7 @@
 """A Windows program's or DLL's sections, imports and exports."""
 
 import itertools
+from collections import defaultdict
 from typing import Dict, FrozenSet, Iterator, List, NamedTuple, Optional, Tuple
 
 from gpuforge.binaries.regions import Region
@@ -43,14 +44,11 @@ class _Headers:
         count, optional_bytes, self.characteristics, kind = image.unpack("<6xH12xHHH", start)
         self.image, self.is_64_bit = image, kind == _64_BIT
         optional = image.part(start + 24, optional_bytes)
-        self._directories = list(optional.after(min(112 if self.is_64_bit else 96, optional_bytes)).rows("<II"))
+        # The address and the size of each table, which are zero if the file has none.
+        rows = optional.after(min(112 if self.is_64_bit else 96, optional_bytes)).rows("<II")
+        self.directories = defaultdict(lambda: (0, 0), enumerate(rows))
         self.sections = [_Section(*row) for row in image.part(start + 24 + optional_bytes, 40 * count).rows("<8s4I16x")]
         self.size = start + 24 + optional_bytes + 40 * count
-
-    def directory(self, index: int) -> Tuple[int, int]:
-        """Its address and its size, which are zero if the file has none."""
-        address, size = self._directories[index] if index < len(self._directories) else (0, 0)
-        return address, size
 
     def at(self, address: int) -> Region:
         """From an address in the loaded image to the end of its section."""
@@ -68,7 +66,7 @@ class _Headers:
 
     def imports(self) -> List[Tuple[str, int]]:
         """Each DLL's name, and the address of the list of what is taken from it."""
-        rows = self.table(self.directory(_IMPORTS)[0], "<I8xII", 20)
+        rows = self.table(self.directories[_IMPORTS][0], "<I8xII", 20)
         return [(self.at(name).string(0), lookups or addresses) for lookups, name, addresses in rows]
 
 
@@ -82,7 +80,7 @@ def is_pe(image: Region) -> bool:
 
 def read(image: Region) -> File:
     headers = _Headers(image)
-    delayed = headers.table(headers.directory(_DELAYED_IMPORTS)[0], "<4xI", 32)
+    delayed = headers.table(headers.directories[_DELAYED_IMPORTS][0], "<4xI", 32)
     return File(
         is_program=not headers.characteristics & _IS_DLL,
         needed=[name for name, _ in headers.imports()],
@@ -107,7 +105,7 @@ def symbols(image: Region) -> Symbols:
     for library, address in headers.imports():
         entries = (entry for (entry,) in headers.table(address, layout, width) if not entry & by_number)
         imports.setdefault(library, []).extend(headers.at(entry).string(2) for entry in entries)
-    address, _ = headers.directory(_EXPORTS)
+    address, _ = headers.directories[_EXPORTS]
     count, names = headers.at(address).unpack("<24xI4xI") if address else (0, 0)
     exports = headers.at(names).part(0, 4 * count).rows("<I") if count else iter(())
     return Symbols(imports, frozenset(headers.at(name).string(0) for (name,) in exports))
@@ -117,5 +115,5 @@ def declared_size(image: Region) -> int:
     """Where the last part that the headers describe ends. A shorter file has been cut."""
     headers = _Headers(image)
     # The signature follows the sections, and its directory holds an offset in the file in place of an address.
-    parts = [*((each.offset, each.stored) for each in headers.sections), headers.directory(_CERTIFICATE)]
+    parts = [*((each.offset, each.stored) for each in headers.sections), headers.directories[_CERTIFICATE]]
     return max([headers.size, *(sum(part) for part in parts if all(part))])

@@ -69,22 +69,17 @@ class Region(NamedTuple):
     def chunks(self) -> Iterator[bytes]:
         return (self.after(offset).head(_CHUNK_BYTES) for offset in range(0, self.size, _CHUNK_BYTES))
 
-    def find(self, *patterns: bytes) -> Iterator[int]:
-        """The offset of each place where one of the patterns starts, in order."""
-        offset, step = 0, 1 << 10  # The steps start small, since a caller often wants only a place that is near.
-        while offset < self.size:
-            chunk = self.after(offset).head(step + max(map(len, patterns)))
-            places = []
-            for pattern in patterns:
-                place = chunk.find(pattern)
-                while 0 <= place < step:
-                    places.append(offset + place)
-                    place = chunk.find(pattern, place + 1)
-            yield from sorted(places)
-            offset, step = offset + step, min(4 * step, _SEARCH_BYTES)
+    def find(self, pattern: bytes) -> Iterator[int]:
+        """The offset of each place where the pattern starts, in order."""
+        for offset in range(0, self.size, _SEARCH_BYTES):
+            chunk = self.after(offset).head(_SEARCH_BYTES + len(pattern) - 1)
+            place = chunk.find(pattern)
+            while place >= 0:
+                yield offset + place
+                place = chunk.find(pattern, place + 1)
 
     def contains(self, *patterns: bytes) -> bool:
-        return next(self.find(*patterns), None) is not None
+        return any(next(self.find(pattern), None) is not None for pattern in patterns)
 
 
 def of_file(file: IO[bytes]) -> Region:

@@ -2,14 +2,14 @@
 
 import ctypes
 import functools
-from typing import Iterable, Iterator, Optional, Tuple
+from typing import Optional, Tuple
 
 from gpuforge.binaries.regions import Region
 from gpuforge.errors import MissingError
 
 _WINDOW_LOG_MAX_PARAMETER, _WINDOW_LOG_MAX = 100, 30
 _RUN_LENGTH_BLOCK, _RESERVED_BLOCK = 1, 3
-_OUTPUT_BYTES = 1 << 17
+_LARGEST_BLOCK = 1 << 17
 
 
 class _Buffer(ctypes.Structure):
@@ -33,16 +33,22 @@ def library() -> ctypes.CDLL:
     return zstd
 
 
-def decompress(frame: Region, size: int) -> bytes:
-    """The `size` bytes of the frame at the start of the region."""
-    data = bytearray()
-    for piece in Frame(frame.chunks()):
-        data += piece
-        if len(data) > size:
-            break
-    if len(data) != size:
-        raise ValueError("its zstd data does not have the size that its header gives")
-    return bytes(data)
+def decompress(frame: Region, most: int) -> bytes:
+    """What the frame at the start of the region unpacks to, or the first `most` bytes of that."""
+    zstd, space = library(), ctypes.create_string_buffer(most)
+    context, sink = zstd.ZSTD_createDCtx(), _Buffer(ctypes.addressof(space), most, 0)
+    try:
+        zstd.ZSTD_DCtx_setParameter(context, _WINDOW_LOG_MAX_PARAMETER, _WINDOW_LOG_MAX)
+        for chunk in frame.chunks():
+            source = _Buffer(ctypes.cast(ctypes.c_char_p(chunk), ctypes.c_void_p), len(chunk), 0)
+            outstanding = zstd.ZSTD_decompressStream(context, sink, source)
+            if outstanding < 0:
+                break
+            if not outstanding or sink.position == most:
+                return ctypes.string_at(space, sink.position)
+        raise ValueError("its zstd data is cut short or damaged")
+    finally:
+        zstd.ZSTD_freeDCtx(context)
 
 
 def measure(frame: Region) -> Tuple[int, Optional[int]]:
@@ -57,38 +63,8 @@ def measure(frame: Region) -> Tuple[int, Optional[int]]:
     while not is_last:
         block = int.from_bytes(frame.part(position, 3).read(), "little")
         is_last, kind, size = block & 1, block >> 1 & 3, block >> 3
-        if kind == _RESERVED_BLOCK or size > _OUTPUT_BYTES or not block:
+        if kind == _RESERVED_BLOCK or size > _LARGEST_BLOCK or not block:
             raise ValueError("its zstd data is damaged")
         position += 3 + (1 if kind == _RUN_LENGTH_BLOCK else size)
     checksum = 4 * (flags >> 2 & 1)
     return frame.part(0, position + checksum).size, content if width else None
-
-
-class Frame:
-    """One frame at the start of some chunks. Once it has been read, `size` is how many bytes of them it took."""
-
-    def __init__(self, chunks: Iterable[bytes]) -> None:
-        self._chunks = chunks
-        self.size = 0
-
-    def __iter__(self) -> Iterator[bytes]:
-        zstd = library()
-        context = zstd.ZSTD_createDCtx()
-        space = ctypes.create_string_buffer(_OUTPUT_BYTES)
-        try:
-            zstd.ZSTD_DCtx_setParameter(context, _WINDOW_LOG_MAX_PARAMETER, _WINDOW_LOG_MAX)
-            for chunk in self._chunks:
-                source = _Buffer(ctypes.cast(ctypes.c_char_p(chunk), ctypes.c_void_p), len(chunk), 0)
-                while source.position < source.size:  # libzstd leaves a frame's last byte until all is given out
-                    sink = _Buffer(ctypes.addressof(space), _OUTPUT_BYTES, 0)
-                    outstanding = zstd.ZSTD_decompressStream(context, sink, source)
-                    if outstanding < 0:
-                        raise ValueError("its zstd data is damaged")
-                    yield ctypes.string_at(space, sink.position)
-                    if not outstanding:
-                        self.size += source.position
-                        return
-                self.size += len(chunk)
-            raise ValueError("its zstd data is cut short")
-        finally:
-            zstd.ZSTD_freeDCtx(context)

@@ -6,7 +6,7 @@ import argparse
 from collections.abc import Sequence
 from typing import Any
 
-from gpuforge.audit import findings, installed, targets, verdicts
+from gpuforge.audit import findings, installed, manylinux, targets, verdicts
 from gpuforge.audit.gpus import amd, nvidia
 from gpuforge.audit.packages import Package
 from gpuforge.audit.verdicts import Verdict
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _audit(options: argparse.Namespace) -> int:
-    machine = targets.machine(options.gpu_targets, options.driver)
+    machine = targets.machine(options.gpu_targets or ["local"], options.driver)
     environments = [path for path in options.paths if installed.is_environment(path)] + (options.installed or [])
     pythons = [installed.find(name) for name in environments or ([] if options.paths else [installed.active()])]
     problems = Problems()
@@ -62,20 +62,22 @@ def _audit(options: argparse.Namespace) -> int:
     chosen = [each for each in named if each.path in options.paths or verdicts.uses_gpu(each)] or named
     results = [each for python in pythons for each in _judge(named, chosen, python, machine, problems)]
     if not pythons:
-        results = verdicts.Auditor(named, machine, fallback=_active_packages).judge(chosen)
+        results = verdicts.Auditor(named, machine).judge(chosen)
 
     outcomes = [verdict.outcome for verdict in results] + ([findings.UNKNOWN] if problems.failures else [])
     outcome = max(outcomes, key=findings.OUTCOMES.index, default=findings.UNKNOWN)
     details = {
         "verdict": outcome,
         "gpu_targets": machine.gpus,
-        "driver_cuda": _dotted(machine.driver.cuda) if machine.driver else None,
+        "driver_cuda": manylinux.dotted(machine.driver.cuda) if machine.driver else None,
         "packages": list(map(_as_data, results)),
         "errors": [failure.cause for failure in problems.failures],
     }
     # The worst come last, where the eye falls.
-    ordered = sorted(results, key=lambda verdict: findings.OUTCOMES.index(verdict.outcome))
-    console.result([line for verdict in ordered for line in _lines(verdict)], details, as_json=options.json)
+    lines = []
+    for verdict in sorted(results, key=lambda verdict: findings.OUTCOMES.index(verdict.outcome)):
+        lines += [f"{verdict.package.label}: {verdict.summary}", *(f"  note: {each}" for each in verdict.remarks)]
+    console.result(map(console.printable, lines), details, as_json=options.json)
     for failure in problems.failures:
         console.note(f"error: {failure}")
     if outcome in (findings.PARTIAL, findings.NO):
@@ -89,24 +91,10 @@ def _judge(
     present = installed.read(python, problems, named)
     audited = chosen + list(filter(verdicts.uses_gpu, present))
     if not audited:
-        problems.add(
-            UsageError(
-                f"{python.label} has no package with GPU code, nor one that links to CUDA, ROCm or PyTorch",
-                "activate the environment that you mean, or name it with --installed",
-            )
-        )
+        cause = f"{python.label} has no package with GPU code, nor one that links to CUDA, ROCm or PyTorch"
+        problems.add(UsageError(cause, "activate the environment that you mean, or name it with --installed"))
     with console.progress(f"checking {len(audited)} packages against {', '.join(machine.gpus)}"):
         return verdicts.Auditor(present + named, machine, python).judge(audited)
-
-
-def _active_packages() -> list[Package]:
-    python = Problems().attempt(installed.find, installed.active())
-    return installed.read(python, Problems()) if python else []
-
-
-def _lines(verdict: Verdict) -> list[str]:
-    lines = [f"{verdict.package.label}: {verdict.summary}", *(f"  note: {remark}" for remark in verdict.remarks)]
-    return list(map(console.printable, lines))
 
 
 def _as_data(verdict: Verdict) -> dict[str, Any]:
@@ -119,22 +107,18 @@ def _as_data(verdict: Verdict) -> dict[str, Any]:
         "verdict": verdict.outcome,
         "summary": verdict.summary,
         "min_driver": nvidia.branch_for(verdict.cuda) if verdict.cuda else None,
-        "min_driver_cuda": _dotted(verdict.cuda) if verdict.cuda else None,
+        "min_driver_cuda": manylinux.dotted(verdict.cuda) if verdict.cuda else None,
         "code_for": [*nvidias, *amd.coverage(package).targets],
         "conditions": verdict.conditions,
         "problems": [
             {
                 "file": each.file or None,
                 "gpu": each.gpu or None,
-                "verdict": each.finding.outcome,
+                "verdict": each.outcome,
                 "cause": each.sentence,
-                "fix": each.finding.fix,
+                "fix": each.fix,
             }
             for each in verdict.problems
         ],
         "remarks": verdict.remarks,
     }
-
-
-def _dotted(version: tuple[int, int]) -> str:
-    return f"{version[0]}.{version[1]}"

@@ -1,6 +1,7 @@
 """Compiling one tiny kernel for every target, with the hipcc that Bazel will use."""
 
 import os
+import re
 import tempfile
 from typing import Optional, Sequence
 
@@ -8,7 +9,7 @@ from gpuforge.base import console, files, processes
 from gpuforge.binaries import gfx
 from gpuforge.errors import ChildError, MissingError, UsageError
 from rocm_jax.build.plan import Plan
-from rocm_jax.inputs import jax_tree
+from rocm_jax.inputs.jax_tree import ROCM_RC
 
 _KERNEL = b"""#if __has_include(<hip/hip_runtime.h>)
 #include <hip/hip_runtime.h>
@@ -24,37 +25,26 @@ def run(plan: Plan) -> None:
     said = _complaint(plan, plan.gpu_targets)
     if said is None:
         return
-    alone = [_complaint(plan, [target]) for target in plan.gpu_targets] if len(plan.gpu_targets) > 1 else [said]
-    refused = {target: text for target, text in zip(plan.gpu_targets, alone) if text is not None}
+    alone = {target: _complaint(plan, [target]) for target in plan.gpu_targets}
+    refused, hipcc = [target for target in alone if alone[target] is not None], plan.rocm.hipcc
     if not refused:
-        raise UsageError(
-            f"{plan.rocm.hipcc} cannot compile for these targets together:\n{said}", "correct --gpu-targets"
-        )
-    first, said = next(iter(refused.items()))
-    if len(refused) == len(plan.gpu_targets) and not _blames(said, first):
-        raise MissingError(
-            f"{plan.rocm.hipcc} cannot compile a kernel:\n{said}",
-            "install ROCm's HIP compiler, headers and device libraries, or pass another --rocm-path",
-        )
-    working = [target for target in plan.gpu_targets if target not in refused]
-    raise UsageError(
-        f"{plan.rocm.hipcc} cannot compile for {', '.join(refused)}:\n{said}",
-        "use a ROCm that supports them" + (f", or pass --gpu-targets {','.join(working)}" if working else ""),
-    )
-
-
-def _blames(said: str, target: str) -> bool:
-    """hipcc may also print its whole command line, which names the target whatever went wrong."""
-    lines = [line.replace(f"--offload-arch={target}", "") for line in said.split("\n")]
-    return any("error" in line.lower() and gfx.processor(target) in line for line in lines)
+        raise UsageError(f"{hipcc} cannot compile for these targets together:\n{said}", "correct --gpu-targets")
+    said, working = str(alone[refused[0]]), [target for target in alone if target not in refused]
+    # hipcc may also print its whole command line, which names the target whatever went wrong.
+    lines = said.replace(f"--offload-arch={refused[0]}", "").split("\n")
+    if not working and not any("error" in line.lower() and gfx.processor(refused[0]) in line for line in lines):
+        fix = "install ROCm's HIP compiler, headers and device libraries, or pass another --rocm-path"
+        raise MissingError(f"{hipcc} cannot compile a kernel:\n{said}", fix)
+    fix = "use a ROCm that supports them" + (f", or pass --gpu-targets {','.join(working)}" if working else "")
+    raise UsageError(f"{hipcc} cannot compile for {', '.join(refused)}:\n{said}", fix)
 
 
 def _complaint(plan: Plan, gpu_targets: Sequence[str]) -> Optional[str]:
     """What hipcc said, if it failed."""
     env = dict(os.environ, ROCM_PATH=plan.rocm.path, HIP_PLATFORM="amd")
-    flags = jax_tree.hipcc_flags(plan.tree)
-    if flags:
-        env["HIPCC_COMPILE_FLAGS_APPEND"] = flags
+    # The release's `--config=rocm` may add flags to every run of hipcc.
+    for flags in re.findall(r"(?m)^\w+:rocm --action_env=HIPCC_COMPILE_FLAGS_APPEND=(.+)", plan.tree.text(ROCM_RC)):
+        env["HIPCC_COMPILE_FLAGS_APPEND"] = flags.strip().strip('"')
     architectures = [f"--offload-arch={target}" for target in gpu_targets]
     argv = [plan.rocm.hipcc, "-x", "hip", "--cuda-device-only", *architectures, "-c", "probe.hip", "-o", "probe.o"]
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,21 +3,16 @@
 import itertools
 import os
 import re
-from typing import TYPE_CHECKING, Dict, List, NamedTuple, Optional, Sequence
+from typing import Dict, List, NamedTuple, Optional, Sequence, Tuple
 
 from gpuforge.base import digests
 from rocm_jax.inputs import bazel, compilers, jax_tree
 from rocm_jax.inputs.bazel_settings import Settings
 from rocm_jax.inputs.compilers import Compiler
-from rocm_jax.inputs.jax_tree import Tree
-from rocm_jax.inputs.jaxlib import Published
+from rocm_jax.inputs.jax_tree import JAXLIB, PJRT, PLUGIN, PURE, Tree
 from rocm_jax.inputs.rocm import Rocm
 from rocm_jax.inputs.sources import Sources
-from rocm_jax.wheel import repair_lock, wheel_names
-from rocm_jax.wheel.wheel_names import JAXLIB, PJRT, PLUGIN, PURE
-
-if TYPE_CHECKING:
-    from gpuforge.audit.wheels import WheelName
+from rocm_jax.wheel import repair_lock, wheelhouse
 
 PURE_COMMAND = ["build", "--wheel", "--no-isolation", "--outdir", "dist"]
 
@@ -32,9 +27,9 @@ class Artifact(NamedTuple):
     def __str__(self) -> str:
         return f"{self.role} for Python {self.python}" if self.python else self.role
 
-    def matches(self, name: "WheelName") -> bool:
-        abi = "cp" + self.python.replace(".", "") if self.python else "none"
-        return wheel_names.role(name.distribution) == self.role and name.abi == abi
+    def matches(self, distribution: str, abi: str) -> bool:
+        own_abi = "cp" + self.python.replace(".", "") if self.python else "none"
+        return (jax_tree.role(distribution), abi) == (self.role, own_abi)
 
 
 class Plan(NamedTuple):
@@ -49,9 +44,9 @@ class Plan(NamedTuple):
     settings: Settings
     platform: str
     wheelhouse: str
-    # The wheels that build.py compiles, and by Python, the jaxlib that is downloaded instead.
+    # The wheels that build.py compiles, and by Python, the name and SHA-256 of a jaxlib that is downloaded instead.
     roles: List[str]
-    published: Dict[str, Published]
+    published: Dict[str, Tuple[str, str]]
     version_suffix: str
     git_hash: str
     # ROCm's files, the compiler's, and the folders that Bazel's settings name, by their names in the receipt.
@@ -67,7 +62,7 @@ class Plan(NamedTuple):
         ordered = [*per_python[:2], Artifact(PJRT), *per_python[2:]]
         return [Artifact(PURE), *(each for each in ordered if each.role in self.roles or self.download(each))]
 
-    def download(self, artifact: Artifact) -> Optional[Published]:
+    def download(self, artifact: Artifact) -> Optional[Tuple[str, str]]:
         return self.published.get(artifact.python or "") if artifact.role == JAXLIB else None
 
     def has_version(self, artifact: Artifact, version: str) -> bool:
@@ -78,6 +73,11 @@ class Plan(NamedTuple):
     @property
     def key(self) -> str:
         return digests.of_data([self.finished_key(artifact) for artifact in self.artifacts])
+
+    @property
+    def installation(self) -> List[str]:
+        """What tells one ROCm from another in a key, besides its files."""
+        return [wheelhouse.portable(self.rocm.path, self.tree.path), self.rocm.version, self.rocm.stated]
 
     @property
     def private_options(self) -> List[str]:
@@ -92,17 +92,12 @@ class Plan(NamedTuple):
 
     def finished_key(self, artifact: Artifact) -> str:
         published = self.download(artifact)
-        if published:
-            return digests.of_data(published)
-        return repair_lock.key(self.compiled_key(artifact), self.platform)
+        return digests.of_data(published) if published else repair_lock.key(self.compiled_key(artifact), self.platform)
 
     def artifacts_of(self, python: str) -> List[Artifact]:
         """What one run of build.py makes. Wheels that are built together share Bazel's compilation of LLVM and XLA."""
-        return [
-            artifact
-            for artifact in self.artifacts
-            if artifact.role in self.roles and (artifact.python or self.pythons[0]) == python
-        ]
+        compiled = [artifact for artifact in self.artifacts if artifact.role in self.roles]
+        return [artifact for artifact in compiled if (artifact.python or self.pythons[0]) == python]
 
 
 def build_command(plan: Plan, python: str, artifacts: Sequence[Artifact], output: str, private_rc: str) -> List[str]:
@@ -123,17 +118,13 @@ def build_command(plan: Plan, python: str, artifacts: Sequence[Artifact], output
         arguments.append(f"--use_clang={str(uses_clang).lower()}")
     if uses_clang:
         arguments.append(f"--clang_path={plan.compiler.path}")
-    rc_files = [jax_tree.ROCM_RC] if _needs_rocm_rc(plan) else []
+    rc_files = [jax_tree.ROCM_RC] if "rocm" in plan.tree.rocm_configs else []
     options = [*_own_options(plan), *itertools.takewhile(bazel.is_public, plan.bazel_options)]
     if plan.private_options:
         rc_files.append(private_rc)
         options.append(f"--config={bazel.PRIVATE_CONFIG}")
     arguments += ["--bazel_startup_options=" + bazel.quoted(f"--bazelrc={path}") for path in rc_files]
     return arguments + ["--bazel_options=" + bazel.quoted(option) for option in options]
-
-
-def _needs_rocm_rc(plan: Plan) -> bool:
-    return "rocm" in plan.tree.rocm_configs
 
 
 def _own_options(plan: Plan) -> List[str]:
@@ -148,7 +139,7 @@ def _own_options(plan: Plan) -> List[str]:
     if plan.git_hash:
         options.append(f"--//jaxlib/tools:jaxlib_git_hash={plan.git_hash}")
     options += _toolchain_options(plan)
-    if _needs_rocm_rc(plan):  # That file sets its own targets with --repo_env, which beats build.py's --action_env.
+    if "rocm" in plan.tree.rocm_configs:  # It sets its own targets with --repo_env, which beats build.py's option.
         options.append("--repo_env=TF_ROCM_AMDGPU_TARGETS=" + ",".join(plan.gpu_targets))
         options.append(f"--repo_env=ROCM_PATH={plan.rocm.path}")
     if plan.xla:
@@ -178,9 +169,7 @@ def recorded_commands(plan: Plan) -> List[List[str]]:
         xla=plan.xla and plan.xla._replace(root="XLA"),
         bazel_options=bazel.recorded(plan.bazel_options),
     )
-    builds = [
-        [f"python{each}", *build_command(general, each, plan.artifacts_of(each), "OUT", "RC")]
-        for each in plan.pythons
-        if plan.artifacts_of(each)
-    ]
-    return [["python", "-m", *PURE_COMMAND], *builds]
+    commands = [["python", "-m", *PURE_COMMAND]]
+    for python in filter(plan.artifacts_of, plan.pythons):
+        commands.append([f"python{python}", *build_command(general, python, plan.artifacts_of(python), "OUT", "RC")])
+    return commands

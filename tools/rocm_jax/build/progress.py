@@ -1,9 +1,9 @@
 """Which of a plan's wheels exist already, in the cache, in the wheelhouse, or where gpuforge 0.1.0 left them."""
 
 import os
-from typing import Dict, List, NamedTuple, Optional
+from typing import Dict, List, Optional
 
-from gpuforge.base import credentials, digests, locations, receipts
+from gpuforge.base import digests, locations, receipts
 from gpuforge.errors import Problems
 from gpuforge.store import cache
 from rocm_jax.build.plan import Artifact, Plan
@@ -13,33 +13,33 @@ from rocm_jax.wheel import repair_lock, wheelhouse
 _VARIABLES_OF_0_1 = ("HIPCC_COMPILE_FLAGS_APPEND", "JAX_GIT_HASH", "ROCM_VERSION_EXTRA", "WHEEL_VERSION_SUFFIX")
 
 
-class Progress(NamedTuple):
-    # Repaired and audited.
-    finished: Dict[Artifact, str]
-    # As build.py made them.
-    compiled: Dict[Artifact, str]
+class Progress:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        # The files of the wheels that are repaired and audited, and of those that are as build.py made them.
+        self.finished: Dict[Artifact, str] = {}
+        self.compiled: Dict[Artifact, str] = {}
+        if receipts.rebuilding():
+            return
+        folder, old = plan.wheelhouse, _keyed_as_in_0_1(plan)
+        # The wheelhouse outlives a container's cache. If its receipt is bad, the preflight says so.
+        entries = Problems().attempt(wheelhouse.recorded, folder) or []
+        published = {
+            each.key: os.path.join(folder, each.name) for each in entries if wheelhouse.is_intact(folder, each)
+        }
+        for artifact in plan.artifacts:
+            finished = _cached(plan.finished_key(artifact)) or published.get(plan.finished_key(artifact))
+            compiled = None if finished else _cached(plan.compiled_key(artifact))
+            if old and not finished and not compiled:
+                finished = _left_by_0_1(old, old.finished_key(artifact), published)
+                compiled = _left_by_0_1(old, old.compiled_key(artifact), published)
+            if finished:
+                self.finished[artifact] = finished
+            elif compiled:
+                self.compiled[artifact] = compiled
 
-    def to_compile(self, artifacts: List[Artifact]) -> List[Artifact]:
-        return [artifact for artifact in artifacts if artifact not in self.finished and artifact not in self.compiled]
-
-
-def of(plan: Plan) -> Progress:
-    progress = Progress({}, {})
-    if receipts.rebuilding():
-        return progress
-    published = Problems().attempt(wheelhouse.reusable, plan.wheelhouse) or {}  # The preflight reports a bad receipt.
-    old = _keyed_as_in_0_1(plan)
-    for artifact in plan.artifacts:
-        finished = _cached(plan.finished_key(artifact)) or published.get(plan.finished_key(artifact))
-        compiled = None if finished else _cached(plan.compiled_key(artifact))
-        if old and not finished and not compiled:
-            finished = _left_by_0_1(old, old.finished_key(artifact), published)
-            compiled = _left_by_0_1(old, old.compiled_key(artifact), published)
-        if finished:
-            progress.finished[artifact] = finished
-        elif compiled:
-            progress.compiled[artifact] = compiled
-    return progress
+    def to_compile(self, python: str) -> List[Artifact]:
+        return [each for each in self.plan.artifacts_of(python) if each not in {**self.finished, **self.compiled}]
 
 
 def _cached(key: str) -> Optional[str]:
@@ -53,12 +53,8 @@ def _keyed_as_in_0_1(plan: Plan) -> Optional[Plan]:
     if settings.deciding()["options"] or settings.repositories or set(settings.variables) - set(_VARIABLES_OF_0_1):
         return None
     inputs = {name: plan.inputs[name] for name in ("jax", "xla", "hipcc", plan.compiler.kind) if name in plan.inputs}
-    choices: List[object] = [
-        [wheelhouse.portable(plan.rocm.path, plan.tree.path), plan.rocm.version, plan.rocm.installed_version()],
-        plan.gpu_targets,
-        [credentials.masked(option) for option in plan.bazel_options if bazel.affects_wheels(option)],
-        [os.environ.get(name) for name in _VARIABLES_OF_0_1],
-    ]
+    variables = [os.environ.get(name) for name in _VARIABLES_OF_0_1]
+    choices: List[object] = [plan.installation, plan.gpu_targets, bazel.deciding(plan.bazel_options), variables]
     if plan.tree.has_release_config or plan.version_suffix or plan.git_hash:
         choices.append([plan.compiler.kind, plan.version_suffix, plan.git_hash])
     return plan._replace(compile_key=digests.of_data([1, inputs, choices]))

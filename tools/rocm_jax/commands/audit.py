@@ -1,15 +1,16 @@
 """`rocm-jax audit`: what is really inside wheels, libraries and installed packages."""
 
 import argparse
+import os
+from itertools import zip_longest
 from typing import Any, Dict, List, Optional, Sequence
 
-from gpuforge.audit import installed, packages, tags, targets, verdicts
+from gpuforge.audit import findings, installed, packages, stacks, tags, targets, verdicts
 from gpuforge.audit.gpus import launching
-from gpuforge.audit.loading import stacks
 from gpuforge.audit.packages import Package
 from gpuforge.base import console
-from gpuforge.errors import Problems, UsageError
-from rocm_jax.audit import checks, pairs, reports
+from gpuforge.errors import MismatchError, Problems, UsageError
+from rocm_jax.audit import checks, reports
 
 
 def run(options: argparse.Namespace) -> None:
@@ -26,9 +27,8 @@ def run(options: argparse.Namespace) -> None:
         console.result(lines, {"wheels": results, "wanted_targets": wanted}, as_json=options.json)
     if wanted and not problems.failures:
         console.note(f"there is code for {', '.join(wanted)}")
-    for package in named:
-        if package.wheel:
-            problems.attempt(tags.check, package.wheel)
+    for untruth in filter(None, (tags.untruth(package.wheel) for package in named if package.wheel)):
+        problems.add(untruth)
     problems.raise_if_any()
 
 
@@ -41,17 +41,20 @@ def _audit(
         console.note(f"{python.label} has no package that uses ROCm")
     judged = verdicts.Auditor(present + named, targets.Machine(wanted), python).judge(audited) if wanted else []
     codes = checks.check_together([verdict.package for verdict in judged] or audited, wanted, problems)
-    checks.check_verdicts(judged, problems)
-    pairs.check(audited, problems)
+    # Verdicts add what a package's own code does not show: that it would not load, or that a system's library fails.
+    is_explained = bool(problems.failures)
+    for label, each in ((verdict.package.label, each) for verdict in judged for each in verdict.problems):
+        is_own_code = each.gpu and each.file and not os.path.isabs(each.file)
+        if each.outcome == findings.UNKNOWN and not is_explained:
+            problems.add(UsageError(f"{label}: {each.sentence}", each.fix))
+        elif each.outcome != findings.UNKNOWN and not is_own_code:
+            problems.add(MismatchError(f"{label}: {each.sentence}", each.fix))
+    checks.check_pairs(audited, problems)
     return [
-        reports.full(package, code, wanted, judged[index] if judged else None)
-        for index, (package, code) in enumerate(zip(audited, codes))
+        reports.full(package, code, wanted, verdict) for package, code, verdict in zip_longest(audited, codes, judged)
     ]
 
 
 def _uses_rocm(package: Package) -> bool:
-    return (
-        stacks.ROCM in launching.vendors(package)
-        or any(map(reports.is_rocm_library, package.needed_libraries))
-        or any(each.unknown for each in package.binaries.values())
-    )
+    stacks_used = {*launching.vendors(package), *map(stacks.stack_of, package.needed_libraries)}
+    return stacks.ROCM in stacks_used or any(each.unknown for each in package.binaries.values())

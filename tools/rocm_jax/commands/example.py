@@ -32,8 +32,8 @@ def _linked_python() -> Path:
     for link in sorted(_INPUTS.glob("python3.*")):
         if link.exists():
             return link
-    python = interpreters.for_tools([])
-    link = _INPUTS / f"python{python.version}"
+    version, path = interpreters.for_tools([])
+    link = _INPUTS / f"python{version}"
     files.discard(link)
-    link.symlink_to(os.path.realpath(python.path))
+    link.symlink_to(os.path.realpath(path))
     return link

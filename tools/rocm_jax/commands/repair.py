@@ -1,16 +1,16 @@
 """`rocm-jax repair`: the repair step alone."""
 
 import argparse
+import itertools
 import os
 import shutil
 from pathlib import Path
-from typing import Dict, List
 
-from gpuforge.audit import manylinux, packages, tags, targets, wheels
+from gpuforge.audit import manylinux, packages, targets, wheels
 from gpuforge.base import digests, files, receipts
 from gpuforge.errors import Problems, UsageError
 from gpuforge.store import cache
-from rocm_jax.audit import checks, reports
+from rocm_jax.audit import checks
 from rocm_jax.wheel import repair, repair_lock, wheelhouse
 
 
@@ -28,12 +28,15 @@ def run(options: argparse.Namespace) -> None:
     if not published:
         given = [wheel for wheel in (problems.attempt(wheels.read, path) for path in keys) if wheel]
         checks.check_together(list(map(packages.of_wheel, given)), wanted, problems)
-        problems.attempt(_check_distinct, list(keys))
+        for one, other in itertools.combinations(given, 2):
+            if os.path.basename(one.path).rpartition("-")[0] == os.path.basename(other.path).rpartition("-")[0]:
+                problems.add(UsageError(f"{one.path} and {other.path} would get the same name", "repair only one"))
         problems.attempt(wheelhouse.check_writable, folder)
         problems.raise_if_any()
         tools = repair.ensure_tools(options.python)
         repair.check_platform(tools, options.plat)
-        finished = [_repaired(wheel, keys[wheel.path], options.plat, tools, wanted) for wheel in given]
+        repaired = {keys[wheel.path]: _repaired(wheel, keys[wheel.path], options.plat, tools) for wheel in given}
+        finished = {wheel.path: repair.entry(wheel, its_key, wanted) for its_key, wheel in repaired.items()}
 
         arguments = ["repair", *(wheelhouse.portable_name(path, folder) for path in keys), f"--plat={options.plat}"]
         arguments += ["--wheelhouse", receipts.OUTPUT]
@@ -46,20 +49,9 @@ def run(options: argparse.Namespace) -> None:
     wheelhouse.show(folder, published, options.json)
 
 
-def _repaired(wheel: wheels.Wheel, key: str, platform: str, tools: Path, wanted: List[str]) -> wheelhouse.Finished:
+def _repaired(wheel: wheels.Wheel, key: str, platform: str, tools: Path) -> wheels.Wheel:
     def make(folder: Path) -> None:
         with files.scratch(str(folder / "scratch")) as scratch:
-            result = repair.repaired(wheel, platform, tools, scratch)
-            tags.check(result)
-            shutil.move(result.path, str(folder))
+            shutil.move(repair.repaired(wheel, platform, tools, scratch).path, str(folder))
 
-    path = str(next(cache.result(repair_lock.CACHE_KIND, key, make).glob("*.whl")))
-    return wheelhouse.Finished(path, key, reports.for_receipt(wheels.read(path), wanted))
-
-
-def _check_distinct(paths: List[str]) -> None:
-    seen: Dict[str, str] = {}
-    for path in paths:
-        other = seen.setdefault(os.path.basename(path).rpartition("-")[0], path)
-        if other != path and path.endswith(".whl"):
-            raise UsageError(f"{other} and {path} would get the same name", "repair only one of them")
+    return wheels.read(str(next(cache.result(repair_lock.CACHE_KIND, key, make).glob("*.whl"))))

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from gpuforge.base import console, digests, locations
 from gpuforge.store import publish
-from rocm_jax.inputs import jaxlib
+from rocm_jax.build import selection
 from rocm_jax.wheel import repair_lock
 
 _FOLDERS = ("rocm_jax", "gpuforge/base", "gpuforge/store", "gpuforge/binaries", "gpuforge/audit")
 _FILES = ("gpuforge/__init__.py", "gpuforge/errors.py")
-_PINS = (repair_lock.FILE, jaxlib.PINS)
+_PINS = (repair_lock.FILE, selection.JAXLIB_PINS)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -28,9 +28,8 @@ def _archive() -> bytes:
     members = {name: locations.read_own(locations.PACKAGES / name) for name in _FILES}
     members.update({f"gpuforge/bundle/{name}": locations.read_own(locations.PROJECT / name) for name in _PINS})
     for folder in _FOLDERS:
-        members.update(
-            {f"{folder}/{name}": data for name, data in locations.own_files(locations.PACKAGES / folder).items()}
-        )
+        for name, data in locations.own_files(locations.PACKAGES / folder).items():
+            members[f"{folder}/{name}"] = data
     members["__main__.py"] = members["rocm_jax/__main__.py"]
     stream = io.BytesIO()
     stream.write(b"#!/usr/bin/env python3\n")

@@ -2,16 +2,15 @@
 
 import os
 import re
-from typing import Iterable, List, Optional, Sequence, Set, Tuple
+from typing import Iterable, List, Optional, Sequence, Set
 
 from gpuforge.base import credentials, text
-from gpuforge.errors import UsageError
+from gpuforge.errors import Problems, UsageError
 
 # The name under which the private options stand in their rc file.
 PRIVATE_CONFIG = "rocm_jax_private"
 
-_CACHE_SCHEMES = ["http", "https", "grpc", "grpcs", "unix"]
-_EXECUTOR_SCHEMES = ["grpc", "grpcs", "unix"]
+_SCHEMES = {"cache": ["http", "https", "grpc", "grpcs", "unix"], "executor": ["grpc", "grpcs", "unix"]}
 
 # These say where and how fast the work is done, and not what comes of it.
 _EXECUTION_OPTION = (
@@ -34,6 +33,37 @@ _NAME_AND_VALUE = r"(?s)(--(?:\w+_env|\w+_header|define|\w*opt)=[^=]*=|-[^=\s]*=
 _SHORTEST_MASKED_ALONE = 8
 
 
+def options(cache: Optional[str], executor: Optional[str], given: Sequence[str], problems: Problems) -> List[str]:
+    """Those that --remote-cache, --remote-executor and each --bazel-option stand for, if they are sound."""
+    found = []
+    for service, url in (("cache", cache or ""), ("executor", executor or "")):
+        scheme, separator, rest = url.partition("://")  # As for Bazel, a URL with no scheme means grpcs.
+        fix = f"give a URL with one of the schemes {', '.join(_SCHEMES[service])}"
+        if not separator and "@" in url:
+            problems.add(UsageError(f"--remote-{service} has credentials and no scheme", fix))
+        elif re.fullmatch(r"\S*[^\s@]", rest if separator else url) and (not separator or scheme in _SCHEMES[service]):
+            found.append(f"--remote_{service}={url}")
+        elif url:
+            problems.add(UsageError(f"Bazel cannot use --remote-{service} with that URL", fix))
+    if executor:  # JAX's .bazelrc makes every action local, which would leave the executor idle.
+        found.append("--spawn_strategy=remote,local")
+    for each in given:
+        if not each.startswith("-") or "\n" in each:
+            problems.add(
+                UsageError(f"{masked(each)!r} is not one Bazel option", "write it like --bazel-option=--jobs=8")
+            )
+        elif "HERMETIC_PYTHON_VERSION=" in each:
+            problems.add(UsageError(f"{masked(each)} would build every wheel for one Python", "use --python-versions"))
+        else:
+            found.append(each)
+    return found
+
+
+def deciding(options: Iterable[str]) -> List[str]:
+    """The options as they go into a key. A new password in a URL cannot change a wheel."""
+    return [credentials.masked(option) for option in options if affects_wheels(option)]
+
+
 def affects_wheels(option: str) -> bool:
     return not re.match(_EXECUTION_OPTION, option)
 
@@ -43,7 +73,7 @@ def is_public(option: str) -> bool:
 
 
 def masked(option: str) -> str:
-    return option if is_public(option) else _split(option)[0] + "***"
+    return option if is_public(option) else re.sub(_NAME_AND_VALUE, r"\1", option, count=1) + "***"
 
 
 def recorded(options: Iterable[str]) -> List[str]:
@@ -57,40 +87,13 @@ def secrets(options: Iterable[str]) -> Set[bytes]:
     private = [option for option in options if not is_public(option)]
     spellings = set()
     for option in private:
-        value = _split(option)[1]
+        value = re.sub(_NAME_AND_VALUE, r"\2", option, count=1)
         parts = [value, *re.findall(r"://[^/]*/([^?]+)", value)]  # An error may show the path of a URL alone.
         long_parts = [part for part in parts if len(part) >= _SHORTEST_MASKED_ALONE and not os.path.exists(part)]
         spellings.update(long_parts)
         if value not in long_parts:
             spellings.add(option.partition("=")[2] if option.count("=") > 1 else option)
     return credentials.secrets(private) | set(map(text.encoded, spellings))
-
-
-def cache_options(url: Optional[str]) -> List[str]:
-    return [_url_option("--remote-cache", url, _CACHE_SCHEMES)] if url else []
-
-
-def executor_options(url: Optional[str]) -> List[str]:
-    """JAX's .bazelrc makes every action local, which would leave the executor idle."""
-    return [_url_option("--remote-executor", url, _EXECUTOR_SCHEMES), "--spawn_strategy=remote,local"] if url else []
-
-
-def checked_option(option: str) -> str:
-    if not option.startswith("-") or "\n" in option:
-        raise UsageError(f"{masked(option)!r} is not one Bazel option", "write each like --bazel-option=--jobs=8")
-    if "HERMETIC_PYTHON_VERSION=" in option:
-        raise UsageError(f"{masked(option)} would build every wheel for one Python", "use --python-versions")
-    return option
-
-
-def checked_path(what: str, path: str) -> str:
-    """build.py uses these paths as they are, and also puts them in double quotes in a shell command."""
-    if re.search(r'["$`\\\n]', path):
-        raise UsageError(
-            f"JAX's build.py would let a shell read the path of {what}, {path}",
-            'use a path without ", $, ` or a backslash',
-        )
-    return path
 
 
 def quoted(option: str) -> str:
@@ -103,19 +106,3 @@ def quoted(option: str) -> str:
 def private_rc(options: Iterable[str]) -> bytes:
     """They form a configuration, since Bazel lets the command line override the plain options of an rc file."""
     return text.encoded("".join(f"build:{PRIVATE_CONFIG} {quoted(option)}\n" for option in options))
-
-
-def _split(option: str) -> Tuple[str, str]:
-    name, value = re.findall(_NAME_AND_VALUE, option)[0]
-    return name, value
-
-
-def _url_option(flag: str, url: str, schemes: Sequence[str]) -> str:
-    """As for Bazel, a URL with no scheme means grpcs."""
-    scheme, separator, rest = url.partition("://")
-    fix = f"give a URL with one of the schemes {', '.join(schemes)}"
-    if not separator and "@" in url:
-        raise UsageError(f"{flag} has credentials and no scheme", fix)
-    if (separator and scheme not in schemes) or not re.fullmatch(r"\S*[^\s@]", rest if separator else url):
-        raise UsageError(f"Bazel cannot use {flag} with that URL", fix)
-    return f"{flag.replace('remote-', 'remote_')}={url}"

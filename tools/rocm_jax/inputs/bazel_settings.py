@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from typing import Dict, Iterator, List, NamedTuple, Sequence, Set
+from typing import Dict, List, NamedTuple, Sequence, Set
 
 from gpuforge.base import credentials, text
 from rocm_jax.inputs import bazel, jax_tree
@@ -25,8 +25,7 @@ _WORKSPACE_FILES = ("WORKSPACE", "MODULE.bazel", "third_party/xla/workspace.bzl"
 
 
 class Settings(NamedTuple):
-    # The rc files that are the user's and not JAX's, and each of their options after its command, as `build -s`.
-    rc_files: List[str]
+    # Each option of the rc files that are the user's and not JAX's, after its command, as `build -s`.
     rc_options: List[str]
     variables: Dict[str, str]
     # The folders that stand in for a repository that JAX pins, and those that are searched for headers.
@@ -51,7 +50,6 @@ def read(tree: jax_tree.Tree, command_line: Sequence[str]) -> Settings:
     lines: Dict[str, List[str]] = {}
     for path in (SYSTEM_RC, *of_jax, *of_user):
         _read_rc(path, tree.path, lines)
-    rc_files = [path for path in lines if path not in of_jax]
 
     options = "\n".join([*command_line, *(line.partition(" ")[2] for each in lines.values() for line in each)])
     names = {*_VARIABLES, *re.findall(r"(?m)^--\w*(?:action|repo)_env=(\w+)$", options)}
@@ -61,8 +59,8 @@ def read(tree: jax_tree.Tree, command_line: Sequence[str]) -> Settings:
         repositories += re.findall(r"""(?m)^[^#\n]*\bpath *= *["']([^"']+)""", tree.text(name))
     includes = re.findall(r"(?m)^--\w*opt=-(?:I|isystem|iquote)(.+)", options)
     includes += [folder for name in _INCLUDE_PATHS for folder in os.environ.get(name, "").split(os.pathsep)]
-    rc_options = [line for path in rc_files for line in lines[path]]
-    return Settings(rc_files, rc_options, variables, _outside(repositories, tree.path), _outside(includes, tree.path))
+    rc_options = [line for path in lines if path not in of_jax for line in lines[path]]
+    return Settings(rc_options, variables, _outside(repositories, tree.path), _outside(includes, tree.path))
 
 
 def _read_rc(name: str, workspace: str, lines: Dict[str, List[str]]) -> None:
@@ -83,14 +81,13 @@ def _read_rc(name: str, workspace: str, lines: Dict[str, List[str]]) -> None:
             lines[path] += [f"{command} {option}" for option in _joined(words)]
 
 
-def _joined(words: List[str]) -> Iterator[str]:
+def _joined(words: List[str]) -> List[str]:
     """The options, with `--name value` written as `--name=value`."""
-    for before, word, after in zip(["", *words], words, [*words[1:], "-"]):
-        takes_next = re.fullmatch("-[^=]*", word) and not after.startswith("-")
-        if takes_next:
-            yield f"{word}={after}"
-        elif word.startswith("-") or not re.fullmatch("-[^=]*", before):
-            yield word
+    options: List[str] = []
+    for word in words:
+        takes_it = options and re.fullmatch("-[^=]*", options[-1]) and not word.startswith("-")
+        options.append(f"{options.pop()}={word}" if takes_it else word)
+    return options
 
 
 def _resolved(name: str, workspace: str) -> str:

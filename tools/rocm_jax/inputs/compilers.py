@@ -4,10 +4,9 @@ import glob
 import os
 import re
 import shutil
-import tempfile
 from typing import List, NamedTuple, Optional
 
-from gpuforge.base import digests, files, memos, processes, text
+from gpuforge.base import digests, files, memos, text
 from gpuforge.errors import ChildError, MissingError
 
 GCC, CLANG = "gcc", "clang"
@@ -57,10 +56,8 @@ def system_files(compiler: Compiler) -> List[str]:
     if compiler.kind == HERMETIC:
         return []
     # clang takes the C++ library of the newest gcc that is installed.
-    question, evidence = (
-        ["system files", compiler.path],
-        [digests.of_file(compiler.path), glob.glob("/usr/lib/gcc/*/*")],
-    )
+    question = ["system files", compiler.path]
+    evidence = [digests.of_file(compiler.path), glob.glob("/usr/lib/gcc/*/*")]
     listing = memos.recall(question, evidence)
     if listing is None or not all(map(os.path.exists, listing.splitlines())):
         listing = "\n".join(_files_used(compiler))
@@ -69,6 +66,11 @@ def system_files(compiler: Compiler) -> List[str]:
 
 
 def _files_used(compiler: Compiler) -> List[str]:
+    # These are slow to import, and an up-to-date run starts no program.
+    import tempfile
+
+    from gpuforge.base import processes
+
     argv = [compiler.path, "-std=c++17", "-shared", "-fPIC", "probe.cc", "-lstdc++", "-o", "probe.so"]
     step = f"compiling C++17 with {compiler.path}"
     with tempfile.TemporaryDirectory() as scratch:

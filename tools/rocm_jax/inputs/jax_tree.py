@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import List, NamedTuple, Optional, Set, Tuple
+from typing import Iterator, List, NamedTuple, Set, Tuple
 
 from gpuforge.base import text
 from gpuforge.errors import UsageError
@@ -12,10 +12,13 @@ ROCM_RC = "build/rocm/rocm.bazelrc"
 # The rc file that build.py writes.
 CONFIGURATION = ".jax_configure.bazelrc"
 
+# The wheels, by the names that build.py has for them, which are the same for every ROCm.
+PURE, JAXLIB, PLUGIN, PJRT = "jax", "jaxlib", "jax-rocm-plugin", "jax-rocm-pjrt"
+WITH_GPU_CODE = (PLUGIN, PJRT)
+
 _OLDEST = "0.4.36"
 _NEWEST_TRIED = "0.11.0"
 FIRST_WITH_WHEEL_RULES = "0.7.1"
-FIRST_WITH_PUBLISHED_JAXLIB = "0.10.1"
 # Up to here, jaxlib has a fixed list of the plugins that it looks for.
 _LAST_WITH_FIXED_PLUGINS = "0.11.0"
 
@@ -32,12 +35,12 @@ class Tree(NamedTuple):
     @property
     def has_wheel_rules(self) -> bool:
         """Whether `bazel build` makes the wheels. These releases also compile with clang alone."""
-        return numbers(self.version) >= numbers(FIRST_WITH_WHEEL_RULES)
+        return self.is_from(FIRST_WITH_WHEEL_RULES)
 
     @property
     def uses_published_jaxlib(self) -> bool:
         """Whether AMD builds only the plugin and pjrt of this release, and takes jaxlib from PyPI."""
-        return numbers(self.version) >= numbers(FIRST_WITH_PUBLISHED_JAXLIB)
+        return self.is_from("0.10.1")
 
     @property
     def has_release_config(self) -> bool:
@@ -48,17 +51,15 @@ class Tree(NamedTuple):
     def has_hermetic_clang(self) -> bool:
         return "rocm_clang_hermetic" in self.rocm_configs
 
-    @property
-    def always_passes_clang_flags(self) -> bool:
-        return numbers(self.version) < (0, 5)
-
-    @property
-    def needs_versioned_clangxx(self) -> bool:
-        """Whether build.py insists on a clang++-N beside clang-N, which LLVM does not install."""
-        return self.version == "0.6.0"
+    def is_from(self, release: str) -> bool:
+        return numbers(self.version) >= numbers(release)
 
     def text(self, name: str) -> str:
         return text.read_if_any(os.path.join(self.path, name)) or ""
+
+
+def role(distribution: str) -> str:
+    return re.sub(r"^jax_rocm\d*_", "jax-rocm-", distribution)
 
 
 def numbers(version: str) -> Tuple[int, ...]:
@@ -93,36 +94,24 @@ def source_patterns(tree: Tree) -> List[str]:
     return ["", "dist/[!j]*.whl", *named_json]
 
 
-def hipcc_flags(tree: Tree) -> Optional[str]:
-    """What the release's `--config=rocm` adds to every run of hipcc."""
-    found = re.search(r"(?m)^\w+:rocm --action_env=HIPCC_COMPILE_FLAGS_APPEND=(.+)", tree.text(ROCM_RC))
-    return found.group(1).strip().strip('"') if found else None
-
-
-def plugin_caveat(tree: Tree, rocm_label: str, compiles_jaxlib: bool) -> Optional[str]:
-    """A fork may have patched its own list, but that is of no use beside the published jaxlib."""
-    name = f"jax_rocm{rocm_label}_plugin"
-    if rocm_label in ("60", "7") or numbers(tree.version) > numbers(_LAST_WITH_FIXED_PLUGINS):
-        return None
-    if compiles_jaxlib and name in tree.text("jaxlib/plugin_support.py"):
-        return None
-    return (
-        f"the jaxlib of JAX {tree.version} loads only rocm7 and rocm60 plugins, so it will not find {name}; "
-        "use a newer JAX, or add that name to jaxlib/plugin_support.py and pass --wheels jaxlib,plugin,pjrt"
-    )
-
-
-def caveat(tree: Tree, rocm_label: str) -> Optional[str]:
+def caveats(tree: Tree, rocm_label: str, compiles_jaxlib: bool) -> Iterator[str]:
     """What may surprise the user about this release, and does not stop a build."""
-    if numbers(tree.version) > numbers(_NEWEST_TRIED):
-        return f"JAX {tree.version} is newer than any that this tool was tried with ({_NEWEST_TRIED})"
     name = f"jax_rocm{rocm_label}_plugin"
     deciding = tree.text("jaxlib/tools/BUILD.bazel" if tree.has_wheel_rules else "jax_plugins/rocm/__init__.py")
-    if "jax_rocm60_plugin" not in deciding or name in deciding:
-        return None
-    if tree.has_wheel_rules:
-        return f"JAX {tree.version} names its wheels jax_rocm60_* whichever ROCm they are built for"
-    return f"JAX {tree.version} loads only jax_rocm60_plugin, so it has to be patched to load {name}"
+    if numbers(tree.version) > numbers(_NEWEST_TRIED):
+        yield f"JAX {tree.version} is newer than any that this tool was tried with ({_NEWEST_TRIED})"
+    elif "jax_rocm60_plugin" in deciding and name not in deciding:
+        if tree.has_wheel_rules:
+            yield f"JAX {tree.version} names its wheels jax_rocm60_* whichever ROCm they are built for"
+        else:
+            yield f"JAX {tree.version} loads only jax_rocm60_plugin, so it has to be patched to load {name}"
+    # A fork may have patched jaxlib's list of plugins, but that is of no use beside the published jaxlib.
+    is_listed = rocm_label in ("60", "7") or (compiles_jaxlib and name in tree.text("jaxlib/plugin_support.py"))
+    if not is_listed and numbers(tree.version) <= numbers(_LAST_WITH_FIXED_PLUGINS):
+        yield (
+            f"the jaxlib of JAX {tree.version} loads only rocm7 and rocm60 plugins, so it will not find {name}; "
+            "use a newer JAX, or add that name to jaxlib/plugin_support.py and pass --wheels jaxlib,plugin,pjrt"
+        )
 
 
 def _configs(bazelrc: str) -> Set[str]:

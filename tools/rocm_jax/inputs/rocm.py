@@ -1,18 +1,19 @@
 """A ROCm installation."""
 
-import difflib
 import os
 import re
 import shutil
 from typing import List, NamedTuple, Optional, Sequence
 
 from gpuforge.audit.gpus import topology
-from gpuforge.base import console, digests, files, memos, processes, text
+from gpuforge.base import console, digests, files, memos, text
 from gpuforge.binaries import gfx
-from gpuforge.errors import ChildError, MissingError, UsageError
+from gpuforge.errors import MissingError, Problems, UsageError
 
 # What a build compiles with and links to. Most of an installation is kernels and data that only a GPU's run reads.
 BUILD_FILES = ("bin/hip*", "include", "amdgcn", "lib*/*.so*", "llvm/bin/clang*", "llvm/bin/*lld", "llvm/lib/clang")
+
+DEFAULT_TARGETS = "gfx900,gfx906,gfx908,gfx90a,gfx942,gfx1030,gfx1100,gfx1101,gfx1200,gfx1201"
 
 _OLDEST_MAJOR = 6
 _DEFAULT_VERSION = "6.1.1"
@@ -27,77 +28,56 @@ class Rocm(NamedTuple):
     path: str
     # As the user gave it, or else as the installation does.
     version: str
+    # What the installation says of itself, such as 6.1.1-90. It need not say anything.
+    stated: str
 
     @property
     def label(self) -> str:
         """The number in the names of the published wheels."""
-        major = _major(self.version)
-        return "60" if major == "6" else major
+        return "60" if _numbers(self.version)[0] == 6 else str(_numbers(self.version)[0])
 
     @property
     def hipcc(self) -> str:
         return os.path.join(self.path, "bin", "hipcc")
 
-    def installed_version(self) -> str:
-        """Such as 6.1.1-90, or empty if the installation does not say."""
-        return (text.read_if_any(os.path.join(self.path, _VERSION_FILE)) or "").strip()
+    @property
+    def release(self) -> str:
+        return self.stated.partition("-")[0]
+
+    @property
+    def is_another_release(self) -> bool:
+        """Whether it says that it is not `version`. That may be as short as 7."""
+        wanted = _numbers(self.version)
+        return bool(self.release) and _numbers(self.release)[: len(wanted)] != wanted
+
+
+def find(version: Optional[str], path: Optional[str], from_sdk: bool, problems: Problems) -> Rocm:
+    """The installation that the options name, even if it has problems. AMD's Python packages are the last resort."""
+    found = locate(version, path)
+    if from_sdk and path:
+        problems.add(UsageError("--rocm-sdk and --rocm-path name two ROCms", "drop one of them"))
+    elif from_sdk or (not path and not os.path.isdir(found.path) and shutil.which(_SDK)):
+        root = problems.attempt(_ask_sdk, "path", "--root")
+        if not root:
+            return found
+        found = locate(version, root)
+        if not version and not found.stated:
+            found = found._replace(version=problems.attempt(_ask_sdk, "version") or found.version)
+    if not re.fullmatch(_VERSION, found.version) or _numbers(found.version)[0] < _OLDEST_MAJOR:
+        cause = f"--rocm-version {found.version!r} is not a version of ROCm {_OLDEST_MAJOR} or newer"
+        problems.add(UsageError(cause, "write it like 6.4.1, 7.0 or 10.1.0a20260807"))
+    problems.attempt(check, found, bool(path or from_sdk))
+    return found
 
 
 def locate(version: Optional[str], path: Optional[str], base: str = "/opt") -> Rocm:
     """The installation at `path`, else the one in `base`. With no `version`, ROCm 7 and newer say their own."""
     versioned = os.path.join(base, f"rocm-{version or _DEFAULT_VERSION}")
-    found = Rocm(os.path.realpath(path or (versioned if os.path.isdir(versioned) else f"{base}/rocm")), "")
-    if version is not None:
-        return found._replace(version=version)
-    installed = found.installed_version().partition("-")[0]
-    is_newer = re.fullmatch(_VERSION, installed) and int(_major(installed)) > _OLDEST_MAJOR
-    return found._replace(version=installed if is_newer else _DEFAULT_VERSION)
-
-
-def has_sdk() -> bool:
-    return bool(shutil.which(_SDK))
-
-
-def from_sdk(version: Optional[str]) -> Rocm:
-    """The ROCm of AMD's Python packages."""
-    found = locate(version, _ask_sdk("path", "--root"))
-    return found if version or found.installed_version() else found._replace(version=_ask_sdk("version"))
-
-
-def _ask_sdk(*arguments: str) -> str:
-    """The answer is remembered until pip installs `rocm-sdk` again, or the folder that it names is gone."""
-    fix = 'install AMD\'s "rocm[libraries,devel]" packages and put their rocm-sdk on PATH, or pass --rocm-path'
-    program = shutil.which(_SDK)
-    if not program:
-        raise MissingError(f"there is no {_SDK} on PATH", fix)
-    question, evidence = [_SDK, os.path.abspath(program), *arguments], digests.stamp(os.stat(program))
-    answer = memos.recall(question, evidence)
-    if not answer or (arguments[0] == "path" and not os.path.isdir(answer)):
-        try:
-            said = processes.run([program, *arguments], step=f"asking {_SDK} for its {arguments[0]}").stdout
-        except ChildError as error:
-            raise MissingError(error.cause, fix) from None
-        answer = said.strip().rpartition("\n")[2]
-        if not answer:
-            raise MissingError(f"`{_SDK} {' '.join(arguments)}` printed nothing", fix)
-        memos.remember(question, evidence, answer)
-    return answer
-
-
-def check_version(version: str) -> None:
-    if not re.fullmatch(_VERSION, version) or int(_major(version)) < _OLDEST_MAJOR:
-        raise UsageError(
-            f"--rocm-version {version!r} is not a version of ROCm {_OLDEST_MAJOR} or newer",
-            "write it like 6.4.1, 7.0 or 10.1.0a20260807",
-        )
-
-
-def _numbers(version: str) -> str:
-    return version[: len(version) - len(version.lstrip("0123456789."))].rstrip(".")
-
-
-def _major(version: str) -> str:
-    return _numbers(version).partition(".")[0]
+    root = os.path.realpath(path or (versioned if os.path.isdir(versioned) else f"{base}/rocm"))
+    found = Rocm(root, _DEFAULT_VERSION, (text.read_if_any(os.path.join(root, _VERSION_FILE)) or "").strip())
+    if version is None and re.fullmatch(_VERSION, found.release) and _numbers(found.release)[0] > _OLDEST_MAJOR:
+        version = found.release
+    return found if version is None else found._replace(version=version)
 
 
 def check(rocm: Rocm, is_named: bool) -> None:
@@ -105,28 +85,21 @@ def check(rocm: Rocm, is_named: bool) -> None:
     if not os.access(rocm.hipcc, os.X_OK):
         what = "has no bin/hipcc" if os.path.isdir(rocm.path) else "does not exist"
         raise MissingError(f"ROCm was not found: {rocm.path} {what}", "install ROCm's HIP SDK, or pass --rocm-path")
-    installed = rocm.installed_version().partition("-")[0]
-    is_another_release = not is_named and rocm.version != _DEFAULT_VERSION and caveat(rocm)
-    if installed and (_major(installed) != _major(rocm.version) or is_another_release):
-        is_too_old = _major(installed) in ("3", "4", "5")
-        fix = f"install ROCm {_OLDEST_MAJOR} or newer" if is_too_old else f"pass --rocm-version {installed}"
-        raise UsageError(f"{rocm.path} is ROCm {installed}, not {rocm.version}", f"{fix}, or pass another --rocm-path")
-
-
-def caveat(rocm: Rocm) -> Optional[str]:
-    installed = rocm.installed_version().partition("-")[0]
-    if installed and not (_numbers(installed) + ".").startswith(_numbers(rocm.version) + "."):
-        return f"building with ROCm {installed} at {rocm.path}, although --rocm-version is {rocm.version}"
-    return None
+    major, must_be_exact = _numbers(rocm.release)[0], not is_named and rocm.version != _DEFAULT_VERSION
+    if rocm.is_another_release and (must_be_exact or major != _numbers(rocm.version)[0]):
+        fix = (
+            f"install ROCm {_OLDEST_MAJOR} or newer" if major < _OLDEST_MAJOR else f"pass --rocm-version {rocm.release}"
+        )
+        raise UsageError(
+            f"{rocm.path} is ROCm {rocm.release}, not {rocm.version}", f"{fix}, or pass another --rocm-path"
+        )
 
 
 def named_targets(listings: Sequence[str]) -> List[str]:
     """The targets of --gpu-targets: once each, in one spelling and one order. `local` is this machine's processors."""
-    names = re.findall(r"[^\s,;]+", ",".join(listings).lower())
-    if not names:
-        raise UsageError("--gpu-targets is empty", "name the GPUs, as in --gpu-targets gfx90a,gfx942")
+    names = gfx.named(listings)
     local = map(gfx.processor, topology.gpus()) if "local" in names else []
-    return gfx.ordered([*local, *(gfx.normalized(name) for name in names if name != "local")])
+    return gfx.ordered([*local, *(name for name in names if name != "local")])
 
 
 def checked_target(rocm: Rocm, target: str) -> str:
@@ -138,11 +111,11 @@ def checked_target(rocm: Rocm, target: str) -> str:
     # A strict target shares its processor's library, and whether ROCm knows it is left to the kernel that is compiled.
     is_known = name.replace("-strict", "") in own if own else name in gfx.processors()
     if name != gfx.SPIRV and not is_known and name not in own:
+        import difflib  # It is slow to import, and an up-to-date run does not need it.
+
         close = ", ".join(difflib.get_close_matches(name, sorted(own or gfx.processors()), cutoff=0.8))
-        raise UsageError(
-            f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU",
-            "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""),
-        )
+        cause = f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU"
+        raise UsageError(cause, "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""))
     return target
 
 
@@ -156,3 +129,28 @@ def write_targets(rocm: Rocm, gpu_targets: Sequence[str]) -> None:
     version_file = os.path.join(rocm.path, _VERSION_FILE)
     if not os.path.exists(version_file):
         files.write(version_file, b"")
+
+
+def _ask_sdk(*arguments: str) -> str:
+    """The answer is remembered until pip installs `rocm-sdk` again, or the folder that it names is gone."""
+    fix = 'install AMD\'s "rocm[libraries,devel]" packages and put their rocm-sdk on PATH, or pass --rocm-path'
+    program = shutil.which(_SDK)
+    if not program:
+        raise MissingError(f"there is no {_SDK} on PATH", fix)
+    question, evidence = [_SDK, os.path.abspath(program), *arguments], digests.stamp(os.stat(program))
+    answer = memos.recall(question, evidence)
+    if not answer or (arguments[0] == "path" and not os.path.isdir(answer)):
+        from gpuforge.base import processes  # It is slow to import, and an up-to-date run starts no program.
+
+        step = f"asking {_SDK} for its {arguments[0]}"
+        done = processes.run([program, *arguments], step=step, check=False)
+        answer = done.stdout.strip().rpartition("\n")[2]
+        if done.returncode or not answer:
+            raise MissingError(processes.describe_failure(step, done), fix)
+        memos.remember(question, evidence, answer)
+    return answer
+
+
+def _numbers(version: str) -> List[int]:
+    """Those at its start, such as 10, 1 and 0 of 10.1.0a20260807."""
+    return [int(number) for number in re.findall("[0-9]+", re.split(r"[^0-9.]", version)[0])] or [0]

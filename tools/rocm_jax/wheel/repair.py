@@ -3,19 +3,25 @@
 auditwheel, wheel, patchelf and build are hash-locked in an environment of their own, and used only as commands.
 """
 
+import base64
+import csv
+import hashlib
+import io
 import os
 import shutil
-import tempfile
 import zipfile
 from pathlib import Path
+from tempfile import gettempdir
 from typing import List, Optional, Sequence
 
 from gpuforge.audit import manylinux, packages, tags, wheels
-from gpuforge.base import console, processes
+from gpuforge.audit.gpus import amd
+from gpuforge.base import console, digests, processes
 from gpuforge.errors import BuildError, ChildError, UsageError
 from gpuforge.store import venvs
+from rocm_jax.audit import reports
 from rocm_jax.inputs import interpreters
-from rocm_jax.wheel import metadata, repair_lock
+from rocm_jax.wheel import repair_lock, wheelhouse
 
 # The earliest time that a zip file can hold. It stands in for the time of the build.
 _EPOCH = "315532800"
@@ -23,7 +29,7 @@ _EPOCH = "315532800"
 
 def ensure_tools(pythons: Sequence[str]) -> Path:
     """The Python of the tools' environment, which is made now if it is missing or damaged."""
-    return venvs.python_in(venvs.ensure(interpreters.for_tools(pythons).path, repair_lock.LOCK))
+    return venvs.python_in(venvs.ensure(interpreters.for_tools(pythons)[1], repair_lock.LOCK))
 
 
 def run_tool(tools: Path, arguments: Sequence[str], step: str, scratch: str, cwd: Optional[str] = None) -> None:
@@ -37,16 +43,12 @@ def run_tool(tools: Path, arguments: Sequence[str], step: str, scratch: str, cwd
 
 def check_platform(tools: Path, platform: str) -> None:
     try:
-        run_tool(
-            tools, ["auditwheel", "repair", "--plat", platform, "--help"], "starting auditwheel", tempfile.gettempdir()
-        )
+        run_tool(tools, ["auditwheel", "repair", "--plat", platform, "--help"], "starting auditwheel", gettempdir())
     except ChildError as error:
         if "invalid choice" not in error.output:
             raise
-        raise UsageError(
-            f"auditwheel cannot repair to {platform} on this machine",
-            "pass a --plat for this processor, with the glibc of a manylinux policy",
-        ) from None
+        fix = "pass a --plat for this processor, with the glibc of a manylinux policy"
+        raise UsageError(f"auditwheel cannot repair to {platform} on this machine", fix) from None
 
 
 def recorded_commands(wheel: wheels.Wheel, platform: str) -> List[List[str]]:
@@ -59,15 +61,18 @@ def repaired(wheel: wheels.Wheel, platform: str, tools: Path, scratch: str) -> w
     """The repaired copy, in the empty folder `scratch`. A pure wheel only has its metadata mended."""
     name = os.path.basename(wheel.path)
     console.note(f"repairing {name}")
-    copy = os.path.join(scratch, name)
-    is_pure, faults = wheel.name.platform == "any", metadata.faults(wheel)
-    if faults:
+    copy, is_pure, faults = os.path.join(scratch, name), wheel.name.platform == "any", list(wheel.misrecorded.values())
+    if wheel.tags != wheel.name.tags:
+        faults.append("the tags in WHEEL are not those of its name")
+    if wheel.unhashed:
+        faults.append(f"RECORD has no usable hash of {console.listed(wheel.unhashed)}")
+    if faults:  # pip installs such a wheel, but `wheel tags` refuses it.
         console.warn(f"{name} gets a new WHEEL and RECORD: {'; '.join(faults)}")
-        metadata.copy_mended(wheel, copy, zipfile.ZIP_DEFLATED if is_pure else zipfile.ZIP_STORED)
+        _copy_mended(wheel, copy, zipfile.ZIP_DEFLATED if is_pure else zipfile.ZIP_STORED)
     else:
         shutil.copyfile(wheel.path, copy)
     if is_pure:
-        return wheels.read(copy) if faults else wheel._replace(path=copy)
+        return wheels.read(copy)
     if not any(binary.host or binary.has_unknown_needs for binary in wheel.binaries.values()):
         raise BuildError(f"{name} has a platform tag, and no native library", "build it again, or tag it `any`")
     try:
@@ -87,11 +92,36 @@ def repaired(wheel: wheels.Wheel, platform: str, tools: Path, scratch: str) -> w
     result = wheels.read(os.path.join(scratch, "out", made))
     altered = sorted({member for member, _ in set(result.payload.items()) ^ set(wheel.payload.items())})
     if altered:
-        raise BuildError(
-            f"repairing {name} for {platform} would add or change {', '.join(altered)}",
-            "pass a newer --plat, which has more libraries of its own",
-        )
+        cause = f"repairing {name} for {platform} would add or change {', '.join(altered)}"
+        raise BuildError(cause, "pass a newer --plat, which has more libraries of its own")
+    untruth = tags.untruth(result)
+    if untruth:
+        raise untruth
     return result
+
+
+def entry(wheel: wheels.Wheel, key: str, wanted: Sequence[str]) -> wheelhouse.Entry:
+    """What the wheelhouse's receipt says of a finished wheel."""
+    package = packages.of_wheel(wheel)
+    audit = reports.summary(package, amd.coverage(package), wanted)
+    return wheelhouse.Entry(os.path.basename(wheel.path), digests.of_file(wheel.path), key, audit)
+
+
+def _copy_mended(wheel: wheels.Wheel, copy: str, compression: int) -> None:
+    """The copy's WHEEL file has the tags of its name, and its RECORD, which comes last, is true."""
+    rows, record = io.StringIO(), wheel.info + "RECORD"
+    with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(copy, "w") as new:
+        for member in sorted(old.infolist(), key=lambda member: member.filename == record):
+            name, data = member.filename, old.read(member)
+            if name == wheel.info + "WHEEL":
+                kept = [line for line in data.splitlines() if line and not line.startswith(b"Tag:")]
+                data = b"\n".join([*kept, *(f"Tag: {tag}".encode() for tag in wheel.name.tags), b""])
+            if not member.is_dir():
+                digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
+                csv.writer(rows).writerow([name, "", ""] if name == record else [name, f"sha256={digest}", len(data)])
+                info = zipfile.ZipInfo(name)
+                info.external_attr = member.external_attr
+                new.writestr(info, rows.getvalue().encode() if name == record else data, compression)
 
 
 def _commands(wheel: wheels.Wheel, platform: str, name: str) -> List[List[str]]:

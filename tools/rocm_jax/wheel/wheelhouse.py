@@ -9,7 +9,7 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any, Callable, Collection, Dict, List, NamedTuple, Optional, Sequence
+from typing import Any, Callable, Collection, Dict, List, Mapping, NamedTuple, Optional
 
 from gpuforge.base import console, digests, files, locations, locks, receipts, shapes, text
 from gpuforge.errors import UsageError
@@ -22,14 +22,6 @@ _MODE = 0o664
 _ENTRIES = [{"name": r"[\w.!+-]+\.whl", "sha256": shapes.SHA256, "key": str, "audit": dict}]
 # `earlier` holds the wheels that other recipes left in the same wheelhouse.
 _DETAILS = {"wheels": _ENTRIES, "earlier": _ENTRIES}
-
-
-class Finished(NamedTuple):
-    """An audited wheel, ready to be published."""
-
-    path: str
-    key: str
-    audit: Dict[str, Any]
 
 
 class Entry(NamedTuple):
@@ -46,23 +38,19 @@ def current(folder: str, key: str) -> Optional[List[Entry]]:
     """The recipe's wheels, if the receipt is for `key` and all that it lists is intact: then there is nothing to do."""
     if receipts.rebuilding() or os.path.exists(os.path.join(folder, _STAGING)):
         return None
-    receipt = _receipt(folder)
+    receipt = receipts.read_if_any(os.path.join(folder, receipts.NAME), tool=TOOL, details=_DETAILS)
     if not receipt or receipt.key != key:
         return None
-    entries = _listed(receipt, "wheels", "earlier")
-    is_intact = _has_sums_of(folder, entries) and all(_intact(folder, entry) for entry in entries)
-    return _listed(receipt, "wheels") if is_intact else None
-
-
-def reusable(folder: str) -> Dict[str, str]:
-    """The intact wheels of earlier runs, by key. They outlive a container's cache."""
-    return {entry.key: os.path.join(folder, entry.name) for entry in recorded(folder) if _intact(folder, entry)}
+    entries = _entries(receipt)
+    has_its_sums = text.read_if_any(os.path.join(folder, _SUMS)) == _sums(entries)
+    is_whole = has_its_sums and all(is_intact(folder, entry) for entry in entries)
+    return entries[: len(receipt.details["wheels"])] if is_whole else None
 
 
 def recorded(folder: str) -> List[Entry]:
     """Every wheel that the folder's receipt lists."""
-    receipt = _receipt(folder)
-    return _listed(receipt, "wheels", "earlier") if receipt else []
+    receipt = receipts.read_if_any(os.path.join(folder, receipts.NAME), tool=TOOL, details=_DETAILS)
+    return _entries(receipt) if receipt else []
 
 
 def check_writable(folder: str) -> None:
@@ -96,22 +84,22 @@ def check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_a
         )
 
 
-def publish(folder: str, recipe: receipts.Receipt, wheels: Sequence[Finished]) -> List[Entry]:
-    """`recipe` is the receipt, but for its outputs and details."""
-    entries = [Entry(os.path.basename(each.path), digests.of_file(each.path), each.key, each.audit) for each in wheels]
+def publish(folder: str, recipe: receipts.Receipt, wheels: Mapping[str, Entry]) -> List[Entry]:
+    """`recipe` is the receipt, but for its outputs and details. `wheels` has the entry of each finished file."""
+    entries = list(wheels.values())
     names = {entry.name for entry in entries}
     os.makedirs(folder, exist_ok=True)
     with locks.held_folder(folder):
         _finish_staged(folder)
         check_no_overwrite(folder, names.__contains__, {entry.sha256 for entry in entries})
         others = [entry for entry in recorded(folder) if entry.name not in names]
-        earlier = [entry for entry in others if _intact(folder, entry)]
+        earlier = [entry for entry in others if is_intact(folder, entry)]
         staging = os.path.join(folder, _STAGING)
         try:
             os.mkdir(staging)
-            for wheel, entry in zip(wheels, entries):
-                if not _intact(folder, entry):
-                    shutil.copyfile(wheel.path, os.path.join(staging, entry.name))
+            for path, entry in wheels.items():
+                if not is_intact(folder, entry):
+                    shutil.copyfile(path, os.path.join(staging, entry.name))
             sums = text.encoded(_sums(entries + earlier))
             files.write(os.path.join(staging, _SUMS), sums)
             outputs = {entry.name: entry.sha256 for entry in entries}
@@ -161,30 +149,21 @@ def _finish_staged(folder: str) -> None:
         before = recorded(folder)
         for name in sorted(os.listdir(staging), key=lambda name: name == receipts.NAME):
             new, old = os.path.join(staging, name), os.path.join(folder, name)
-            is_unchanged = _has_sums_of(folder, before) if name == _SUMS else name == receipts.NAME
-            if os.path.exists(old) and not is_unchanged:
+            if name != receipts.NAME and not (name == _SUMS and text.read_if_any(old) == _sums(before)):
                 files.keep_if_edited(old, [digests.of_content(new), *(e.sha256 for e in before if e.name == name)])
             os.chmod(new, _MODE)
             os.replace(new, old)
     files.discard(staging)
 
 
-def _receipt(folder: str) -> Optional[receipts.Receipt]:
-    return receipts.read_if_any(os.path.join(folder, receipts.NAME), tool=TOOL, details=_DETAILS)
-
-
-def _listed(receipt: receipts.Receipt, *groups: str) -> List[Entry]:
-    stored = [each for group in groups for each in receipt.details[group]]
-    return [Entry(each["name"], each["sha256"].lower(), each["key"], each["audit"]) for each in stored]
-
-
-def _intact(folder: str, entry: Entry) -> bool:
+def is_intact(folder: str, entry: Entry) -> bool:
     path = os.path.join(folder, entry.name)
     return os.path.isfile(path) and digests.of_file(path) == entry.sha256
 
 
-def _has_sums_of(folder: str, entries: List[Entry]) -> bool:
-    return text.read_if_any(os.path.join(folder, _SUMS)) == _sums(entries)
+def _entries(receipt: receipts.Receipt) -> List[Entry]:
+    stored = receipt.details["wheels"] + receipt.details["earlier"]
+    return [Entry(each["name"], each["sha256"].lower(), each["key"], each["audit"]) for each in stored]
 
 
 def _sums(entries: List[Entry]) -> str:

@@ -11,11 +11,14 @@ from gpuforge.audit.findings import JIT, NO, PARTIAL, RUNS, UNKNOWN, Finding
 from gpuforge.audit.packages import Package
 from gpuforge.binaries import gfx, kpack
 
+NAME_THE_ARCHIVE = "name the wheel with that archive too, or audit the environment with --installed"
+
 # The processors of each of these are close enough that people run one's code on another.
 _INTERCHANGEABLE = ("gfx10-3-generic", "gfx11-generic")
 # Tensile finds its kernels through an index, which is either for one processor or for all of them.
 _TENSILE_FILE = r"TensileLibrary|Kernels\.so-000-"
 _TENSILE_INDEX = r"TensileLibrary(?:_lazy)?(?:_(gfx[0-9a-f]+|gfx[\d-]+generic))?(?:-xnack[+-])?\.(?:dat|yaml)(?:\.\w+)?"
+_ROCBLAS = r"(^|[/\\])(lib)?rocblas\.(so[.\d]*|dll)$"
 # AOTriton's kernels are compressed, in a folder for each GPU or family, such as amd-gfx120x.
 _AOTRITON_FOLDER = r"(.*aotriton\.images)/(?:amd-)?(gfx[0-9a-fx]+)/.*|(.*?)/?(?:amd-)?(gfx[0-9a-fx]+)/.*\.aks2"
 
@@ -49,7 +52,9 @@ class Coverage(NamedTuple):
 
 def coverage(package: Package, audited: Sequence[Package] = ()) -> Coverage:
     """ROCm's packages may keep their GPU code in a package for each GPU, so the others in the audit count too."""
-    together = [package, *(each for each in audited if _installed_together(package, each))]
+    # Two wheels of one distribution are alternatives, and never add to each other.
+    others = [each for each in audited if each.key not in ("", package.key) and each.root == package.root]
+    together = [package, *others] if package.key else [package]
     found = Coverage({}, {}, {}, {})
     for name, binary in package.binaries.items():
         if binary.unknown:
@@ -65,9 +70,9 @@ def coverage(package: Package, audited: Sequence[Package] = ()) -> Coverage:
     return found
 
 
-def judge(code: Coverage, gpu: str, distribution: str) -> Dict[str, Finding]:
+def judge(code: Coverage, gpu: str, distribution: str) -> List[Finding]:
     """The finding for each part."""
-    found = {}
+    found = []
     for name, bundles in code.bundles.items():
         answers = [_runs(gpu, bundle) for bundle in bundles]
         if False in answers:
@@ -75,17 +80,15 @@ def judge(code: Coverage, gpu: str, distribution: str) -> Dict[str, Finding]:
             subject = "has kernels with code" if True in answers else "has code"
             cause = f"{subject} only for {present}" if present else "is missing, or has no code for any GPU"
             fix = "; or ".join(remedies(code, gpu, distribution))
-            found[name] = Finding(PARTIAL if True in answers else NO, cause, fix)
+            found.append(Finding(PARTIAL if True in answers else NO, cause, fix, file=name))
         elif None in answers:
             cause = f"has generic code, and {gpu} or that code is newer than this tool's table"
-            found[name] = Finding(UNKNOWN, cause, "update this tool")
+            found.append(Finding(UNKNOWN, cause, "update this tool", file=name))
         else:
             is_native = all(gfx.covered(gpu, set(bundle) - {gfx.SPIRV}) for bundle in bundles)
-            found[name] = Finding(RUNS if is_native else JIT)
-    for name in code.unknown.keys() & code.archives.keys():
-        fix = "name the wheel with that archive too, or audit the environment with --installed"
-        found[name] = Finding(UNKNOWN, f"is split: {code.unknown[name]}", fix)
-    return found
+            found.append(Finding(RUNS if is_native else JIT, file=name))
+    split = sorted(code.unknown.keys() & code.archives.keys())
+    return found + [Finding(UNKNOWN, f"is split: {code.unknown[name]}", NAME_THE_ARCHIVE, file=name) for name in split]
 
 
 def remedies(code: Coverage, target: str, distribution: str) -> Iterator[str]:
@@ -134,13 +137,8 @@ def _runs(wanted: str, bundle: List[str]) -> Optional[bool]:
     # The table cannot say what a generic target that is newer than it covers, nor which covers a newer processor.
     generics = [each for each in map(gfx.processor, bundle) if each.endswith("-generic")]
     of_its_generation = [each for each in generics if each.partition("-")[0] == name.partition("-")[0][:-2]]
-    is_new = name not in gfx.processors() or any(map(gfx.is_unknown_generic, of_its_generation))
+    is_new = name not in gfx.processors() or not gfx.processors().keys() >= set(of_its_generation)
     return None if of_its_generation and is_new else False
-
-
-def _installed_together(one: Package, other: Package) -> bool:
-    """Two wheels of one distribution are alternatives, and never add to each other."""
-    return bool(one.distribution and other.distribution) and one.key != other.key and one.root == other.root
 
 
 def _merge_copies(found: Coverage) -> None:
@@ -165,30 +163,20 @@ def _folders(package: Package) -> Dict[str, Set[str]]:
 def _add_folders(found: Coverage, together: List[Package]) -> None:
     """Each folder serves a library of its own, so rocBLAS gains nothing from the kernels of hipBLASLt."""
     package, folders = together[0], _folders(together[0])
-    files = [
-        packages.installed_path(name) for each in together for name in each.files if re.search(_TENSILE_FILE, name)
-    ]
+    files = [name for each in together for name in each.files if re.search(_TENSILE_FILE, name)]
     for other in together[1:] if folders else []:
         for folder, present in _folders(other).items():
             folders.get(folder, set()).update(present)
     for folder, present in folders.items():
-        own = [
-            name
-            for name, each in package.binaries.items()
-            if each.standalone and packages.kernel_folder(name) == folder
-        ]
-        if len(own) == 1 and len(package.binaries) == 1:
-            label = own[0]
-        else:
-            label = f"the folder {os.path.basename(package.path.rstrip(os.sep)) if folder == '.' else folder}"
+        label = f"the folder {os.path.basename(package.path.rstrip(os.sep)) if folder == '.' else folder}"
+        if len(package.binaries) == 1 and any(each.standalone for each in package.binaries.values()):
+            (label,) = package.binaries
         found.bundles[label], found.folders[label] = [gfx.ordered(present)], folder
         tensile = [os.path.basename(name) for name in files if packages.kernel_folder(name) == folder]
         indexes = [match.group(1) for match in (re.fullmatch(_TENSILE_INDEX, name) for name in tensile) if match]
         if tensile and None not in indexes:
             found.bundles[f"Tensile's index in {label}"] = [gfx.ordered(indexes)]
-    has_rocblas = any(
-        re.fullmatch(r"(lib)?rocblas\.(so[.\d]*|dll)", os.path.basename(name)) for name in package.binaries
-    )
+    has_rocblas = any(re.search(_ROCBLAS, name) for name in package.binaries)
     if has_rocblas and not files and package.root is not None and len(package.files) > 1:
         found.bundles["the folder rocblas/library"] = [[]]
 

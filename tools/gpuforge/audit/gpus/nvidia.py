@@ -6,7 +6,7 @@ import re
 import sys
 from typing import Iterable, List, NamedTuple, Optional, Sequence, Tuple
 
-from gpuforge.audit.findings import JIT, NO, PARTIAL, RUNS, UNKNOWN, Finding
+from gpuforge.audit.findings import JIT, NO, OUTCOMES, PARTIAL, RUNS, UNKNOWN, Finding
 from gpuforge.audit.gpus.cuda_code import UNDOCUMENTED_KINDS, Code, Fatbin, Image, Version
 from gpuforge.binaries import fatbins
 from gpuforge.errors import UsageError
@@ -130,28 +130,27 @@ def judge(name: str, code: Code, gpu: str, driver: Optional[Driver]) -> Finding:
         return Finding(NO, f"cannot reach {gpu}, which no driver after {branch_for(last)} supports", "use that driver")
     linkable = [_fatbin(each, code, number, driver) for each in code.relocatable]
     found = {each: _fatbin(each, code, number, driver) for each in code.registered if not _is_for_linker(each)}
-    if linkable and all(each.outcome in (RUNS, JIT) for each in linkable):
-        relinked = _worst(linkable)
-        found = {fatbin: relinked if each.outcome == NO else each for fatbin, each in found.items()}
+    if linkable and all(each.works for each in linkable):
+        found = {fatbin: _worst(linkable) if each.outcome == NO else each for fatbin, each in found.items()}
     parts = list(found.values())
     unused = [fatbin for fatbin, each in found.items() if each.outcome == NO]
     if len(unused) < len(found) and _chooses(name, code):
-        parts, unused = [_best(parts)], []
+        parts, unused = [min(parts, key=_badness)], []
     elif len(unused) < len(found):
         # Code for sm_90a, say, can only be meant for that GPU, so a library has to check before it launches it.
         unused = [each for each in unused if all(image.suffix and not _fits(image, code, number) for image in each)]
         parts = [each for fatbin, each in found.items() if fatbin not in unused]
     choices = [_fatbin(each, code, number, driver) for each in code.alternatives if not _is_for_linker(each)]
     if choices:
-        parts.append(_best(choices))
+        parts.append(min(choices, key=_badness))
     if not parts:
         return Finding(UNKNOWN, "has only GPU code that is not linked yet", "audit what it is linked into")
     worst = _worst(parts)
-    if worst.outcome == NO and any(each.outcome in (RUNS, JIT) for each in parts):
+    if worst.outcome == NO and any(each.works for each in parts):
         return worst._replace(outcome=PARTIAL, cause=worst.cause.replace("has code", "has kernels with code", 1))
     if all(each.cause.startswith("has code only") for each in parts):
         return _lacking([image for each in [*code.registered, *code.alternatives] for image in each], number)
-    if worst.outcome in (RUNS, JIT) and unused:
+    if worst.works and unused:
         names = ", ".join(_names(image for each in unused for image in each))
         return worst._replace(cause=f"also has kernels that are only for other GPUs: {names}")
     return worst
@@ -159,7 +158,7 @@ def judge(name: str, code: Code, gpu: str, driver: Optional[Driver]) -> Finding:
 
 def with_driver(finding: Finding, cuda: Version, reason: str, driver: Optional[Driver]) -> Finding:
     """The finding, given that something else also needs a driver that supports this release of CUDA."""
-    if finding.outcome not in (RUNS, JIT):
+    if not finding.works:
         return finding
     if not driver or cuda <= driver.cuda:
         return finding._replace(cuda=max(cuda, finding.cuda or cuda))
@@ -237,15 +236,14 @@ def _is_for_linker(fatbin: Fatbin) -> bool:
     return all(image.kind == fatbins.LTO for image in fatbin)
 
 
-def _best(findings: List[Finding]) -> Finding:
+def _badness(finding: Finding) -> Tuple[int, Version]:
     """Of those that fail, one that a newer driver would cure is the best."""
-    return min(findings, key=lambda each: ([RUNS, JIT, UNKNOWN, NO].index(each.outcome), each.cuda or (99, 0)))
+    return OUTCOMES.index(finding.outcome), finding.cuda or (99, 0)
 
 
 def _worst(findings: List[Finding]) -> Finding:
-    worst = max(findings, key=lambda each: ([RUNS, JIT, UNKNOWN, NO].index(each.outcome), each.cuda or (99, 0)))
-    needs = [each.cuda for each in findings if each.cuda]
-    return worst._replace(cuda=max(needs)) if worst.cuda else worst
+    worst = max(findings, key=_badness)
+    return worst._replace(cuda=worst.cuda and max(each.cuda for each in findings if each.cuda))
 
 
 def _names(images: Iterable[Image]) -> List[str]:

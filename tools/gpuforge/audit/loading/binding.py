@@ -2,13 +2,13 @@
 
 import os
 import re
-from typing import Callable, List, NamedTuple, Optional, Sequence, Set
+from typing import List, Sequence, Set
 
-from gpuforge.audit import manylinux
-from gpuforge.audit.findings import UNKNOWN, Finding
-from gpuforge.audit.loading import search, stacks
-from gpuforge.audit.loading.libraries import Libraries, Library
-from gpuforge.audit.loading.loader import REINSTALL, Process, Refused, Scope, soname
+from gpuforge.audit import manylinux, stacks
+from gpuforge.audit.findings import UNKNOWN
+from gpuforge.audit.loading import search
+from gpuforge.audit.loading.libraries import Library
+from gpuforge.audit.loading.loader import REINSTALL, Process, Refused
 from gpuforge.binaries import elf, pe
 
 # glibc keeps 1,664 bytes of each thread's storage for the libraries that are loaded later, and rounds that up a little.
@@ -17,34 +17,17 @@ _FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK = "GLIBC_2.41"
 _IN_EVERY_PYTHON = ("libc.so.6", "libm.so.6", "libdl.so.2", "libpthread.so.0")
 
 
-class Load(NamedTuple):
-    libraries: List[Library]
-    # The libraries that are not here, and that are taken to be there where it will run.
-    assumed: List[str]
-    failure: Optional[Finding] = None
-    # The library that could not be found, if that is the failure.
-    absent: str = ""
-
-
-def load(root: Library, libraries: Libraries, scope: Scope, look_further: Callable[[], None]) -> Load:
-    """`look_further` may add packages to `libraries`. It is called before a library of a GPU stack is given up on."""
-    process = Process(root, libraries, scope, look_further)
-    try:
-        process.load()
-        _check(process)
-    except Refused as refusal:
-        return Load([], [], refusal.failure, refusal.absent)
-    return Load(process.loaded, sorted(process.assumed))
-
-
-def _check(process: Process) -> None:
-    is_program = process.root.binary.host and process.root.binary.host.is_program
+def check(process: Process) -> None:
+    """Raises `Refused` where the real loader would fail."""
     for library in process.loaded:
         if library.binary.host:
             _check_versions(process, library, library.binary.host)
-            if not is_program:
+            if not process.is_program:
                 _check_dlopen(process, library, library.binary.host)
-    _check_one_hip_runtime(process)
+    runtimes = sorted({each.soname for each in process.loaded if each.soname.startswith("libamdhip64.so.")})
+    if len(runtimes) > 1:
+        fix = f"install the build of {process.short_label} for the installed major version of ROCm"
+        raise Refused(f"would load both {' and '.join(runtimes)}, which cannot share a GPU's memory", fix)
     for library in process.loaded:
         symbols = process.libraries.symbols(library)
         if isinstance(symbols, pe.Symbols):
@@ -58,7 +41,7 @@ def _check(process: Process) -> None:
 def _check_versions(process: Process, library: Library, file: elf.File) -> None:
     for name, version in reversed(file.needed_versions):
         provider = process.by_name.get(name)
-        defined = provider.binary.host.defined_versions if provider and provider.binary.host else []
+        defined = provider.defined_versions if provider else []
         if provider and defined and version not in defined:
             if version.startswith("GLIBC_"):
                 needs, has = (manylinux.newest(each).get("GLIBC", ()) for each in (file.symbol_versions, defined))
@@ -72,9 +55,8 @@ def _check_versions(process: Process, library: Library, file: elf.File) -> None:
 def _check_dlopen(process: Process, library: Library, file: elf.File) -> None:
     """What the loader refuses only once a program is running."""
     libc, tunables = process.by_name.get("libc.so.6"), os.environ.get("GLIBC_TUNABLES", "")
-    versions = libc.binary.host.defined_versions if libc and libc.binary.host else []
-    is_stack_refused = _FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK in versions and "execstack=2" not in tunables
-    if file.has_executable_stack and is_stack_refused:
+    is_new_glibc = libc and _FIRST_GLIBC_WITHOUT_EXECUTABLE_STACK in libc.defined_versions
+    if file.has_executable_stack and is_new_glibc and "execstack=2" not in tunables:
         cause = "asks for an executable stack, which glibc 2.41 and later refuse"
         raise process.refusal(library, cause, "install a newer build, or run `patchelf --clear-execstack` on it")
     if file.refuses_dlopen or (file.is_program and file.soname):
@@ -83,13 +65,6 @@ def _check_dlopen(process: Process, library: Library, file: elf.File) -> None:
     if file.static_tls_bytes > _SPARE_STATIC_TLS and "optional_static_tls" not in tunables and not is_preloaded:
         cause = f"needs {file.static_tls_bytes:,} bytes of static TLS, more than the loader has to spare"
         raise process.refusal(library, cause, f"run with LD_PRELOAD={library.path}")
-
-
-def _check_one_hip_runtime(process: Process) -> None:
-    runtimes = sorted({soname(each) for each in process.loaded if soname(each).startswith("libamdhip64.so.")})
-    if len(runtimes) > 1:
-        fix = f"install the build of {process.short_label} for the installed major version of ROCm"
-        raise Refused(f"would load both {' and '.join(runtimes)}, which cannot share a GPU's memory", fix)
 
 
 def _check_symbols(process: Process, library: Library, symbols: elf.Symbols) -> None:
@@ -109,7 +84,7 @@ def _check_symbols(process: Process, library: Library, symbols: elf.Symbols) -> 
         return
     symbol = min(missing).decode("utf-8", "replace")
     count = f" (and {len(missing) - 1} more)" if len(missing) > 1 else ""
-    torch = next((each.owner for each in process.loaded if stacks.core_of(soname(each)) == stacks.TORCH), None)
+    torch = next((each.owner for each in process.loaded if stacks.core_of(each.soname) == stacks.TORCH), None)
     if re.match(r"_?Py", symbol):
         cause, fix = "this Python does not have", "install the build for this version of Python"
     elif re.search(r"3c10|N2at|6caffe2|5torch|^aoti_torch|^torch_|THP", symbol):
@@ -143,11 +118,10 @@ def _without(process: Process, names: Set[bytes], providers: Sequence[Library]) 
 
 def _global_libraries(process: Process) -> List[Library]:
     """Those that may be loaded first with RTLD_GLOBAL: the package's own, and the CUDA or ROCm that torch loads."""
-    is_program = process.root.binary.host and process.root.binary.host.is_program
     own = [process.libraries.of(process.package, name) for name, each in process.package.binaries.items() if each.host]
     shared = process.libraries.named("libtorch_global_deps.so")[:1] if "libc10.so" in process.by_name else []
     theirs = [each for one in shared for name in one.binary.needed for each in process.libraries.named(name)]
-    return [] if is_program else [each for each in own + theirs if soname(each) not in process.by_name]
+    return [] if process.is_program else [each for each in own + theirs if each.soname not in process.by_name]
 
 
 def _check_windows_symbols(process: Process, library: Library, symbols: pe.Symbols) -> None:
@@ -162,12 +136,10 @@ def _check_windows_symbols(process: Process, library: Library, symbols: pe.Symbo
 
 def _readable(symbol: str) -> str:
     """A C++ function's qualified name, such as c10::cuda::SetDevice, and then the symbol as the loader prints it."""
-    rest, parts = re.sub(r"^_ZN?[KRO]*", "", symbol) if symbol.startswith("_Z") else "", []
-    length = re.match(r"[0-9]{1,3}", rest)
+    parts, length = [], re.match(r"_ZN?[KRO]*([0-9]{1,3})", symbol)
     while length:
-        end = length.end() + int(length.group())
-        parts.append(rest[length.end() : end])
-        rest = rest[end:]
-        length = re.match(r"[0-9]{1,3}", rest)
+        end = length.end() + int(length.group(1))
+        parts.append(symbol[length.end() : end])
+        length = re.compile(r"([0-9]{1,3})").match(symbol, end)
     shown = symbol if len(symbol) <= 60 else symbol[:57] + "..."
     return f"{'::'.join(parts)} ({shown})" if parts else shown

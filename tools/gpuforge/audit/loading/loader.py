@@ -2,24 +2,17 @@
 
 import os
 import re
-from typing import Callable, Dict, List, NamedTuple, Optional, Sequence, Set
+from typing import Dict, Iterable, List, Optional, Sequence, Set
 
-from gpuforge.audit import manylinux, packages
+from gpuforge.audit import manylinux, packages, stacks
 from gpuforge.audit.findings import NO, UNKNOWN, Finding
-from gpuforge.audit.loading import search, sources, stacks
+from gpuforge.audit.loading import search, sources
 from gpuforge.audit.loading.libraries import Libraries, Library
 from gpuforge.audit.packages import Package
 
 REINSTALL = "install it again"
-
-
-class Scope(NamedTuple):
-    """How much of the place where a package will run is here to be looked at."""
-
-    # Whether it is known which other packages are installed there.
-    has_environment: bool
-    # Whether the GPU is this machine's, so that its driver and its system's CUDA or ROCm are the ones here.
-    is_local: bool
+# The end of libcudart.so.12 and of cudart64_12.dll.
+_VERSION = r"(?<=\.so)\.[\d.]+$|(_\d+)*\.dll$"
 
 
 class Refused(Exception):
@@ -30,41 +23,37 @@ class Refused(Exception):
 class Process:
     """A process that loads one file of a package, the root. Raises `Refused` where the real loader would fail."""
 
-    def __init__(self, root: Library, libraries: Libraries, scope: Scope, look_further: Callable[[], None]) -> None:
+    def __init__(self, root: Library, libraries: Libraries) -> None:
         assert root.owner
-        self.root, self.package, self.libraries, self._scope = root, root.owner, libraries, scope
-        self._look_further = look_further
+        self.root, self.package, self.libraries = root, root.owner, libraries
+        self.is_program = bool(root.binary.host and root.binary.host.is_program)
+        self.short_label = self.package.distribution or os.path.basename(self.package.path)
         # A wheel is not on the disk, so with no environment to put it into, what is on the disk says nothing of it.
-        self._is_placed = scope.has_environment or root.owner.root is not None
+        self._is_placed = libraries.python is not None or root.owner.root is not None
         self.by_name: Dict[str, Optional[Library]] = {}
-        self.interpreter: List[Library] = []
-        self.loaded: List[Library] = []
+        # The libraries that are not here, and that are taken to be there where it will run.
         self.assumed: Set[str] = set()
+        # Python and its own libraries are there before the root.
+        self.interpreter: List[Library] = []
+        if root.binary.host and not self.is_program and libraries.python and libraries.python.program:
+            program = libraries.at(os.path.realpath(libraries.python.program), on_disk=True)
+            self.interpreter = self._follow([program]) if program and program.binary.host else []
+        self.loaded = self._follow([root, *self.interpreter[:1]])
 
-    def load(self) -> None:
-        """Find all that the root needs. Python and its own libraries are there before it."""
-        host, python = self.root.binary.host, self.libraries.python
-        if host and not host.is_program and python and python.program and self._scope.has_environment:
-            program = self.libraries.at(os.path.realpath(python.program), on_disk=True)
-            if program and program.binary.host:
-                self._follow([program])
-                self.interpreter, self.loaded = self.loaded, []
-        self._follow([self.root, *self.interpreter[:1]])
-
-    def _follow(self, first: List[Library]) -> None:
-        """Load breadth first. Each chain is a library, the one that needed it, and so on."""
-        chains = [first]
-        self.by_name[self._key(soname(first[0]))] = first[0]
-        self.loaded.append(first[0])
+    def _follow(self, first: List[Library]) -> List[Library]:
+        """Load breadth first, and return what is new. Each chain is a library, the one that needed it, and so on."""
+        chains, present = [first], {each.identity for each in [first[0], *self.interpreter]}
+        self.by_name[self._key(first[0].soname)] = first[0]
         for chain in chains:
             for name in chain[0].binary.needed:
                 if self._key(name) in self.by_name:
                     continue
                 library = self.by_name[self._key(name)] = self._find(name, chain)
-                if library and all(library.identity != each.identity for each in self.loaded + self.interpreter):
-                    self.by_name.setdefault(self._key(soname(library)), library)
-                    self.loaded.append(library)
+                if library and library.identity not in present:
+                    self.by_name.setdefault(self._key(library.soname), library)
+                    present.add(library.identity)
                     chains.append([library, *chain])
+        return [chain[0] for chain in chains]
 
     def _key(self, name: str) -> str:
         return name.lower() if self.root.binary.windows else name
@@ -72,7 +61,7 @@ class Process:
     def _find(self, name: str, chain: List[Library]) -> Optional[Library]:
         """None for a library that is not here to be looked at, and is taken to be there where the package will run."""
         stack, is_windows = stacks.stack_of(name), bool(self.root.binary.windows)
-        if stacks.is_driver(name) and not self._scope.is_local:
+        if stacks.is_driver(name) and not self.libraries.is_local:
             return None
         if is_windows:
             own = [os.path.join(os.path.dirname(chain[0].path), name)]
@@ -81,7 +70,7 @@ class Process:
             folders = search.own_folders([(each.path, each.binary.host) for each in chain if each.binary.host])
             own = [name] if "/" in name else [os.path.join(folder, name) for folder in folders]
             system = search.system_paths(name)
-        sees_system = self._is_placed or (self._scope.is_local and manylinux.provides(name))
+        sees_system = self._is_placed or (self.libraries.is_local and manylinux.provides(name))
         found = (
             self.first(own, self._is_placed)
             or (self._loaded_earlier(name) if stack else None)
@@ -89,7 +78,7 @@ class Process:
             or self._loaded_earlier(name)
         )
         if not found and stack and self._is_placed:
-            self._look_further()
+            self.libraries.add_active_environment()
             found = self._loaded_earlier(name)
         if found:
             if not found.binary.host and not found.binary.windows:
@@ -98,8 +87,8 @@ class Process:
             return found
         if is_windows and not stack and (os.name != "nt" or name.lower().startswith(("api-ms-", "ext-ms-", "python"))):
             return None
-        may_be_elsewhere = stack == stacks.TORCH or (stack and not self._scope.is_local)
-        if not self._is_placed or (may_be_elsewhere and not self._scope.has_environment and not self._others(name)):
+        may_be_elsewhere = stack == stacks.TORCH or (stack and not self.libraries.is_local)
+        if not self._is_placed or (may_be_elsewhere and not self.libraries.python and not self._others(name)):
             self.assumed.add(name)
             return None
         raise self._absence(name, chain[0])
@@ -146,13 +135,12 @@ class Process:
 
     def _others(self, name: str) -> List[str]:
         """The other major versions of a library that the packages have."""
-        others = sorted(each for each in self.libraries.names() if _is_other_version(each, name))
-        found = [self.libraries.named(each)[0] for each in others]
-        return [f"{soname(each)} of {each.owner.label}" for each in found if each.owner]
+        found = [self.libraries.named(each)[0] for each in _other_versions(name, self.libraries.by_name)]
+        return [f"{each.soname} of {each.owner.label}" for each in found if each.owner]
 
     def _absence(self, name: str, needer: Library) -> Refused:
-        stack, others, unreachable = stacks.stack_of(name), self._others(name), self.libraries.named(name)
-        others = others or [each for each in search.system_names() if _is_other_version(each, name)]
+        stack, unreachable = stacks.stack_of(name), self.libraries.named(name)
+        others = self._others(name) or _other_versions(name, search.cached())
         if stack and others:
             cause = f"needs {name}, but what is installed is {others[0]}"
             fix = f"install the build of {self.short_label} for the installed major version of {stack}"
@@ -172,23 +160,16 @@ class Process:
             fix = f"install what it requires ({', '.join(pending[:4])}), and audit again"
         return self.refusal(needer, cause, fix, UNKNOWN if pending else NO, absent=name)
 
-    @property
-    def short_label(self) -> str:
-        return self.package.distribution or os.path.basename(self.package.path)
-
     def refusal(self, library: Library, cause: str, fix: str, outcome: str = NO, absent: str = "") -> Refused:
         through = "" if library.identity == self.root.identity else f"loads {library.label}, which "
         return Refused(through + cause, fix, outcome, absent)
 
 
-def soname(library: Library) -> str:
-    return (library.binary.host.soname if library.binary.host else "") or os.path.basename(library.path)
-
-
-def _is_other_version(one: str, other: str) -> bool:
+def _other_versions(library: str, names: Iterable[str]) -> List[str]:
     """As libcudart.so.13 is of libcudart.so.12, but not the links libcudart.so and libcudart.so.12.8.90."""
-    stem = stacks.unversioned(other)
-    return stacks.unversioned(one) == stem and one.lower() not in (stem, other.lower()) and one.count(".") < 3
+    stem = re.sub(_VERSION, "", library.lower())
+    others = (name for name in names if name.lower() not in (stem, library.lower()) and name.count(".") < 3)
+    return sorted(name for name in others if re.sub(_VERSION, "", name.lower()) == stem)
 
 
 def _required(package: Package, among: Sequence[Package], *, with_extras: bool = True) -> Set[str]:

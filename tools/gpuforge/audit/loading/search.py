@@ -9,8 +9,6 @@ from typing import Dict, List, Sequence, Tuple
 
 from gpuforge.binaries import elf, regions
 
-CACHE = "/etc/ld.so.cache"
-
 _CACHE_MAGIC = b"glibc-ld.so.cache1.1"
 _CACHE_HEADER_BYTES, _CACHE_ENTRY, _CACHE_ENTRY_BYTES = 48, "<4xII12x", 24
 
@@ -36,11 +34,7 @@ def own_folders(chain: Sequence[Tuple[str, elf.File]]) -> List[str]:
 def system_paths(name: str) -> List[str]:
     triplet = f"{platform.machine()}-linux-gnu"
     folders = [f"/lib/{triplet}", f"/usr/lib/{triplet}", "/lib64", "/usr/lib64", "/lib", "/usr/lib"]
-    return [*_cached(CACHE).get(name, []), *(os.path.join(folder, name) for folder in folders)]
-
-
-def system_names() -> List[str]:
-    return list(_cached(CACHE))
+    return [*cached().get(name, []), *(os.path.join(folder, name) for folder in folders)]
 
 
 def windows_folders() -> List[str]:
@@ -51,10 +45,10 @@ def windows_folders() -> List[str]:
 
 
 @functools.lru_cache(maxsize=None)
-def _cached(path: str) -> Dict[str, List[str]]:
+def cached() -> Dict[str, List[str]]:
     """What ldconfig found. A system need not have this file."""
     found: Dict[str, List[str]] = {}
-    with suppress(OSError, ValueError), open(path, "rb") as stream:
+    with suppress(OSError, ValueError), open("/etc/ld.so.cache", "rb") as stream:
         data = stream.read()
         cache = regions.of_bytes(data[data.index(_CACHE_MAGIC) :])  # The older format may come first.
         (count,) = cache.unpack("<I", len(_CACHE_MAGIC))

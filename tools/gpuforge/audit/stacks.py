@@ -30,10 +30,9 @@ def stack_of(library: str) -> Optional[str]:
     return core_of(library) or add_on
 
 
+def of_gpu(gpu: str) -> str:
+    return CUDA if gpu.startswith("sm_") else ROCM
+
+
 def is_driver(library: str) -> bool:
     return bool(re.match(_DRIVER, library.lower()))
-
-
-def unversioned(library: str) -> str:
-    """libcudart.so for libcudart.so.12, and cudart64 for cudart64_12.dll."""
-    return re.sub(r"(?<=\.so)\.[\d.]+$|(_\d+)*\.dll$", "", library.lower())
