@@ -15,7 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def problems(site):
-    return check.model(site.model, jobs=2)[1]
+    return check.model(site.model)[1]
 
 
 def test_a_translated_and_a_native_model_pass_and_are_not_written_to(pristine, reference):

@@ -56,7 +56,7 @@ def test_a_kill_at_any_instant_of_publishing(before, request, tmp_path, monkeypa
     assert old != new and seen == [old] * seen.count(old) + [new] * seen.count(new)
     assert seen.count(old) > 4 and seen.count(new) > 4
     for copy in copies:
-        assert check.model(copy, jobs=2)[1] == []
+        assert check.model(copy)[1] == []
         shutil.rmtree(site.model)
         copy.rename(site.model)
         assert cli.main(list(map(str, site.argv(*NEW)))) == 0
@@ -88,7 +88,7 @@ def test_kill_9_during_a_step(site, reference, action):
         wait_for(process, f"enc0: {action}")
         os.killpg(process.pid, signal.SIGKILL)
     assert process.returncode == -signal.SIGKILL, "the build had ended already"
-    assert check.model(site.model, jobs=2)[1] == []
+    assert check.model(site.model)[1] == []
     site.build("--stage", "enc0")
     for name in ("enc0_m.spv", "weights-enc0m.bin"):
         assert (site.model / name).read_bytes() == (reference.model / name).read_bytes()
@@ -176,7 +176,7 @@ def test_a_full_disk_under_the_model(built, tmp_path, room):
         "$@" && cp -a "$DISK" "$ROOT/finished"
     """
     assert "No space left on device" in on_a_small_disk(script, built.model, built, *NEW, "--work", tmp_path / "work")
-    assert check.model(built.root / "failed", jobs=2)[1] == []
+    assert check.model(built.root / "failed")[1] == []
     assert loaded(built.root / "failed") in (loaded(built.root / "old"), loaded(expected.model))
     assert model_files(built.root / "finished") == model_files(expected.model)
 

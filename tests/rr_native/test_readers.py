@@ -83,7 +83,7 @@ def test_any_edit_of_a_shader_is_read_or_named_as_a_problem(toolchain, shader, d
         words[place] = data.draw(st.integers(0, 60) | st.sampled_from([words[place] ^ 1 << 16, *words]))
     module = words.tobytes()[: data.draw(st.sampled_from([None] * 8 + [-4, -1]))]
     assert not spirv.uses_fp8(module)
-    found = check.validate(toolchain, module) or bindings.problems(spirv.interface(module), [])
+    found = check.validate(toolchain, module) or bindings.problems(module, [])
     assert found  # With nothing bound, even the unchanged shader has problems.
 
 

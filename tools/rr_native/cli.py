@@ -7,13 +7,12 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 from gpuforge.base import command_line, console, receipts
 from gpuforge.errors import BuildError, MissingError, UsageError
-from rr_native import up_to_date
-from rr_native.options import absolute_path, capture_request, checked_preset, dll_request
-from rr_native.request import ANY_KERNELS, DEFAULT_LEVEL, DEFAULT_WORK, FUSE, GFX11, MIX, RELAXED, Request
+from rr_native import request, up_to_date
+from rr_native.request import ANY_KERNELS, DEFAULT_LEVEL, DEFAULT_WORK, FUSE, GFX11, MIX, RELAXED, absolute_path
 from rr_native.stages import NATIVE_STAGES
 
 __all__ = ["main", "parser"]
@@ -30,36 +29,15 @@ _CAPTURE_OPTIONS = ("frame", "stage", "work", "dump_memory")
 
 
 def parser() -> argparse.ArgumentParser:
-    result = command_line.Parser(
-        prog="rr-native",
-        usage=_USAGE,
-        description="Build d4r's native Ray Reconstruction model, from your nvngx_dlssd.dll or from a capture.",
-        epilog=_COMMANDS,
-    )
-    add, switch = result.add_argument, argparse.BooleanOptionalAction
-    add(
-        "capture",
-        metavar="CAPTURE",
-        nargs="?",
-        help="a capture's folder; with --dll, the output OUT; or one of the commands check, restore and example",
-    )
-    add(
-        "model", metavar="MODEL", nargs="?", type=absolute_path, help="the folder that d4r's engine/compile_rr.py wrote"
-    )
-    add(
-        "--d4r-dir",
-        metavar="DIR",
-        type=absolute_path,
-        help="your d4r checkout (default: $D4R_DIR, else this directory)",
-    )
-    add("--output", metavar="DIR", type=absolute_path, help="write the native model here, and leave MODEL as it is")
-    add(
-        "--relaxed",
-        metavar="0..3",
-        type=int,
-        choices=range(4),
-        help=f"0 rounds as NVIDIA does, and 3 is fastest (default with --dll: ${RELAXED}, else {DEFAULT_LEVEL})",
-    )
+    summary = "Build d4r's native Ray Reconstruction model, from your nvngx_dlssd.dll or from a capture."
+    result = command_line.Parser(prog="rr-native", usage=_USAGE, description=summary, epilog=_COMMANDS)
+    add, switch, path = result.add_argument, argparse.BooleanOptionalAction, absolute_path
+    add("capture", metavar="CAPTURE", nargs="?", help="a capture's folder; with --dll, the output OUT; or a command")
+    add("model", metavar="MODEL", nargs="?", type=path, help="the folder that d4r's engine/compile_rr.py wrote")
+    add("--d4r-dir", metavar="DIR", type=path, help="your d4r checkout (default: $D4R_DIR, else this directory)")
+    add("--output", metavar="DIR", type=path, help="write the native model here, and leave MODEL as it is")
+    summary = f"0 rounds as NVIDIA does, and 3 is fastest (default with --dll: ${RELAXED}, else {DEFAULT_LEVEL})"
+    add("--relaxed", metavar="0..3", type=int, choices=range(4), help=summary)
     add("--mix", action=switch, help=f"round each matrix step once (default with --dll: as {MIX}=1 says)")
     add("--gfx11", action=switch, help=f"build for RDNA3, which has no FP8 (default: as {GFX11}=1 says)")
     add("--fuse", action=switch, help=f"run d4r's scripts with {FUSE}=1 (default: as the environment has it)")
@@ -69,30 +47,15 @@ def parser() -> argparse.ArgumentParser:
     add("--json", action="store_true", help="print one JSON object")
 
     add = result.add_argument_group("from the DLL").add_argument
-    add("--dll", metavar="DLL", type=absolute_path, help="your nvngx_dlssd.dll, which is only read")
+    add("--dll", metavar="DLL", type=path, help="your nvngx_dlssd.dll, which is only read")
     add("--preset", metavar="D|E", help="the network to build")
-    add(
-        "--any-kernels",
-        action=switch,
-        help=f"take a version that d4r does not know (default: if ${ANY_KERNELS} is set)",
-    )
+    add("--any-kernels", action=switch, help=f"take a version that d4r does not know (default: if ${ANY_KERNELS})")
 
     add = result.add_argument_group("from a capture").add_argument
     add("--frame", metavar="N", type=int, default=2, help="the captured frame to use, from 1 (default: %(default)s)")
-    add(
-        "--stage",
-        metavar="NAME",
-        nargs="+",
-        action="extend",
-        choices=NATIVE_STAGES,
-        help="build only these, of %(choices)s (default: all)",
-    )
-    add(
-        "--work",
-        metavar="DIR",
-        type=absolute_path,
-        help=f"for copies of intermediate files (default: MODEL/{DEFAULT_WORK})",
-    )
+    summary = "build only these, of %(choices)s (default: all)"
+    add("--stage", metavar="NAME", nargs="+", action="extend", choices=NATIVE_STAGES, help=summary)
+    add("--work", metavar="DIR", type=path, help=f"for copies of intermediate files (default: MODEL/{DEFAULT_WORK})")
     add("--dump-memory", metavar="GIB", type=_count, default=24, help="a dump's memory cap (default: %(default)s)")
     return result
 
@@ -106,55 +69,54 @@ def _dispatch(grammar: argparse.ArgumentParser, argv: Sequence[str] | None) -> N
     if sys.platform != "linux":
         raise MissingError("rr-native needs Linux", "on Windows, use d4r's build_native_model.py")
     given = [name for name, value in vars(options).items() if value != grammar.get_default(name)]
+    of_dll, of_capture = ([name for name in given if name in names] for names in (_DLL_OPTIONS, _CAPTURE_OPTIONS))
     options.jobs = options.jobs or len(os.sched_getaffinity(0))
-    if options.capture == "example":
-        _example(options, given)
-    elif options.capture in ("check", "restore"):
-        _demand_model(options)
+    if options.capture in ("check", "restore"):
         _refuse(options.capture, [name for name in given if name not in ("capture", "model", "json", "jobs")])
-        (_check if options.capture == "check" else _restore)(options)
+    elif options.dll or (of_dll and options.capture == "example"):
+        _refuse("a build from the DLL", of_capture)
+    if options.capture == "example":
+        _report(options, _example(options, bool(of_dll), bool(of_capture)))
     elif options.dll:
-        _refuse("a build from the DLL", [name for name in given if name in _CAPTURE_OPTIONS])
-        _report(options, _build(dll_request(options), options))
-    elif any(name in _DLL_OPTIONS for name in given) or options.capture is None:
-        checked_preset(options.preset or "E")
+        _report(options, _build(request.from_dll(options), options))
+    elif of_dll or options.capture is None:
+        request.checked_preset(options.preset or "E")
         raise UsageError("neither a DLL nor a capture is named", "run `rr-native --dll DLL --preset D|E OUT`")
+    elif options.model is None:
+        raise UsageError("MODEL is missing", f"run `rr-native {options.capture} MODEL`")
+    elif options.capture in ("check", "restore"):
+        (_check if options.capture == "check" else _restore)(options)
     else:
-        _demand_model(options)
-        _report(options, _build(capture_request(options), options))
+        _report(options, _build(request.from_capture(options), options))
 
 
-class _Built(NamedTuple):
-    output: str
-    outcomes: list[up_to_date.Outcome]
-
-    def details(self) -> dict[str, object]:
-        steps = [outcome._asdict() for outcome in self.outcomes]
-        return {"model": self.output, "receipt": os.path.join(self.output, receipts.NAME), "steps": steps}
+def _refuse(command: str, unwanted: Sequence[str]) -> None:
+    if unwanted:
+        raise UsageError(f"{command} takes no --{unwanted[0].replace('_', '-')}", "leave it out")
 
 
-def _build(request: Request, options: argparse.Namespace, *, expect_pin: bool = True) -> _Built:
-    outcomes = up_to_date.outcomes(request)
+def _build(wanted: request.Request, options: argparse.Namespace, *, expect_pin: bool = True) -> dict[str, Any]:
+    """Returns what --json prints."""
+    outcomes = up_to_date.outcomes(wanted)
     if outcomes is None:
         from rr_native import build
 
-        outcomes = build.build(request, dry_run=options.dry_run, expect_pin=expect_pin)
+        outcomes = build.build(wanted, dry_run=options.dry_run, expect_pin=expect_pin)
     if not options.dry_run:
         console.note(f"ran {sum(outcome.status == 'ran' for outcome in outcomes)} of {len(outcomes)} steps")
-    return _Built(request.output, outcomes)
+    steps = [outcome._asdict() for outcome in outcomes]
+    return {"model": wanted.output, "receipt": os.path.join(wanted.output, receipts.NAME), "steps": steps}
 
 
-def _report(options: argparse.Namespace, built: _Built, **more: object) -> None:
-    lines = [built.output]
-    if options.dry_run:
-        lines = console.table([(*outcome[:3], shlex.join(outcome.command)) for outcome in built.outcomes])
-    console.result(lines, built.details() | more, as_json=options.json)
+def _report(options: argparse.Namespace, built: dict[str, Any]) -> None:
+    rows = [(step["stage"], step["action"], step["status"], shlex.join(step["command"])) for step in built["steps"]]
+    console.result(console.table(rows) if options.dry_run else [built["model"]], built, as_json=options.json)
 
 
 def _check(options: argparse.Namespace) -> None:
     from rr_native.model import check, manifest
 
-    live, problems = check.model(Path(options.model), options.jobs)
+    live, problems = check.model(Path(options.model))
     details = {"model": options.model, "native_stages": live.native_stages, "problems": problems}
     console.result([] if problems else [options.model], details, as_json=options.json)
     if problems:
@@ -171,48 +133,32 @@ def _restore(options: argparse.Namespace) -> None:
     console.result([options.model], {"model": options.model, "restored_stages": stages}, as_json=options.json)
 
 
-def _example(options: argparse.Namespace, given: Sequence[str]) -> None:
+def _example(options: argparse.Namespace, only_dll: bool, only_capture: bool) -> dict[str, Any]:
     """Build in both ways, or in the one that the options belong to. The capture's model is the result."""
     if options.model or options.d4r_dir or options.dll:
         raise UsageError("the example brings its own model, DLL and checkout", "leave out MODEL, --dll and --d4r-dir")
-    only_dll = any(name in _DLL_OPTIONS for name in given)
-    of_capture = [name for name in given if name in _CAPTURE_OPTIONS]
-    more = {}
-    if only_dll or not (of_capture or options.output):
-        _refuse("a build from the DLL", of_capture)
-        root = _example_folder(from_dll=True)
-        options.dll, options.d4r_dir, options.preset = f"{root}/nvngx_dlssd.dll", f"{root}/d4r", options.preset or "E"
+    built = {}
+    if only_dll or not (only_capture or options.output):
+        root = _example_folder(options, "example-dll")
+        options.dll, options.preset = f"{root}/nvngx_dlssd.dll", options.preset or "E"
         options.capture = None if options.output else f"{root}/model"
-        request = dll_request(options)
-        console.note(f"from the stand-in DLL, preset {options.preset}: {request.output}")
-        built = _build(request, options, expect_pin=False)
+        built = _build(request.from_dll(options), options, expect_pin=False)
         if only_dll:
-            return _report(options, built)
-        more["from_dll"] = built.details()
-    root = _example_folder(from_dll=False)
-    options.capture, options.model, options.d4r_dir = f"{root}/capture", f"{root}/model", f"{root}/d4r"
-    request = capture_request(options)
-    console.note(f"from the stand-in capture: {request.output}")
-    return _report(options, _build(request, options, expect_pin=False), **more)
+            return built
+    root = _example_folder(options, "example")
+    options.capture, options.model = f"{root}/capture", f"{root}/model"
+    return _build(request.from_capture(options), options, expect_pin=False) | ({"from_dll": built} if built else {})
 
 
-def _example_folder(*, from_dll: bool) -> Path:
-    root = Path("build/rr_native", "example-dll" if from_dll else "example").resolve()
+def _example_folder(options: argparse.Namespace, name: str) -> Path:
+    root = Path("build/rr_native", name).resolve()
+    console.note(f"building from the stand-ins in {root}")
     if not root.exists():
         from rr_native import example
 
-        example.create(root, from_dll=from_dll)
+        example.create(root, from_dll=name == "example-dll")
+    options.d4r_dir = f"{root}/d4r"
     return root
-
-
-def _demand_model(options: argparse.Namespace) -> None:
-    if options.model is None:
-        raise UsageError("MODEL is missing", f"run `rr-native {options.capture} MODEL`")
-
-
-def _refuse(command: str, unwanted: Sequence[str]) -> None:
-    if unwanted:
-        raise UsageError(f"{command} takes no --{unwanted[0].replace('_', '-')}", "leave it out")
 
 
 def _count(argument: str) -> int:

@@ -6,12 +6,11 @@ and bindings, and compute nothing useful. So the result loads, but denoises noth
 """
 
 import hashlib
-import shutil
 import struct
 from collections.abc import Iterable
 from pathlib import Path
 
-from gpuforge.base import digests, processes
+from gpuforge.base import digests, files, processes
 from gpuforge.provision import toolchains
 from gpuforge.store import cache, publish
 from rr_native.inputs import dll
@@ -68,8 +67,7 @@ def create(root: Path, *, from_dll: bool) -> None:
 def write_checkout(root: Path) -> None:
     for source in CHECKOUT.rglob("*.*"):
         if source.suffix != ".pyc":  # An installer compiles every .py file of a wheel.
-            (root / source.relative_to(CHECKOUT)).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(source, root / source.relative_to(CHECKOUT))
+            files.write(root / source.relative_to(CHECKOUT), source.read_bytes(), durable=False)
     sources = root / "engine" / "rr"
     known = [f"{name} {digests.of_bytes(module)}" for name, module in ptx_modules().items() if "_swin_" in name]
     (sources / "native_kernels.txt").write_text("\n".join([f"# The kernels of the stand-in {DLL} 1.0", *known, ""]))
@@ -138,11 +136,9 @@ def write_model(root: Path, preset: str = "E") -> None:
 
 def compiled(source: str) -> bytes:
     def make(folder: Path) -> None:
-        program, *flags = plan.COMPILE
+        program, *flags = *plan.COMPILE, "--stdin", "-S", "comp"
         compiler = toolchains.ensure(check.TOOLCHAIN) / "bin" / program
-        processes.run(
-            [compiler, *flags, "--stdin", "-S", "comp"], step="compiling a stand-in", cwd=folder, stdin=source
-        )
+        processes.run([compiler, *flags], step="compiling a stand-in", cwd=folder, stdin=source)
 
     return (cache.entry("rr-standin", [toolchains.identity(check.TOOLCHAIN), source], make) / "comp.spv").read_bytes()
 

@@ -1,9 +1,13 @@
-"""What the user asked for. Every path is absolute."""
+"""What the user asked for, with options or with d4r's variables for them. An option beats its variable."""
 
+import argparse
 import os
+import re
 from typing import NamedTuple
 
-from gpuforge.base import receipts
+from gpuforge.base import console, receipts
+from gpuforge.errors import UsageError
+from rr_native.stages import NATIVE_STAGES
 
 FUSE, RELAXED, MIX = "D4R_RR_FUSE", "D4R_RR_RELAXED", "D4R_RR_MIX"
 GFX11, ANY_KERNELS = "D4R_RR_GFX11", "D4R_RR_ANY_KERNELS"
@@ -23,23 +27,26 @@ class Arithmetic(NamedTuple):
     mix: bool = False
     gfx11: bool = False
 
-    def macros(self, preset: str) -> list[str]:
-        """The macros of every native shader, in the order that d4r's script gives them."""
-        level = self.relaxed or 0
+
+class Variant(NamedTuple):
+    """What decides the shaders, besides their sources and headers."""
+
+    preset: str
+    arithmetic: Arithmetic
+    defines: tuple[str, ...]
+
+    def macros(self) -> list[str]:
+        """The macros of every native shader but for the user's, in the order that d4r's script gives them."""
+        relaxed, mix, gfx11 = self.arithmetic
         wanted = {
-            "RR_EXACT_CONVERT": self.relaxed is not None,
-            "RR_GFX11": self.gfx11,
-            "RR_PRESET_D": preset == "D",
-            f"RR_RELAXED={min(level, 2)}": level > 0,
-            "RR_NATIVE": level == 3,
-            "RR_MIX": self.mix,
+            "RR_EXACT_CONVERT": relaxed is not None,
+            "RR_GFX11": gfx11,
+            "RR_PRESET_D": self.preset == "D",
+            f"RR_RELAXED={min(relaxed or 0, 2)}": bool(relaxed),
+            "RR_NATIVE": relaxed == 3,
+            "RR_MIX": mix,
         }
         return [macro for macro, is_wanted in wanted.items() if is_wanted]
-
-    @property
-    def marks_conversions(self) -> bool:
-        """Whether the compiled shader is rewritten so that the driver keeps each of its roundings."""
-        return self.relaxed in (0, 1)
 
 
 # d4r has only the exact arithmetic for RDNA3.
@@ -62,6 +69,8 @@ class FromCapture(NamedTuple):
 
 
 class Request(NamedTuple):
+    """Every path is absolute."""
+
     source: FromDll | FromCapture
     d4r: str
     output: str
@@ -112,3 +121,64 @@ class Request(NamedTuple):
 
 def _switch(name: str, is_on: bool) -> str:
     return f"--{name}" if is_on else f"--no-{name}"
+
+
+def from_dll(options: argparse.Namespace) -> Request:
+    preset, outputs = (
+        options.preset,
+        [options.capture and absolute_path(options.capture), options.model, options.output],
+    )
+    # d4r's script takes the preset as the argument before OUT, and so may a user who has only renamed the command.
+    if preset is None and options.model:
+        preset, outputs = options.capture, outputs[1:]
+    if preset is None:
+        raise UsageError("--preset is missing", "add --preset D or --preset E")
+    any_kernels = bool(os.environ.get(ANY_KERNELS)) if options.any_kernels is None else options.any_kernels
+    source, named = FromDll(options.dll, checked_preset(preset), any_kernels), [output for output in outputs if output]
+    if len(named) != 1:
+        cause = "more than one output is named" if named else "OUT is missing"
+        raise UsageError(cause, "run `rr-native --dll DLL --preset D|E OUT`")
+    relaxed = options.relaxed
+    if relaxed is None and (value := os.environ.get(RELAXED, "").strip()):
+        if not re.fullmatch("[+-]?[0-9]{1,9}", value):
+            raise UsageError(f"{RELAXED} is {value!r}, which is not a number", "set it to 0, 1, 2 or 3, or unset it")
+        relaxed = min(max(int(value), 0), 3)  # As in d4r's scripts, a number beyond the levels is the nearest one.
+    return _request(options, source, named[0], relaxed, _is_on(options.mix, MIX))
+
+
+def from_capture(options: argparse.Namespace) -> Request:
+    output = options.output or options.model
+    stages = tuple(stage for stage in NATIVE_STAGES if stage in (options.stage or NATIVE_STAGES))
+    work = os.path.join(options.work or os.path.join(output, DEFAULT_WORK), WORK_SUBFOLDER)
+    capture = absolute_path(options.capture)
+    source = FromCapture(capture, options.model, options.frame, stages, work, options.dump_memory << 30)
+    return _request(options, source, output, options.relaxed, bool(options.mix))
+
+
+def checked_preset(name: str) -> str:
+    if name.upper() == "F":
+        raise UsageError("preset F is another network, which rr-native does not build", "use engine/compile_rr2.py")
+    if name.upper() not in ("D", "E"):
+        raise UsageError(f"there is no preset {name!r}", "use --preset D or --preset E")
+    return name.upper()
+
+
+def _request(
+    options: argparse.Namespace, source: FromDll | FromCapture, output: str, relaxed: int | None, mix: bool
+) -> Request:
+    arithmetic = Arithmetic(DEFAULT_LEVEL if relaxed is None and isinstance(source, FromDll) else relaxed, mix)
+    if _is_on(options.gfx11, GFX11):
+        if relaxed or mix:
+            console.warn("gfx11 has only the exact arithmetic, so the relaxed level and --mix are left out")
+        arithmetic = FOR_GFX11
+    d4r, defines = options.d4r_dir or absolute_path(os.environ.get("D4R_DIR") or "."), tuple(options.define or ())
+    return Request(source, d4r, output, arithmetic, defines, _is_on(options.fuse, FUSE), options.jobs)
+
+
+def absolute_path(argument: str) -> str:
+    # A shell leaves the tilde of --work=~/x alone.
+    return os.path.realpath(os.path.expanduser(argument))
+
+
+def _is_on(option: bool | None, variable: str) -> bool:
+    return os.environ.get(variable) == "1" if option is None else option

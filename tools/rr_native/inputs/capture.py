@@ -14,26 +14,13 @@ _PRESET_D_KERNEL = "diamond_wallaby"
 
 
 class Launch(NamedTuple):
-    folder: Path
-    kernel: str
-    grid: tuple[int, int]
-    # By file name: the size of each buffer that the launch points into.
-    buffers: Mapping[str, int]
-    # Relative to the capture.
-    weight_image: str | None
-    # The files of dump/ with what the buffers and images held after the launch.
-    results: Sequence[str]
-
-    @property
-    def block(self) -> str:
-        """The thread block to record: one that is clear of the picture's border, if the grid has room."""
-        return "5,5" if min(self.grid) > 5 else "1,1"
-
-    @property
-    def files(self) -> list[str]:
-        """Every file of the launch, relative to the capture."""
-        before = [f"replay/{self.folder.name}/{name}" for name in ("manifest.txt", "args.bin", *self.buffers)]
-        return before + [f"dump/{name}" for name in self.results]
+    kernel: str = ""
+    # The thread block to record: one that is clear of the picture's border, if the grid has room.
+    block: str = ""
+    # Relative to the capture. The files include those of dump/, with what the buffers held after the launch.
+    weight_image: str = ""
+    files: Sequence[str] = ()
+    problems: Sequence[str] = ()
 
 
 def select(
@@ -55,8 +42,11 @@ def select(
         if len(frames) < max(frame, 1):
             too_short.setdefault(len(frames), []).append(stage)
         elif frame >= 1:
-            selected[stage] = frames[frame - 1]
-            problems += _missing_parts(stage, selected[stage])
+            launch = selected[stage] = frames[frame - 1]
+            problems += launch.problems
+            if stage not in ("enc0", "dec0") and not any("-buffer-" in name for name in launch.files):
+                name = launch.files[0].split("/")[1]
+                problems.append(f"dump/ has no buffer of {name}; capture with D4R_CUDA_LAUNCH_DUMP_DIR set")
     for count, names in too_short.items():
         if count:
             problems.append(f"--frame {frame} is past the end: {capture} has {count} frame(s) of {', '.join(names)}")
@@ -90,26 +80,17 @@ def _launch(folder: Path, sequence: int, results: Mapping[tuple[int, str], list[
     title, shape, *records = (line.split() for line in text.read_text(folder / "manifest.txt").split("\n"))
     sizes = {int(fields[1]): int(fields[3]) for fields in records if fields[:1] == ["alloc"]}
     pointers = {int(fields[1]): int(fields[2]) for fields in records if fields[:1] == ["pointer"]}
-    weights = pointers.get(_WEIGHTS_ARGUMENT)
-    return Launch(
-        folder=folder,
-        kernel=title[1],
-        grid=(int(shape[1]), int(shape[2])),
-        buffers={f"alloc-{index}.bin": sizes.get(index, 0) for index in pointers.values()},
-        weight_image=None if weights is None else f"replay/{folder.name}/alloc-{weights}.bin",
-        results=results.get((sequence, title[1]), []),
-    )
-
-
-def _missing_parts(stage: str, launch: Launch) -> list[str]:
-    """The bridge does not notice a full disk, so a capture can have short files."""
-    missing = [
-        f"{launch.folder / name} is missing or shorter than its {size} bytes"
-        for name, size in launch.buffers.items()
-        if not (launch.folder / name).is_file() or (launch.folder / name).stat().st_size < size
+    buffers = {f"alloc-{index}.bin": sizes.get(index, 0) for index in pointers.values()}
+    # The bridge does not notice a full disk, so a capture can have short files.
+    problems = [
+        f"{folder / name} is missing or shorter than its {size} bytes"
+        for name, size in buffers.items()
+        if not (folder / name).is_file() or (folder / name).stat().st_size < size
     ]
-    if launch.weight_image is None:
-        missing.append(f"{launch.folder} has no weight image (argument {_WEIGHTS_ARGUMENT})")
-    if stage not in ("enc0", "dec0") and not any("-buffer-" in name for name in launch.results):
-        missing.append(f"dump/ has no buffer of {launch.folder.name}; capture with D4R_CUDA_LAUNCH_DUMP_DIR set")
-    return missing
+    if _WEIGHTS_ARGUMENT not in pointers:
+        problems.append(f"{folder} has no weight image (argument {_WEIGHTS_ARGUMENT})")
+    before = [f"replay/{folder.name}/{name}" for name in ("manifest.txt", "args.bin", *buffers)]
+    after = [f"dump/{name}" for name in results.get((sequence, title[1]), [])]
+    block = "5,5" if min(int(shape[1]), int(shape[2])) > 5 else "1,1"
+    weight_image = f"replay/{folder.name}/alloc-{pointers.get(_WEIGHTS_ARGUMENT)}.bin"
+    return Launch(title[1], block, weight_image, before + after, problems)

@@ -33,6 +33,8 @@ def pinned_commit(request: Request) -> str:
 
 def problems(request: Request, snapshot: Snapshot, needed: Collection[str], macros: Iterable[str]) -> list[str]:
     """How the checkout is too old or too new to run the files `needed` with these `macros`."""
+    if not snapshot.listing(SOURCES):
+        return [f"{request.d4r} is not a checkout of d4r that has engine/rr/; name one with --d4r-dir or $D4R_DIR"]
 
     def content(name: str) -> str:
         return Path(snapshot.path(name)).read_text("utf-8", "replace") if snapshot.is_file(name) else ""
@@ -55,7 +57,7 @@ def problems(request: Request, snapshot: Snapshot, needed: Collection[str], macr
     return found
 
 
-def warn_unless_pinned(root: str, pinned: str) -> None:
-    head = git_refs.commit_at(root) or ""
+def warn_unless_pinned(request: Request) -> None:
+    head, pinned = git_refs.commit_at(request.d4r) or "", pinned_commit(request)
     if head != pinned:
-        console.warn(f"{root} is at {head[:12] or 'no known commit'}; rr-native follows d4r {pinned[:12]}")
+        console.warn(f"{request.d4r} is at {head[:12] or 'no known commit'}; rr-native follows d4r {pinned[:12]}")

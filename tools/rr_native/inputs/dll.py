@@ -8,6 +8,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from gpuforge.base import digests, memos, text
 from gpuforge.binaries import fatbins, pe, regions
@@ -70,16 +71,13 @@ def refuse_unknown(source: FromDll, snapshot: Snapshot) -> None:
 
 def kernel_names(preset: str) -> list[str]:
     """The kernel of each native stage. Preset D has its own first and last."""
-    variant = "_diamond_wallaby" if preset == "D" else ""
-    return [f"cuda_dldn_engine_swin_{stage}{variant * (family(stage) != 'swin')}_kernel" for stage in NATIVE_STAGES]
+    own = "_diamond_wallaby" if preset == "D" else ""
+    return [f"cuda_dldn_engine_swin_{stage}{'' if family(stage) == 'swin' else own}_kernel" for stage in NATIVE_STAGES]
 
 
 def kernels(image: bytes) -> Kernels:
-    return {
-        (name.decode(), digests.of_bytes(module))
-        for module in ptx_modules(image)
-        for name in _NETWORK_KERNEL.findall(module)
-    }
+    found = ((name, module) for module in ptx_modules(image) for name in _NETWORK_KERNEL.findall(module))
+    return {(name.decode(), digests.of_bytes(module)) for name, module in found}
 
 
 def ptx_modules(image: bytes) -> Iterator[bytes]:
@@ -96,8 +94,7 @@ def _remembered_kernels(snapshot: Snapshot) -> Kernels:
     reader = [digests.of_file(__file__), digests.of_package(fatbins.__file__)]
     answer = memos.recall(question, reader)
     if answer is None:
-        with open(path, "rb") as file:
-            image = file.read()
+        image = Path(path).read_bytes()
         if digests.of_bytes(image) != snapshot.state(DLL):
             raise UsageError(f"{path} changed while it was being read", "run again once it is written")
         try:

@@ -16,6 +16,9 @@ class Descriptor(NamedTuple):
     offset: int | None = None
     format: str | None = None
 
+    def __str__(self) -> str:
+        return " ".join(str(part) for part in (self.format, self.kind, self.offset) if part is not None)
+
 
 _BUFFER, _TEXTURE, _SURFACE = Descriptor(spirv.BUFFER), Descriptor(spirv.TEXTURE), Descriptor(spirv.SURFACE)
 _EXPOSURE_LAYOUTS = ([_BUFFER, _TEXTURE, _BUFFER], [_BUFFER, _BUFFER, _BUFFER, _SURFACE, _SURFACE])
@@ -27,20 +30,19 @@ def pipelines(manifest: Manifest) -> list[tuple[str, str, list[Descriptor]]]:
     return stages + [("exposure", *pair) for pair in zip(EXPOSURE_SHADERS, _EXPOSURE_LAYOUTS, strict=True)]
 
 
-def problems(interface: spirv.Interface, layout: Sequence[Descriptor]) -> list[str]:
+def problems(module: bytes, layout: Sequence[Descriptor]) -> list[str]:
     """The loader does not compare a shader with its line: the GPU would just read the wrong image."""
-    found = [] if "main" in interface.compute_entry_points else ["has no compute entry point named main"]
-    for name, descriptor_set, binding, kind, format in interface.resources:
+    found = [] if spirv.has_compute_main(module) else ["has no compute entry point named main"]
+    for name, descriptor_set, binding, kind, format in spirv.resources(module):
         if descriptor_set != 0 or binding is None:
             found.append(f"uses the {kind} {name}, which is not in descriptor set 0")
         elif binding >= len(layout):
             found.append(f"uses the {kind} {name} at binding {binding}, but the loader binds 0 to {len(layout) - 1}")
-        elif not _fits(name, kind, format, descriptor := layout[binding]):
-            wanted, bound = (
-                _describe(format, kind, name),
-                _describe(descriptor.format, descriptor.kind, descriptor.offset),
-            )
-            found.append(f"uses the {wanted} at binding {binding}, where the loader binds the {bound}")
+        else:
+            wanted = Descriptor(kind, int(name[1:]) if re.fullmatch("[TS][0-9]{1,9}", name) else None, format)
+            if any(None not in pair and pair[0] != pair[1] for pair in zip(wanted, layout[binding], strict=True)):
+                used = f"{wanted._replace(offset=None)} {name}"
+                found.append(f"uses the {used} at binding {binding}, where the loader binds the {layout[binding]}")
     return found
 
 
@@ -48,13 +50,3 @@ def _layout(line: StageLine) -> list[Descriptor]:
     textures = (Descriptor(spirv.TEXTURE, offset) for offset in line.textures)
     surfaces = (Descriptor(spirv.SURFACE, offset, format) for offset, format in line.surfaces)
     return [_BUFFER, _BUFFER, _BUFFER, *textures, *surfaces]  # The buffers are the parameters, weights and arena.
-
-
-def _fits(name: str, kind: str, format: str | None, descriptor: Descriptor) -> bool:
-    offset = int(name[1:]) if re.fullmatch("[TS][0-9]{1,9}", name) else None
-    pairs = ((kind, descriptor.kind), (format, descriptor.format), (offset, descriptor.offset))
-    return all(wanted is None or bound is None or wanted == bound for wanted, bound in pairs)
-
-
-def _describe(*parts: object) -> str:
-    return " ".join(str(part) for part in parts if part is not None)

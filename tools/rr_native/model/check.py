@@ -1,25 +1,22 @@
 """Would d4r's loader take this model, and would each shader find what it expects?"""
 
 import codecs
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from gpuforge.base import digests, processes, text
+from gpuforge import __version__
+from gpuforge.base import digests, memos, processes, text
 from gpuforge.provision import toolchains
 from rr_native.model import bindings, manifest, spirv, surface_calls
 from rr_native.model.manifest import Manifest
 
 TOOLCHAIN = "glslang"
 
-# A build validates a shader when it is compiled and again when it is published. These have passed in this process.
-_valid: set[tuple[Path, str]] = set()
 
-
-def model(folder: Path, jobs: int) -> tuple[Manifest, list[str]]:
+def model(folder: Path) -> tuple[Manifest, list[str]]:
     """The live manifest, and every problem. No lock is taken, so that a read-only model can be checked."""
     while True:
         live = manifest.read(folder)
-        found = problems(folder, live, jobs)
+        found = problems(folder, live)
         if not found or manifest.read(folder) == live:  # Otherwise a build has published meanwhile.
             break
     start = (folder / manifest.NAME).read_bytes()
@@ -28,36 +25,32 @@ def model(folder: Path, jobs: int) -> tuple[Manifest, list[str]]:
     return live, found
 
 
-def problems(folder: Path, candidate: Manifest, jobs: int) -> list[str]:
+def problems(folder: Path, candidate: Manifest) -> list[str]:
     """Every problem that the model in `folder` would have with `candidate` as its `rr.txt`."""
     if not candidate.stages:
         return list(candidate.problems)
     toolchain = toolchains.ensure(TOOLCHAIN)
-
-    def of_pipeline(pipeline: tuple[str, str, list[bindings.Descriptor]]) -> list[str]:
-        stage, shader, layout = pipeline
-        if manifest.size_problem(folder / shader):
-            return []  # It is reported with the other files.
-        module = (folder / shader).read_bytes()
-        found = validate(toolchain, module) or bindings.problems(spirv.interface(module), layout)
-        return [f"{stage}: {Path(shader).name} {problem}" for problem in found]
-
-    with ThreadPoolExecutor(jobs) as pool:
-        of_shaders = [problem for found in pool.map(of_pipeline, bindings.pipelines(candidate)) for problem in found]
-    return [*candidate.problems, *manifest.file_problems(folder, candidate), *of_shaders]
+    found = [*candidate.problems, *manifest.file_problems(folder, candidate)]
+    for stage, shader, layout in bindings.pipelines(candidate):
+        if not manifest.size_problem(folder / shader):
+            module = (folder / shader).read_bytes()
+            of_shader = validate(toolchain, module) or bindings.problems(module, layout)
+            found += [f"{stage}: {Path(shader).name} {problem}" for problem in of_shader]
+    return found
 
 
 def validate(toolchain: Path, module: bytes) -> list[str]:
+    """A pass is remembered, since a build validates a shader when it is compiled and whenever it is published."""
     if not spirv.is_module(module):
         return ["is not SPIR-V"]
-    identity = toolchain, digests.of_bytes(module)
-    if identity not in _valid:
+    question, evidence = ["valid SPIR-V", digests.of_bytes(module)], [str(toolchain), __version__]
+    if not memos.recall(question, evidence):
         complaint = _complaint(toolchain, module)
         if surface_calls.COMPLAINT in complaint:
             complaint = _complaint(toolchain, surface_calls.without(module))
         if complaint:
             return [complaint]
-        _valid.add(identity)
+        memos.remember(question, evidence, "valid")
     return []
 
 

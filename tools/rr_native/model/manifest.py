@@ -1,15 +1,17 @@
 """`rr.txt`, through which d4r's loader finds every other file of a model, and what the loader demands of them."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import receipts, text
+from gpuforge.base import text
 from gpuforge.errors import UsageError
 from rr_native.stages import STAGES, native_files
 
 NAME = "rr.txt"
+# The copy of the translated model's manifest that a build leaves, for `restore`.
+TRANSLATED = "rr.translated.txt"
 MAGIC = "D4RR0001"
 PRESETS = {"4": "D", "5": "E"}
 TEMPLATE_SIZES = {"enc0": 1032, "hkpn": 480}
@@ -22,6 +24,7 @@ D3D12_FILES = (".dxil", "-dx.bin", "rr-d3d12.txt", ".preprocessed.comp")
 
 _MAX_BYTES = 1 << 20
 _OFFSET = "[0-9]{1,9}"
+_STAGE_FORM = "SPV 32|64 WEIGHTS OFFSET,...|- OFFSET:FORMAT,...|-"
 _STAGE_LINE = rf"stage \S+ \S+ (32|64) \S+ (-|{_OFFSET}(,{_OFFSET})*) (-|{_OFFSET}:\w+(,{_OFFSET}:\w+)*)( .*)?"
 
 
@@ -39,6 +42,7 @@ class Manifest(NamedTuple):
     """What could be read of an `rr.txt`, and everything for which the loader would refuse it."""
 
     lines: tuple[str, ...]
+    # D or E.
     preset: str | None
     arithmetic: str | None
     stages: Mapping[str, StageLine]
@@ -48,10 +52,6 @@ class Manifest(NamedTuple):
     def to_bytes(self) -> bytes:
         # The loader wants the magic word in the file's first bytes.
         return "\n".join(self.lines).lstrip().encode()
-
-    @property
-    def preset_letter(self) -> str | None:
-        return PRESETS.get(self.preset or "")
 
     @property
     def files(self) -> list[str]:
@@ -72,11 +72,6 @@ class Manifest(NamedTuple):
             replacements[stage] = " ".join(word for word in fields if word != "noopt")
         return self.with_lines(replacements)
 
-    def with_subgroup_size(self, stage: str, size: int) -> "Manifest":
-        fields = self.line_of(stage).split()
-        fields[3] = str(size)
-        return self.with_lines({stage: " ".join(fields)})
-
     def with_arithmetic(self, arithmetic: str | None) -> "Manifest":
         """Set or remove the line that tells d4r's runtime which GPUs' arithmetic the shaders have."""
         if arithmetic == self.arithmetic:
@@ -86,9 +81,6 @@ class Manifest(NamedTuple):
             after_preset = next(index for index, line in enumerate(lines, 1) if line.split()[:1] == ["preset"])
             lines.insert(after_preset, f"arithmetic {arithmetic}")
         return parse("\n".join(lines))
-
-    def without(self, stages: Collection[str]) -> "Manifest":
-        return self._replace(stages={stage: line for stage, line in self.stages.items() if stage not in stages})
 
     def line_of(self, stage: str) -> str:
         return self.lines[self.stages[stage].position]
@@ -102,17 +94,8 @@ class Manifest(NamedTuple):
 
 def read(model: Path) -> Manifest:
     if not (model / NAME).is_file():
-        raise UsageError(
-            f"{model} has no {NAME}", "name a model folder that rr-native or d4r's engine/compile_rr.py wrote"
-        )
+        raise UsageError(f"{model} has no {NAME}", "name a model that rr-native or d4r's engine/compile_rr.py wrote")
     return parse(text.read_text(model / NAME, limit=_MAX_BYTES))
-
-
-def contents(model: Path) -> list[str]:
-    """What a copy of the model needs: the files in its folder, and any that `rr.txt` finds in folders below."""
-    beside = {path.name for path in model.iterdir() if not path.name.startswith(".")} - {receipts.NAME}
-    wanted = {*(name for name in beside if not name.endswith(D3D12_FILES)), *read(model).files}
-    return sorted(name for name in wanted if (model / name).is_file())
 
 
 def listing(title: str, problems: Sequence[str]) -> str:
@@ -123,9 +106,7 @@ def file_problems(model: Path, manifest: Manifest) -> list[str]:
     problems = [problem for name in manifest.files if (problem := size_problem(model / name))]
     for stage, name in manifest.templates.items():
         if not size_problem(model / name) and (size := (model / name).stat().st_size) != TEMPLATE_SIZES[stage]:
-            problems.append(
-                f"{model / name} has {size} bytes, and the {stage} template must have {TEMPLATE_SIZES[stage]}"
-            )
+            problems.append(f"{model / name} has {size} bytes, and must have {TEMPLATE_SIZES[stage]} as a template")
     return problems
 
 
@@ -141,7 +122,10 @@ def parse(content: str) -> Manifest:
     lines = tuple(content.split("\n"))
     magic = "".join(content.split(maxsplit=1)[:1])
     if magic != MAGIC:
-        return Manifest(lines, None, None, {}, {}, (_other_kind(magic),))
+        problem = f"{NAME} does not start with {MAGIC}, so this is no Ray Reconstruction model"
+        if re.fullmatch("D4RR[0-9]{4}", magic):
+            problem = f"{NAME} is {magic}, another or a newer kind of model; rr-native reads {MAGIC} (presets D and E)"
+        return Manifest(lines, None, None, {}, {}, (problem,))
 
     settings: dict[str, str] = {}
     stages: dict[str, StageLine] = {}
@@ -159,17 +143,19 @@ def parse(content: str) -> Manifest:
                 problems.append(f"{where} must read `template enc0|hkpn FILE`")
             case ["stage", stage, *_] if stage in STAGES:
                 listed.append(stage)
-                if re.fullmatch(_STAGE_LINE, " ".join(fields)):
-                    stages[stage] = _stage_line(position, fields)
-                else:
-                    problems.append(
-                        f"{where} must read `stage {stage} SPV 32|64 WEIGHTS OFFSET,...|- OFFSET:FORMAT,...|-`"
-                    )
+                if not re.fullmatch(_STAGE_LINE, " ".join(fields)):
+                    problems.append(f"{where} must read `stage {stage} {_STAGE_FORM}`")
+                    continue
+                textures = tuple(int(offset) for offset in re.findall(_OFFSET, fields[5]))
+                surfaces = tuple((int(offset), kind) for offset, kind in re.findall(rf"({_OFFSET}):(\w+)", fields[6]))
+                stages[stage] = StageLine(position, fields[2], fields[4], textures, surfaces)
+                for kind in (kind for _, kind in surfaces if kind not in SURFACE_FORMATS):
+                    problems.append(f"{where}: surface format {kind} is none of {', '.join(SURFACE_FORMATS)}")
             case ["stage", *_]:
                 problems.append(f"{where} names none of the stages {', '.join(STAGES)}")
 
-    preset, arithmetic = settings.get("preset"), settings.get("arithmetic")
-    if preset not in PRESETS:
+    preset, arithmetic = PRESETS.get(settings.get("preset", "")), settings.get("arithmetic")
+    if not preset:
         problems.append(f"{NAME} needs a line `preset 4` or `preset 5`")
     if arithmetic not in (None, "gfx11", "gfx12"):
         problems.append(f"{NAME} has `arithmetic {arithmetic}`, which is neither gfx11 nor gfx12")
@@ -177,22 +163,4 @@ def parse(content: str) -> Manifest:
     if listed != [stage for stage in STAGES if stage in listed]:
         problems.append(f"{NAME} must list each stage once, in the order {', '.join(STAGES)}")
     problems += [f"{NAME} has no line for template {stage}" for stage in TEMPLATE_SIZES if stage not in templates]
-    problems += [
-        f"{NAME} line {line.position + 1}: surface format {format} is none of {', '.join(SURFACE_FORMATS)}"
-        for line in stages.values()
-        for _, format in line.surfaces
-        if format not in SURFACE_FORMATS
-    ]
     return Manifest(lines, preset, arithmetic, stages, templates, tuple(problems))
-
-
-def _stage_line(position: int, fields: list[str]) -> StageLine:
-    textures = tuple(int(offset) for offset in re.findall(_OFFSET, fields[5]))
-    surfaces = tuple((int(offset), format) for offset, format in re.findall(rf"({_OFFSET}):(\w+)", fields[6]))
-    return StageLine(position, fields[2], fields[4], textures, surfaces)
-
-
-def _other_kind(magic: str) -> str:
-    if re.fullmatch("D4RR[0-9]{4}", magic):
-        return f"{NAME} is {magic}, another or a newer kind of model; rr-native reads {MAGIC} (presets D and E)"
-    return f"{NAME} does not start with {MAGIC}, so this is no Ray Reconstruction model"

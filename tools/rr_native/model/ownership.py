@@ -9,8 +9,6 @@ from rr_native.model import manifest
 from rr_native.stages import NATIVE_STAGES, native_files
 from rr_native.up_to_date import TOOL
 
-TRANSLATED = "rr.translated.txt"
-
 _DETAILS = {"copied": [str], "written?": {str: shapes.SHA256}, "work?": {str: shapes.SHA256}}
 
 
@@ -43,5 +41,5 @@ def _inferred(receipt: receipts.Receipt) -> dict[str, str]:
     """What an earlier release wrote, whose receipts have no `written`."""
     copied = {name: str(receipt.inputs.get(f"model/{name}")) for name in receipt.details["copied"]}
     native = {name for stage in NATIVE_STAGES for name in native_files(stage)}
-    backup = {TRANSLATED: copied[manifest.NAME]} if manifest.NAME in copied else {}
+    backup = {manifest.TRANSLATED: copied[manifest.NAME]} if manifest.NAME in copied else {}
     return backup | copied | {name: str(digest) for name, digest in receipt.outputs.items() if copied or name in native}

@@ -18,27 +18,19 @@ from gpuforge.base.receipts import Receipt
 from gpuforge.errors import BuildError, UsageError
 from gpuforge.store import publish
 from rr_native.model import check, contents, manifest
-from rr_native.model.manifest import Manifest
-from rr_native.model.ownership import TRANSLATED, Written, keep_if_edited
-from rr_native.request import DEFAULT_WORK, INCOMING, WORK_SUBFOLDER
+from rr_native.model.manifest import TRANSLATED, Manifest
+from rr_native.model.ownership import Written, keep_if_edited
+from rr_native.request import DEFAULT_WORK, INCOMING, WORK_SUBFOLDER, Variant
 from rr_native.stages import NATIVE_STAGES, native_files
 
 
-def update(
-    model: Path,
-    native: Mapping[str, bytes],
-    preset: str,
-    arithmetic: str | None,
-    receipt: Receipt,
-    work: Mapping[str, str],
-    jobs: int,
-) -> None:
+def update(model: Path, native: Mapping[str, bytes], variant: Variant, receipt: Receipt) -> None:
     """Switch the model to the `native` files, unless it would then fail `check`."""
     with _editing(model):
         live, earlier = manifest.read(model), Written.read(model)
-        if live.preset_letter != preset or (live.arithmetic == "gfx11" and not arithmetic):
+        if live.preset != variant.preset or (live.arithmetic == "gfx11" and not variant.arithmetic.gfx11):
             raise BuildError(f"{model / manifest.NAME} changed during the build", "run again")
-        finished = contents.native_manifest(live, native, arithmetic)
+        finished = contents.native_manifest(live, native, variant)
         staged = {}
         for stage in NATIVE_STAGES:
             shader, weights = names = native_files(stage)
@@ -47,7 +39,7 @@ def update(
                 for name in names:
                     files.write(model / INCOMING / name, native[name])
         candidate = finished.with_files(staged)
-        _demand_sound(model, candidate, jobs)
+        _demand_sound(model, candidate)
 
         backup = {} if live.native_stages else {TRANSLATED: (model / manifest.NAME).read_bytes()}
         for name, data in {**backup, **native}.items():
@@ -61,33 +53,24 @@ def update(
         # A build that was killed may have made the backup already.
         made = [*native, *([TRANSLATED] if backup or TRANSLATED not in earlier.model else [])]
         written = {**earlier.model, **_hashes(model, (name for name in made if (model / name).is_file()))}
-        _put(model, receipts.NAME, _completed(receipt, _hashes(model, [manifest.NAME, *finished.files]), written, work))
+        _put(model, receipts.NAME, _completed(receipt, _hashes(model, [manifest.NAME, *finished.files]), written))
 
 
-def export(
-    output: Path,
-    content: Mapping[str, bytes],
-    subjects: Iterable[str],
-    receipt: Receipt,
-    work: Mapping[str, str],
-    jobs: int,
-) -> None:
+def export(output: Path, content: Mapping[str, bytes], subjects: Iterable[str], receipt: Receipt) -> None:
     """Make `output` a folder with this `content`, unless it would fail `check`. The user's files there stay."""
     with publish.claim(output):
         earlier = Written.read(output)
         with publish.folder(output, ours=[receipts.NAME, *earlier.model]) as draft:
             for name, data in content.items():
-                (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                (draft / name).write_bytes(data)
-            _demand_sound(draft, manifest.read(draft), jobs)
-            loaded = [manifest.NAME, *manifest.read(draft).files]
-            if not all(_holds(output / name, content[name]) for name in loaded):
+                files.write(draft / name, data, durable=False)
+            _demand_sound(draft, finished := manifest.read(draft))
+            if not all(_holds(output / name, content[name]) for name in [manifest.NAME, *finished.files]):
                 _retire_d3d12_files(output)
             written = {name: digests.of_bytes(data) for name, data in content.items()}
             outputs = {name: written[name] for name in subjects}
             others = {name: digest for name, digest in written.items() if name not in outputs}
             receipt = receipt._replace(byproducts={**receipt.byproducts, **others})
-            receipts.inside(draft).write_bytes(_completed(receipt, outputs, written, work))
+            receipts.inside(draft).write_bytes(_completed(receipt, outputs, written))
             for name in earlier.model.keys() - earlier.checked:  # `publish.folder` looks after the others.
                 keep_if_edited(output, name, earlier.model, *([content[name]] if name in content else []))
 
@@ -137,10 +120,8 @@ def _retire_d3d12_files(model: Path) -> None:
         folder.chmod(stat.S_IMODE(model.stat().st_mode))
         for name in stale:
             (model / name).rename(folder / name)
-        console.warn(
-            f"{console.listed(stale)} belong to the earlier model, and are now in {folder};"
-            " make them again with d4r's engine/compile_rr_dxil.py"
-        )
+        fix = "make them again with d4r's engine/compile_rr_dxil.py"
+        console.warn(f"{console.listed(stale)} belong to the earlier model, and are now in {folder}; {fix}")
 
 
 def _remove_intermediate(work: Path, recorded: Mapping[str, str] | None) -> None:
@@ -154,22 +135,18 @@ def _remove_intermediate(work: Path, recorded: Mapping[str, str] | None) -> None
             console.warn(f"{path} is not as gpuforge wrote it, so it is kept")
 
 
-def _demand_sound(model: Path, candidate: Manifest, jobs: int) -> None:
-    if problems := check.problems(model, candidate, jobs):
-        raise BuildError(
-            manifest.listing("the new model would fail `check`, so it was not published", problems),
-            f"correct the shaders or {manifest.NAME}, and run again",
-        )
+def _demand_sound(model: Path, candidate: Manifest) -> None:
+    if problems := check.problems(model, candidate):
+        cause = manifest.listing("the new model would fail `check`, so it was not published", problems)
+        raise BuildError(cause, f"correct the shaders or {manifest.NAME}, and run again")
 
 
 def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
     return {name: digests.of_file(folder / name) for name in names}
 
 
-def _completed(
-    receipt: Receipt, outputs: Mapping[str, str], written: Mapping[str, str], work: Mapping[str, str]
-) -> bytes:
-    details = {**receipt.details, "written": dict(sorted(written.items())), "work": dict(sorted(work.items()))}
+def _completed(receipt: Receipt, outputs: Mapping[str, str], written: Mapping[str, str]) -> bytes:
+    details = {**receipt.details, "written": dict(sorted(written.items()))}
     return receipt._replace(outputs=outputs, details=details).to_bytes()
 
 

@@ -37,11 +37,6 @@ class Resource(NamedTuple):
     format: str | None
 
 
-class Interface(NamedTuple):
-    compute_entry_points: list[str]
-    resources: list[Resource]
-
-
 def is_module(data: bytes) -> bool:
     return data.startswith(_MAGIC) and len(data) >= 4 * HEADER_WORDS and len(data) % 4 == 0
 
@@ -51,9 +46,13 @@ def uses_fp8(data: bytes) -> bool:
     return any(opcode == _CAPABILITY and _FLOAT8 in operands for opcode, operands in declarations)
 
 
-def interface(module: bytes) -> Interface:
-    """Read a module that spirv-val has accepted. Vulkan ignores a resource that no code uses, and so does this."""
-    entry_points: list[str] = []
+def has_compute_main(module: bytes) -> bool:
+    entry_points = (operands for opcode, operands in instructions(module) if opcode == _ENTRY_POINT)
+    return any(operands[0] == _COMPUTE and _string(operands[2:]) == "main" for operands in entry_points)
+
+
+def resources(module: bytes) -> list[Resource]:
+    """Those of a module that spirv-val has accepted. Vulkan ignores one that no code uses, and so does this."""
     names: dict[int, str] = {}
     decorations: dict[tuple[int, int], int] = {}
     types: dict[int, tuple[int, Sequence[int]]] = {}
@@ -64,8 +63,6 @@ def interface(module: bytes) -> Interface:
             used.update(operands[_POINTER_OPERANDS[opcode]])
         elif opcode == _NAME:
             names[operands[0]] = _string(operands[1:])
-        elif opcode == _ENTRY_POINT and operands[0] == _COMPUTE:
-            entry_points.append(_string(operands[2:]))
         elif opcode == _DECORATE:
             decorations[operands[0], operands[1]] = operands[-1]
         elif opcode in (TYPE_IMAGE, _TYPE_SAMPLED_IMAGE, _TYPE_STRUCT, TYPE_POINTER):
@@ -86,11 +83,10 @@ def interface(module: bytes) -> Interface:
         elif opcode == TYPE_IMAGE and operands[6] == _READ_WRITE_IMAGE:
             kind, format = SURFACE, _IMAGE_FORMATS.get(operands[7], f"SPIR-V format {operands[7]}")
         name = names.get(variable) or names.get(pointee) or f"%{variable}"
-        return Resource(
-            name, decorations.get((variable, _DESCRIPTOR_SET)), decorations.get((variable, _BINDING)), kind, format
-        )
+        descriptor_set, binding = (decorations.get((variable, each)) for each in (_DESCRIPTOR_SET, _BINDING))
+        return Resource(name, descriptor_set, binding, kind, format)
 
-    return Interface(entry_points, [resource(*operands[:3]) for operands in variables if operands[1] in used])
+    return [resource(*operands[:3]) for operands in variables if operands[1] in used]
 
 
 def instructions(module: bytes) -> Iterator[tuple[int, "array[int]"]]:

@@ -1,6 +1,7 @@
 """Running one step in an empty folder, and refusing a result that its program wrongly calls a success."""
 
 import errno
+import functools
 import os
 import re
 import resource
@@ -31,8 +32,12 @@ class Commands:
     def __init__(self, request: Request, snapshot: Snapshot) -> None:
         self.request, self.snapshot = request, snapshot
         self.toolchain = toolchains.ensure(check.TOOLCHAIN)
-        self.python = environments.ensure(SCRIPTS_PYTHON, SCRIPTS_LOCK)
         self.replay_scratch = Path(request.d4r, "build", "rr")
+
+    @functools.cached_property
+    def python(self) -> Path:
+        """Checking the environment takes a tenth of a second, which a change to a shader need not wait for."""
+        return environments.ensure(SCRIPTS_PYTHON, SCRIPTS_LOCK)
 
     def run(self, step: Step, taken: Mapping[str, Path], folder: Path) -> list[str]:
         """Leave in `folder` what the step makes, and return the inputs that it read."""
@@ -47,16 +52,18 @@ class Commands:
         elif step.action == "dump":
             read = self._dump(step, folder)
         else:
-            read = self._script(step, folder, self._fix(step, taken))
+            dump = f"; to take the dump anew, delete {next(iter(taken.values()))}" if step.action == "extract" else ""
+            read = self._script(step, folder, f"correct what it reports, and run again{dump}{_dll_hint(step)}")
         _refuse_full_disk(folder)
-        if step.prefix:
+        if step.prefix and (folder / plan.ENC0_BLOB).is_file():
             self._join(step, step.prefix, folder)
 
         for name, stamps in (dict.fromkeys(step.reads, ()) | read).items():
             if not self.snapshot.is_unchanged(name, stamps):
                 raise BuildError(f"{step.title}: {self.snapshot.path(name)} changed during the build", "run again")
-        for name in step.makes:
-            self._demand(step, folder / name)
+        for made in (folder / name for name in sorted(step.makes)):
+            if not (any(made.iterdir()) if made.is_dir() else made.is_file() and made.stat().st_size):
+                raise self._unexpected(step, f"did not write {made.name}")
         for path in folder.iterdir():
             if path.name not in (name.split("/")[0] for name in step.makes):
                 files.discard(path)
@@ -76,7 +83,7 @@ class Commands:
         )
         if step.action == "widen":
             if not re.fullmatch("[0-9]+", done.stdout.strip()):
-                raise BuildError(f"{step.title} printed no offset, but {done.stdout!r}", self._use_pinned_commit())
+                raise self._unexpected(step, f"printed no offset, but {done.stdout!r}")
             (folder / plan.WIDE_OFFSET).write_text(done.stdout.strip(), encoding="ascii")
 
         scratch = [str(self.replay_scratch), str(self.replay_scratch.resolve())] if step.action == "dump" else []
@@ -119,29 +126,20 @@ class Commands:
         return dependencies.of_shader(folder / _DEPFILE, places, self.snapshot)
 
     def _join(self, step: Step, prefix: Prefix, folder: Path) -> None:
-        source = self.snapshot.path(prefix.source) if isinstance(prefix.source, str) else folder / plan.PREFIX
-        start = Path(source).read_bytes() if prefix.source else b""
-        start += bytes(-len(start) % prefix.alignment)
+        start = (folder / plan.PREFIX).read_bytes() if plan.PREFIX in step.takes else b""
+        if isinstance(prefix.source, str):
+            start = Path(self.snapshot.path(prefix.source)).read_bytes().ljust(prefix.size, b"\0")
         if len(start) != prefix.size:
-            cause = f"{step.title}: the table before the weights has {len(start)} bytes, and must have {prefix.size}"
-            raise BuildError(cause, self._use_pinned_commit())
-        self._demand(step, folder / plan.ENC0_BLOB)
+            raise self._unexpected(step, f"got a table of {len(start)} bytes, which must have {prefix.size}")
         (folder / step.makes[0]).write_bytes(start + (folder / plan.ENC0_BLOB).read_bytes())
 
-    def _demand(self, step: Step, made: Path) -> None:
-        if not (any(made.iterdir()) if made.is_dir() else made.is_file() and made.stat().st_size):
-            raise BuildError(f"{step.title} did not write {made.name}", self._fix(step, {}, self._use_pinned_commit()))
+    def _unexpected(self, step: Step, what: str) -> BuildError:
+        fix = f"use d4r at commit {checkout.pinned_commit(self.request)}{_dll_hint(step)}"
+        return BuildError(f"{step.title} {what}", fix)
 
-    def _use_pinned_commit(self) -> str:
-        return f"use d4r at commit {checkout.pinned_commit(self.request)}"
 
-    @staticmethod
-    def _fix(step: Step, taken: Mapping[str, Path], general: str = "correct what it reports, and run again") -> str:
-        if DLL in step.reads:
-            return f"{general}; d4r may not know this version of {DLL}"
-        if step.action == "extract" and taken:
-            return f"{general}; to take the dump anew, delete {next(iter(taken.values()))}"
-        return general
+def _dll_hint(step: Step) -> str:
+    return f"; d4r may not know this version of {DLL}" if DLL in step.reads else ""
 
 
 def _refuse_full_disk(folder: Path) -> None:

@@ -70,8 +70,10 @@ class Graph:
             dumps = sum(each.action == "dump" for each in running.values())
             return dumps == 0 if step.action == "dump" else len(running) - dumps < jobs
 
-        stages = len(self.plan.native_files()) // 2
-        with console.progress(f"building {stages} stage(s)"), ThreadPoolExecutor(jobs + 1) as pool:
+        with (
+            console.progress(f"building {len(self.plan.native_files()) // 2} stage(s)"),
+            ThreadPoolExecutor(jobs + 1) as pool,
+        ):
             while waiting or running:
                 with interrupts.deferred():  # The pool would lose track of a thread whose start is interrupted.
                     for step in [*filter(self._is_ready, waiting)]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from rr_native.inputs.checkout import SOURCES
-from rr_native.request import Arithmetic
+from rr_native.request import Variant
 from rr_native.stages import TRANSLATED_ENC0, family, native_files
 
 COMPILE = ("glslangValidator", "--target-env", "vulkan1.3", "-V")
@@ -14,14 +14,6 @@ SHADERS = SOURCES.removeprefix("d4r/").removesuffix("/")
 WIDE_OFFSET, WIDE_MACRO = "wide-offset.txt", "-DW_WIDE=<offset>u"
 # The weights of enc0 are these two files, joined.
 PREFIX, ENC0_BLOB = "prefix.bin", "enc0_m.bin"
-
-
-class Variant(NamedTuple):
-    """What decides the shaders, besides their sources and headers."""
-
-    preset: str
-    arithmetic: Arithmetic
-    defines: tuple[str, ...]
 
 
 class Product(NamedTuple):
@@ -36,9 +28,8 @@ class Prefix(NamedTuple):
 
     # An input of the snapshot, the product of a step, or None for nothing.
     source: str | Product | None
-    # Its size once it is padded with zeros to a multiple of the alignment.
+    # An input is padded with zeros to this size.
     size: int
-    alignment: int = 1
 
 
 class Step(NamedTuple):
@@ -67,14 +58,9 @@ class Step(NamedTuple):
 class Plan(NamedTuple):
     variant: Variant
     # Each comes after those that it takes from. Of the steps that are ready, the earliest starts first.
-    steps: tuple[Step, ...]
+    steps: list[Step]
     # The inputs that decided the plan, and that no step reads.
-    also_read: tuple[str, ...] = ()
-
-    @property
-    def sources(self) -> set[str]:
-        """The files of the checkout without which the steps cannot start."""
-        return {name for step in self.steps for name in step.reads if name.startswith("d4r/")}
+    also_read: list[str]
 
     def native_files(self) -> dict[str, Product]:
         """The shaders and weights, by their names in the model. The last step to make a file has the final one."""
@@ -105,38 +91,27 @@ def script(
     return Step(stage, action, ("python", file, *arguments), tuple(makes), (file, *reads), takes)
 
 
-def generate(translated: str | Product) -> Step:
-    """Splice the native part of enc0 into its `translated` source, which is an input or a product."""
-    file, source = f"{SOURCES}gen_enc0_m.py", "enc0_m.comp"
-    if isinstance(translated, str):
-        return script("enc0", "generate", file, translated, source, makes=[source], reads=[translated])
-    return script(
-        "enc0", "generate", file, TRANSLATED_ENC0, source, makes=[source], takes={TRANSLATED_ENC0: translated}
-    )
-
-
 def pack_and_compile(stage: str, variant: Variant, tensors: Mapping[str, Product], prefix: Prefix) -> list[Step]:
     """The steps from a stage's `tensors`, one .npz file, to its weights and shader. Only enc0 uses the `prefix`."""
     shader, weights = native_files(stage)
     steps = [pack := _pack(stage, tensors, prefix)]
     header = pack.makes[1]
     takes = {header: pack.product(header)}
-    macros = [f"-D{macro}" for macro in variant.arithmetic.macros(variant.preset)]
+    macros = [f"-D{macro}" for macro in variant.macros()]
     if variant.arithmetic.gfx11:
         file, packed = f"{SOURCES}widen_weights.py", {weights: pack.product(weights)}
         steps.append(widen := script(stage, "widen", file, weights, makes=[weights, WIDE_OFFSET], takes=packed))
         takes[WIDE_OFFSET] = widen.product(WIDE_OFFSET)
         macros.append(WIDE_MACRO)
-    source = f"{family(stage)}_m.comp"
+    source = f"{SHADERS}/{family(stage)}_m.comp"
     if stage == "enc0":
+        source = "enc0_m.comp"
         takes[source] = Product("enc0: generate", source)
-    else:
-        source = f"{SHADERS}/{source}"
     macros += [f"-D{define}" for define in variant.defines]
     command = (*COMPILE, *macros, "-I.", f"-I{SHADERS}", "-o", shader, source)
     reads = () if stage == "enc0" else (f"d4r/{source}",)
     steps.append(compiling := Step(stage, "compile", command, (shader,), reads, takes))
-    if variant.arithmetic.marks_conversions:
+    if variant.arithmetic.relaxed in (0, 1):  # The shader is rewritten so that the driver keeps each of its roundings.
         file, compiled = f"{SOURCES}spv_exact_convert.py", {shader: compiling.product(shader)}
         steps.append(script(stage, "convert", file, shader, makes=[shader], takes=compiled))
     return steps
@@ -144,12 +119,10 @@ def pack_and_compile(stage: str, variant: Variant, tensors: Mapping[str, Product
 
 def _pack(stage: str, tensors: Mapping[str, Product], prefix: Prefix) -> Step:
     file, (_, weights) = f"{SOURCES}{family(stage)}_pack.py", native_files(stage)
-    if family(stage) == "swin":
-        made = weights, "swin_stage.h"
-        return script(stage, "pack", file, stage, *tensors, *made, makes=made, takes=tensors)
-    made = weights, f"{stage}_m_w.h"
-    if stage == "dec0":
-        return script(stage, "pack", file, *tensors, *made, makes=made, takes=tensors)
+    is_swin = family(stage) == "swin"
+    made = weights, "swin_stage.h" if is_swin else f"{stage}_m_w.h"
+    if stage != "enc0":
+        return script(stage, "pack", file, *([stage] if is_swin else []), *tensors, *made, makes=made, takes=tensors)
     return script(
         *(stage, "pack", file, *tensors, ENC0_BLOB, made[1], str(prefix.size)),
         makes=[*made, ENC0_BLOB],
