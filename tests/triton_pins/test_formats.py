@@ -9,7 +9,7 @@ import pytest
 
 from gpuforge.base import locations, receipts
 from gpuforge.commands import verify
-from triton_pins.planning import layout
+from triton_pins.checkout import record
 from triton_pins_support.origins import SOURCE, commit, git
 from triton_pins_support.running import LEAF, state
 
@@ -29,11 +29,11 @@ def test_a_receipt_of_format_1_is_read(world, checkout, tool, user_config):
 def test_a_journal_of_format_1_is_recovered_from(world, checkout):
     checkout()
     before = state(world.checkout)
-    shutil.copy(SAMPLES / "move-1.json", world.checkout / ".git" / layout.JOURNAL)
+    shutil.copy(SAMPLES / "move-1.json", world.checkout / ".git" / record.JOURNAL)
     (world.checkout / LEAF / "leaf.h").write_text("old le")
     checkout()
     assert state(world.checkout) == before
-    assert not (world.checkout / ".git" / layout.JOURNAL).exists()
+    assert not (world.checkout / ".git" / record.JOURNAL).exists()
 
 
 def test_a_pin_file_of_format_1_is_read(tmp_path, bare_tool, monkeypatch):
@@ -43,7 +43,7 @@ def test_a_pin_file_of_format_1_is_read(tmp_path, bare_tool, monkeypatch):
     assert found["commit"] == "6fe895f6b494b2ffc688e1e552dc2d4a8b5ae3b3"
 
 
-@pytest.mark.parametrize(("sample", "name"), [("receipt-1.json", receipts.NAME), ("move-1.json", layout.JOURNAL)])
+@pytest.mark.parametrize(("sample", "name"), [("receipt-1.json", receipts.NAME), ("move-1.json", record.JOURNAL)])
 def test_a_newer_format_is_refused(world, checkout, tool, sample, name):
     checkout()
     (world.checkout / ".git" / name).write_text((SAMPLES / sample).read_text().replace('"format": 1', '"format": 2'))
@@ -82,7 +82,7 @@ def places(data):
 
 
 @pytest.mark.parametrize("rounds", [12, pytest.param(120, marks=pytest.mark.slow)])
-@pytest.mark.parametrize(("sample", "name"), [("receipt-1.json", receipts.NAME), ("move-1.json", layout.JOURNAL)])
+@pytest.mark.parametrize(("sample", "name"), [("receipt-1.json", receipts.NAME), ("move-1.json", record.JOURNAL)])
 def test_a_stored_file_of_any_shape_gives_an_answer_and_no_traceback(world, checkout, tool, sample, name, rounds):
     checkout("--no-submodules")
     chance = random.Random(rounds)

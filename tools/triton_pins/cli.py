@@ -8,6 +8,7 @@ from pathlib import Path
 
 from gpuforge.base import command_line, console
 from triton_pins import choices
+from triton_pins.checkout import record
 from triton_pins.planning import pin
 
 __all__ = ["main", "parser"]
@@ -45,7 +46,8 @@ def _run(argv: Sequence[str] | None) -> int:
     if options.command == "example":
         arguments = command.arguments(Path("build/triton_pins"))
         return _run([*arguments, "--json"] if options.json else arguments)
-    return int(command.run(options))
+    plan = choices.plan(options)
+    return int(command.run(options, plan, record.read(plan.folder)))
 
 
 def _options() -> command_line.Parser:

@@ -72,7 +72,8 @@ def compare(folder: Path, git_dir: str | Path, commit: str) -> Comparison:
                 changed.append(path)
             elif not _has_content(file, entry, converted.get(path)):
                 changed.append(path)
-                if mode != objects.LINK and _differs_in_line_endings(file, entry):
+                is_text = mode != objects.LINK and file.stat().st_size <= text.MAX_BYTES
+                if is_text and objects.name_of("blob", file.read_bytes().replace(b"\r\n", b"\n")) == entry.hash:
                     line_endings.append(path)
         added = [path for path in store.indexed(git_dir) if path not in entries and os.path.lexists(folder / path)]
     return Comparison(entries, sorted(changed), sorted(line_endings), added)
@@ -115,8 +116,3 @@ def _has_content(path: Path, entry: Entry, converted: Path | None) -> bool:
     with path.open("rb") as file:
         header = f"blob {os.fstat(file.fileno()).st_size}\0".encode()
         return hashlib.file_digest(file, lambda: hashlib.sha1(header)).hexdigest() == entry.hash
-
-
-def _differs_in_line_endings(path: Path, entry: Entry) -> bool:
-    is_small = path.stat().st_size <= text.MAX_BYTES
-    return is_small and objects.name_of("blob", path.read_bytes().replace(b"\r\n", b"\n")) == entry.hash

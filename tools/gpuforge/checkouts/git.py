@@ -128,17 +128,13 @@ class Repository(NamedTuple):
         # A submodule is filled with objects before its parent has made a folder for it.
         tree = self.folder if self.folder.is_dir() else self.git_dir
         where = {"GIT_DIR": str(self.git_dir), "GIT_WORK_TREE": str(tree)}
-        arguments = (*self._filters_off(where), *arguments)
-        return attempt(*arguments, cwd=tree, env={**where, **(env or {})}, **how)
-
-    def _filters_off(self, where: dict[str, str]) -> list[str]:
-        """Options that undo each filter in the repository's own configuration, since a filter is a program to run."""
-        if not re.search("filter|include|worktreeconfig", git_refs.read(self.git_dir / "config"), re.IGNORECASE):
-            return []
-        keys = attempt("config", "-z", "--name-only", "--get-regexp", r"^filter\.", env=where).stdout.split("\0")[:-1]
-        where["GPUFORGE_EMPTY"] = ""
-        # Unlike `-c`, this option takes a filter whose name holds an equals sign.
-        return [f"--config-env={key}=GPUFORGE_EMPTY" for key in keys]
+        filters = []
+        # A filter in the repository's own configuration is a program to run, so each is switched off.
+        if re.search("filter|include|worktreeconfig", git_refs.read(self.git_dir / "config"), re.IGNORECASE):
+            keys = attempt("config", "-z", "--name-only", "--get-regexp", r"^filter\.", env=where).stdout
+            # Unlike `-c`, this option takes a filter whose name holds an equals sign.
+            filters = [f"--config-env={key}=GPUFORGE_EMPTY" for key in keys.split("\0")[:-1]]
+        return attempt(*filters, *arguments, cwd=tree, env={**where, "GPUFORGE_EMPTY": "", **(env or {})}, **how)
 
     def run(self, *arguments: str | Path, **how: Any) -> str:
         """Git's output, without its last line break."""
@@ -153,25 +149,23 @@ class Repository(NamedTuple):
         done = self.attempt("cat-file", "blob", name, **how)
         return None if done.returncode else os.fsencode(done.stdout)
 
-    def create(self) -> None:
-        """Make the git directory, or finish making it: `objects` is the last thing that `git init` makes."""
-        if not (self.git_dir / "objects").is_dir():
-            self.git_dir.mkdir(parents=True, exist_ok=True)
-            self.remove_stale_locks()
-            bare = [] if self.git_dir == self.folder / ".git" else ["--bare"]
-            place = self.git_dir if bare else self.folder
-            arguments = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
-            output(attempt(*arguments, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
+    def create(self, like: "Repository | None" = None) -> None:
+        """Make the git directory, or finish making it: `objects` is the last thing that `git init` makes.
 
-    def create_beside(self, other: "Repository") -> None:
-        """As `create`, but it copies what `git init` found out about this file system for `other`."""
-        config = git_refs.read(other.git_dir / "config")
-        if not self.git_dir.exists() and is_pristine(config):
+        If `git init` has just made `like`, what it found out about this file system is copied, which saves a process.
+        """
+        if like and not self.git_dir.exists() and is_pristine(config := git_refs.read(like.git_dir / "config")):
             (self.git_dir / "refs").mkdir(parents=True)
             (self.git_dir / "config").write_bytes(config.encode())
             (self.git_dir / "HEAD").write_bytes(b"ref: refs/heads/main\n")
             (self.git_dir / "objects/pack").mkdir(parents=True)
-        self.create()
+        elif not (self.git_dir / "objects").is_dir():
+            self.git_dir.mkdir(parents=True, exist_ok=True)
+            self.remove_stale_locks()
+            bare = [] if self.git_dir == self.folder / ".git" else ["--bare"]
+            arguments = ["init", "--quiet", "--template=", "--initial-branch=main", "--object-format=sha1", *bare]
+            place = self.git_dir if bare else self.folder
+            output(attempt(*arguments, cwd=place, env={"GIT_DEFAULT_REF_FORMAT": "files"}))
 
     def commit_of(self, ref: str) -> str | None:
         return self.attempt("rev-parse", "--quiet", "--verify", f"{ref}^{{commit}}").stdout.strip() or None

@@ -48,8 +48,7 @@ def opened(git_dir: str | Path) -> Iterator["Objects"]:
 
 class Objects:
     def __init__(self, reader: subprocess.Popen[bytes], scratch: git.Repository) -> None:
-        self._reader = reader
-        self._scratch = scratch
+        self._reader, self._scratch = reader, scratch
 
     def tree(self, commit: str) -> dict[str, Entry]:
         """Every path of `commit`, with each folder before what is in it."""
@@ -61,7 +60,9 @@ class Objects:
                 path = prefix + os.fsdecode(name)
                 if name == b".." or b"/" in name or (os.name == "nt" and not receipts.stays_inside(path)):
                     raise DamageError(tree)
-                entries[path] = entry = Entry(_canonical(mode.decode()), raw_hash.hex())
+                if mode.startswith(b"100"):  # Early versions of git recorded a file's group permissions too.
+                    mode = b"100755" if int(mode, 8) & 0o100 else b"100644"
+                entries[path] = entry = Entry(mode.decode(), raw_hash.hex())
                 if entry.mode == FOLDER:
                     pending.append((f"{path}/", entry.hash))
         return entries
@@ -100,10 +101,3 @@ class Objects:
         if name_of(kind, content) != name:
             raise DamageError(name)
         return content
-
-
-def _canonical(mode: str) -> str:
-    """Early versions of git recorded a file's group permissions too."""
-    if not mode.startswith("100"):
-        return mode
-    return EXECUTABLE if int(mode, 8) & 0o100 else FILE

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from gpuforge.base import digests, memos
 from triton_pins.checkout.record import Record
-from triton_pins.planning import layout
 from triton_pins.planning.plan import Plan
 
 _MOST_SHOWN = 20
@@ -20,7 +19,7 @@ _CLOCK_TICK_SECONDS = 0.03
 
 
 def known_clean(plan: Plan, record: Record) -> bool:
-    stamp, *paths = (memos.recall(_question(plan), [record.key, record.head]) or "").split("\0")
+    stamp, *paths = (memos.recall(*_memo(plan, record)) or "").split("\0")
     return bool(stamp) and stamp == _stamp(plan.folder, paths)[0]
 
 
@@ -31,29 +30,25 @@ def find(plan: Plan, record: Record) -> list[str]:
     from gpuforge.checkouts import comparison  # It runs git, which is heavy.
 
     # The times are taken first, so that a file that is saved during the comparison is compared again next time.
-    paths = _tracked(plan.folder, plan, record)
+    paths = _tracked(plan.folder, record)
     stamp, newest = _stamp(plan.folder, paths)
     is_settled = digests.is_settled(newest)
     changed = comparison.changed_since(plan.folder, record.head, record.submodules)
-    file = plan.folder / layout.BUILD_ENV
-    if (content := plan.loose_build_env) and not (
-        file.is_file() and digests.of_content(file) == digests.of_bytes(content.encode())
-    ):
-        changed = sorted({*changed, layout.BUILD_ENV})
+    changed = sorted({*changed, *record.changed_files(plan.folder)})
     if is_settled and not changed:
-        _remember(plan, record, stamp, paths)
+        memos.remember(*_memo(plan, record), "\0".join([stamp, *paths]))
     return changed
 
 
 def note_new(draft: Path, plan: Plan, record: Record) -> None:
     """Remember a new checkout as clean. It is still a draft, so nobody can have edited it."""
-    paths = _tracked(draft, plan, record)
+    paths = _tracked(draft, record)
     stamp, newest = _stamp(draft, paths)
     deadline = time.monotonic() + _CLOCK_TICK_SECONDS
     while not digests.is_settled(newest) and time.monotonic() < deadline:
         time.sleep(0.001)
     if digests.is_settled(newest):
-        _remember(plan, record, stamp, paths)
+        memos.remember(*_memo(plan, record), "\0".join([stamp, *paths]))
 
 
 def listed(lines: Sequence[str]) -> str:
@@ -61,10 +56,10 @@ def listed(lines: Sequence[str]) -> str:
     return "".join(f"\n  {line}" for line in [*lines[:_MOST_SHOWN], *more])
 
 
-def _tracked(folder: Path, plan: Plan, record: Record) -> list[str]:
+def _tracked(folder: Path, record: Record) -> list[str]:
     from gpuforge.checkouts import git  # An up-to-date rerun never comes here, and this is heavy.
 
-    paths = [layout.BUILD_ENV] if plan.loose_build_env else []
+    paths = list(record.files)
     commits = {"": (".git", record.head)}
     commits |= {f"{path}/": (each["git_dir"], each["commit"]) for path, each in record.submodules.items()}
     for prefix, (git_dir, commit) in commits.items():
@@ -88,9 +83,5 @@ def _stamp(folder: Path, paths: Sequence[str]) -> tuple[str, int]:
     return str(stamp), max([each.st_ctime_ns for each in files], default=0)
 
 
-def _remember(plan: Plan, record: Record, stamp: str, paths: Sequence[str]) -> None:
-    memos.remember(_question(plan), [record.key, record.head], "\0".join([stamp, *paths]))
-
-
-def _question(plan: Plan) -> list[str]:
-    return ["triton files", str(plan.folder)]
+def _memo(plan: Plan, record: Record) -> tuple[object, object]:
+    return ["triton files", str(plan.folder)], [record.key, record.head]

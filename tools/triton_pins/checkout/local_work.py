@@ -8,7 +8,7 @@ from pathlib import Path
 from gpuforge.checkouts import comparison, objects
 from gpuforge.checkouts.git import GITLINK_MODE, Repository
 from triton_pins.checkout.moves import Move
-from triton_pins.planning import layout
+from triton_pins.planning.plan import BUILD_ENV, BUILD_ENV_TEXTS, HIPIFY_TAG, UPSTREAM_TAG
 
 _UNFINISHED = {
     "MERGE_HEAD": "merge",
@@ -27,9 +27,8 @@ def find(repositories: Sequence[Repository], ours: Collection[str]) -> list[str]
     found = stray_commits(repositories, ours)
     for repository in repositories:
         where = _relative(repository.folder, top)
-        for marker, operation in _UNFINISHED.items():
-            if (repository.git_dir / marker).exists():
-                found.append(f"unfinished {operation} in {where}")
+        unfinished = (operation for marker, operation in _UNFINISHED.items() if (repository.git_dir / marker).exists())
+        found += [f"unfinished {operation} in {where}" for operation in unfinished]
         try:
             changed = _changed(repository, crlf_counts=bool(ours))
         except objects.DamageError as error:
@@ -47,11 +46,17 @@ def find(repositories: Sequence[Repository], ours: Collection[str]) -> list[str]
 
 def stray_commits(repositories: Sequence[Repository], ours: Collection[str]) -> list[str]:
     """A line for each commit that only HEAD or one of our two tags keeps, since a checkout moves all three."""
-    return [
-        f"commit on no branch in {_relative(repository.folder, repositories[0])}: {line}"
-        for repository in repositories
-        for line in _stray_commits(repository, ours)
-    ]
+    # Without a record of ours, the upstream tag is the only sign of what was fetched.
+    moved = [HIPIFY_TAG, UPSTREAM_TAG] if ours else [HIPIFY_TAG]
+    kept = ["--branches", "--remotes", *(f"--exclude={tag.removeprefix('refs/tags/')}" for tag in moved), "--tags"]
+    found = []
+    for repository in repositories:
+        if (head := repository.head()) and (tips := {head, *filter(None, map(repository.commit_of, moved))} - {*ours}):
+            starts = [without_hipify(repository, tip) for tip in sorted(tips)]
+            lines = repository.run("rev-list", "--oneline", "--ignore-missing", *starts, "--not", *kept, *ours)
+            where = _relative(repository.folder, repositories[0])
+            found += [f"commit on no branch in {where}: {line}" for line in lines.splitlines()]
+    return found
 
 
 def in_the_way(repositories: Sequence[Repository], moves: Iterable[Move], also: Iterable[Path]) -> list[str]:
@@ -61,10 +66,9 @@ def in_the_way(repositories: Sequence[Repository], moves: Iterable[Move], also: 
     for move in moves:
         if move.old is None and move.repository != top:
             files.add(move.repository.folder / ".git")
-        if move.old != move.new:
-            for change in move.repository.changes(move.old, move.new):
-                if change.kind in "AT":
-                    (folders if change.mode == GITLINK_MODE else files).add(move.repository.folder / change.path)
+        for change in move.repository.changes(move.old, move.new):
+            if change.kind in "AT":
+                (folders if change.mode == GITLINK_MODE else files).add(move.repository.folder / change.path)
     folders |= {parent for path in files | folders for parent in path.parents if top.folder in parent.parents}
     present = {file for path in files for file in _files_at(path)}
     present |= {path for path in folders if path.is_symlink() or path.is_file()}
@@ -75,19 +79,17 @@ def in_the_way(repositories: Sequence[Repository], moves: Iterable[Move], also: 
 
 def loose_build_env(top: Repository) -> Path | None:
     """The `build_env.json` that `--no-commit-hipify` left, unless the user has edited it since."""
-    file = top.folder / layout.BUILD_ENV
-    as_written = [layout.build_env(nightly=nightly).encode() for nightly in (True, False)]
-    is_short = file.is_file() and not file.is_symlink() and file.stat().st_size <= max(map(len, as_written))
-    if is_short and file.read_bytes() in as_written and not top.run("ls-files", layout.BUILD_ENV):
-        return file
-    return None
+    file = top.folder / BUILD_ENV
+    is_short = file.is_file() and not file.is_symlink() and file.stat().st_size <= len(BUILD_ENV_TEXTS[True])
+    is_as_written = is_short and file.read_bytes() in map(str.encode, BUILD_ENV_TEXTS.values())
+    return file if is_as_written and not top.run("ls-files", BUILD_ENV) else None
 
 
 def without_hipify(repository: Repository, head: str) -> str:
     """`head`, or its parent if it is a hipify commit that swept up nothing else, as upstream's script may have."""
-    if head != repository.commit_of(layout.HIPIFY_TAG) or not (parent := repository.commit_of(f"{head}^")):
+    if head != repository.commit_of(HIPIFY_TAG) or not (parent := repository.commit_of(f"{head}^")):
         return head
-    return parent if [change.path for change in repository.changes(parent, head)] == [layout.BUILD_ENV] else head
+    return parent if [change.path for change in repository.changes(parent, head)] == [BUILD_ENV] else head
 
 
 def _changed(repository: Repository, *, crlf_counts: bool) -> list[str]:
@@ -103,20 +105,6 @@ def _changed(repository: Repository, *, crlf_counts: bool) -> list[str]:
     staged = {(path, entry) for entry, _, path in rows}
     on_disk = set(found.changed) - set(() if crlf_counts else found.line_endings) if found else set()
     return sorted(on_disk | {path for path, _ in committed ^ staged})
-
-
-def _stray_commits(repository: Repository, ours: Collection[str]) -> list[str]:
-    # Without a record of ours, the upstream tag is the only sign of what was fetched.
-    moved = [layout.HIPIFY_TAG, layout.UPSTREAM_TAG] if ours else [layout.HIPIFY_TAG]
-    if not (head := repository.head()):
-        return []
-    tips = {head, *filter(None, map(repository.commit_of, moved))} - set(ours)
-    if not tips:
-        return []
-    excluded = [f"--exclude={tag.removeprefix('refs/tags/')}" for tag in moved]
-    starts = [without_hipify(repository, tip) for tip in sorted(tips)]
-    arguments = ["rev-list", "--oneline", "--ignore-missing", *starts, "--not", "--branches", "--remotes", *excluded]
-    return repository.run(*arguments, "--tags", *ours).splitlines()
 
 
 def _files_at(path: Path) -> list[Path]:

@@ -5,19 +5,22 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import credentials, files, git_refs, receipts
+from gpuforge.base import digests, files, git_refs, receipts
+from gpuforge.base.git_refs import COMMIT
 from gpuforge.errors import UsageError
-from triton_pins.planning import layout, urls
-from triton_pins.planning.pin import Pin
-from triton_pins.planning.plan import Plan
+from triton_pins.planning import urls
+from triton_pins.planning.plan import BUILD_ENV, HIPIFY_TAG, UPSTREAM_TAG, Plan
 
-_SUBMODULE = {"origin": str, "commit": git_refs.COMMIT, "git_dir": str}
+# In `.git/`, only while files are being changed.
+JOURNAL = "gpuforge-move.json"
+
+_PLACE = {"origin": str, "commit": COMMIT, "git_dir": str}
 _DETAILS = {
     "origin": str,
     "ref": str,
-    "commit": git_refs.COMMIT,
-    "head": git_refs.COMMIT,
-    "submodules": {str: _SUBMODULE},
+    "commit": COMMIT,
+    "head": COMMIT,
+    "submodules": {str: _PLACE},
     "patches": {str: str},
 }
 
@@ -42,11 +45,10 @@ class Record(NamedTuple):
     def heads(self) -> set[str]:
         return {self.head, *(submodule["commit"] for submodule in self.submodules.values())}
 
-    def commit_for(self, pin: Pin) -> str | None:
-        """The commit that the checkout stays on, if it was made for this pin."""
-        is_same = urls.identity(self.origin) == urls.identity(pin.origin) and self.ref in pin.refs
-        is_outdated = self.release and pin.release and self.release != pin.release
-        return self.commit if is_same and not is_outdated else None
+    def changed_files(self, folder: Path) -> list[str]:
+        """Those of `files` that are no longer as they were written."""
+        found = {name: digests.of_content(folder / name) for name in self.files if (folder / name).is_file()}
+        return [name for name, digest in self.files.items() if found.get(name) != digest]
 
 
 def read(folder: Path) -> Record | None:
@@ -61,6 +63,16 @@ def read(folder: Path) -> Record | None:
     if not all(map(is_inside, places)):
         raise UsageError(f"{path} names a submodule outside the checkout", "remove it and run again")
     return record
+
+
+def position(plan: Plan, made: Record | None) -> tuple[str, str | None]:
+    """The pin's ref and its commit, as far as they can be told without the origin. A checkout stays on its commit."""
+    pin = plan.pin
+    if made and not plan.update and urls.identity(made.origin) == urls.identity(pin.origin) and made.ref in pin.refs:
+        is_outdated = made.release and pin.release and made.release != pin.release
+        if not is_outdated and plan.commit in (None, made.commit):
+            return made.ref, made.commit
+    return pin.ref, plan.commit
 
 
 def is_inside(path: str) -> bool:
@@ -84,31 +96,25 @@ def write(folder: Path, plan: Plan, record: Record) -> None:
 
 def is_current(record: Record, plan: Plan, commit: str | None) -> bool:
     """Whether the checkout is where `plan` would put it. Edits to its files are another question: see `edits`."""
-    git_dir = os.path.join(plan.folder, ".git")
-    if (record.key, record.commit) != (plan.key(), commit) or os.path.exists(os.path.join(git_dir, layout.JOURNAL)):
+    git_dir = plan.folder / ".git"
+    if (record.key, record.commit) != (plan.key(), commit) or (plan.patches and not record.patches_placed):
         return False
-    if plan.patches and not record.patches_placed:
+    if (git_dir / JOURNAL).exists() or (plan.hipify and not (plan.folder / BUILD_ENV).exists()):
         return False
-    if plan.hipify and not os.path.exists(os.path.join(plan.folder, layout.BUILD_ENV)):
-        return False
-    hipify_commit = record.head if plan.commits_build_env else ""
-    expected = [(git_dir, "HEAD", record.head), (git_dir, layout.UPSTREAM_TAG, record.commit)]
-    expected.append((git_dir, layout.HIPIFY_TAG, hipify_commit))
+    expected = [(git_dir, "HEAD", record.head), (git_dir, UPSTREAM_TAG, record.commit)]
+    expected.append((git_dir, HIPIFY_TAG, record.head if plan.commits_build_env else ""))
     for path, submodule in record.submodules.items():
-        own = os.path.join(plan.folder, os.path.normpath(submodule["git_dir"]))
-        if git_refs.git_dir(os.path.join(plan.folder, path)) not in (own, os.path.realpath(own)):
+        own = plan.folder / submodule["git_dir"]
+        if git_refs.git_dir(plan.folder / path) != os.path.realpath(own):
             return False
-        expected += [(own, ref, submodule["commit"]) for ref in ("HEAD", layout.UPSTREAM_TAG)]
-    is_there = all(git_refs.direct(place, ref) == wanted for place, ref, wanted in expected)
-    return is_there and _origin_urls(git_dir) == [layout.config_value(credentials.anonymous(plan.pin.origin))]
+        expected += [(own, ref, submodule["commit"]) for ref in ("HEAD", UPSTREAM_TAG)]
+    # Any form of the origin's URL that git itself does not write counts as a change.
+    sections = re.findall(r'(?m)^\s*\[remote "origin"\]((?:\n(?!\s*\[).*)*)', git_refs.read(git_dir / "config"))
+    has_its_origin = re.findall(r"(?m)^\s*url = (.*)", "".join(sections)) == [config_value(plan.origin)]
+    return has_its_origin and all(git_refs.direct(place, ref) == wanted for place, ref, wanted in expected)
 
 
-def _origin_urls(git_dir: str) -> list[str]:
-    """The URLs of the remote `origin`, as they are written. Any form that git itself does not write gives none."""
-    found, section = [], ""
-    for line in map(str.strip, git_refs.read(os.path.join(git_dir, "config")).split("\n")):
-        if line.startswith("["):
-            section = line
-        elif section == '[remote "origin"]' and line.startswith("url = "):
-            found.append(line.removeprefix("url = "))
-    return found
+def config_value(value: str) -> str:
+    """`value` as git writes it in a configuration file."""
+    escaped = value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n").replace("\t", "\\t")
+    return f'"{escaped}"' if value != value.strip(" ") or ";" in value or "#" in value else escaped

@@ -1,51 +1,38 @@
 """Whether a checkout matches its pin and is clean. It changes nothing, and never asks the origin."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
-from gpuforge.base import credentials, digests
+from gpuforge.base import credentials
 from gpuforge.checkouts import comparison, git
 from gpuforge.checkouts.git import Repository
-from triton_pins.checkout import journal, local_work, making, record
+from triton_pins.checkout import local_work, making, record
 from triton_pins.git import submodules
-from triton_pins.planning import layout, urls
+from triton_pins.planning import urls
 from triton_pins.planning.pin import as_short_hash
-from triton_pins.planning.plan import Plan
+from triton_pins.planning.plan import UPSTREAM_TAG, Plan
 
 
-class Status(NamedTuple):
-    head: str | None
-    mismatches: list[str]
-    local_work: list[str]
-
-
-def status_of(plan: Plan, commit: str | None, *, with_options: bool) -> Status:
-    """`commit` is the one that the pin means; None for a branch or tag that the checkout has no record of."""
+def of(plan: Plan, made: record.Record | None, commit: str | None) -> tuple[str | None, list[str], list[str]]:
+    """HEAD, the differences from the pin, and the local work. `commit` is the one that the pin means, if known."""
     top = making.existing(plan.folder)
-    made = record.read(plan.folder)
     try:
         present = submodules.attached(top)
         mismatches = [*_pin_mismatches(top, plan, commit, made), *_submodule_mismatches(present, made)]
         work = local_work.find(present, made.heads() if made else ())
     except git.GitError as error:
-        unknown = [f"unknown: git cannot read the checkout: {error.cause.splitlines()[-1]}"]
-        return Status(top.head(), unknown, unknown)
-    if made and with_options and made.key != plan.key():
-        mismatches.append("it was checked out with other patches or options")
-    for name, digest in made.files.items() if made else ():
-        file = plan.folder / name
-        if not (file.is_file() and digests.of_content(file) == digest):
-            work = [*(line for line in work if line != f"untracked: {name}"), f"changed: {name}"]
-    return Status(top.head(), mismatches, work)
+        unknown = f"unknown: git cannot read the checkout: {error.cause.splitlines()[-1]}"
+        return top.head(), [unknown], [unknown]
+    for name in made.changed_files(plan.folder) if made else ():
+        work = [*(line for line in work if line != f"untracked: {name}"), f"changed: {name}"]
+    return top.head(), mismatches, work
 
 
 def _pin_mismatches(top: Repository, plan: Plan, commit: str | None, made: record.Record | None) -> Iterator[str]:
-    pin, head, base = plan.pin, top.head(), top.commit_of(layout.UPSTREAM_TAG)
-    if journal.is_open(top):
+    pin, head, base = plan.pin, top.head(), top.commit_of(UPSTREAM_TAG)
+    if (top.git_dir / record.JOURNAL).exists():
         yield "a checkout was interrupted here, or is still running"
     if urls.identity(top.origin()) != urls.identity(pin.origin):
-        found = credentials.masked(top.origin()) or "not set"
-        yield f"its origin is {found}, not {credentials.anonymous(pin.origin)}"
+        yield f"its origin is {credentials.masked(top.origin()) or 'not set'}, not {plan.origin}"
     if commit is None and base and (short := as_short_hash(pin.ref)) and base.startswith(short):
         commit = base
     if commit is None:

@@ -1,1 +1,1 @@
-"""The commands. Each is loaded only when it is asked for."""
+"""The commands. Each is loaded only when it is asked for, and is given the plan and the checkout's record, if any."""

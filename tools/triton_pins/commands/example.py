@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from gpuforge.base import text
+from gpuforge.base import files, text
 from gpuforge.checkouts import git
 from gpuforge.store import publish
 from triton_pins.git import commits
@@ -17,37 +17,21 @@ def arguments(folder: Path) -> list[str]:
     with publish.claim(inputs):
         if not inputs.exists():
             with publish.folder(inputs) as draft:
-                _make_inputs(draft)
-    places = {
-        "gitrepo-origin": inputs / "triton.git",
-        "torch-dir": inputs / "pytorch",
-        "checkout-dir": folder / "triton",
-    }
-    return ["checkout", "--platform=linux", *(f"--{option}={path}" for option, path in places.items())]
+                commit = _origin(draft, "triton", {"backend": _origin(draft, "backend", {})})
+                files.write(draft / "pytorch" / torch_tree.COMMIT_FILE, f"{commit}\n".encode())
+    sources = [f"--gitrepo-origin={inputs / 'triton.git'}", f"--torch-dir={inputs / 'pytorch'}"]
+    return ["checkout", "--platform=linux", *sources, f"--checkout-dir={folder / 'triton'}"]
 
 
-def _make_inputs(folder: Path) -> None:
-    backend = _origin(folder / "backend.git", _files("backend"), {})
-    triton = _origin(folder / "triton.git", _files("triton"), {"backend": backend})
-    pin_file = folder / "pytorch" / torch_tree.COMMIT_FILE
-    pin_file.parent.mkdir(parents=True)
-    pin_file.write_bytes(f"{triton}\n".encode())
-
-
-def _files(name: str) -> dict[str, str]:
-    """The files of `example/NAME`. A real `.gitmodules` there would be taken for this repository's own."""
-    paths = filter(Path.is_file, (Path(__file__).parents[1] / "example" / name).iterdir())
-    return {path.name.replace("gitmodules", ".gitmodules"): text.read_text(path) for path in paths}
-
-
-def _origin(folder: Path, files: dict[str, str], gitlinks: dict[str, str]) -> str:
-    repository = git.Repository(folder, folder)
+def _origin(folder: Path, name: str, gitlinks: dict[str, str]) -> str:
+    """Make NAME.git from the files of `example/NAME`, and return its one commit."""
+    repository = git.Repository(folder / f"{name}.git", folder / f"{name}.git")
     repository.create()
-    entries = [f"{git.GITLINK_MODE} commit {commit}\t{name}\n" for name, commit in gitlinks.items()]
-    for name, content in files.items():
-        entries.append(
-            f"100644 blob {repository.run('hash-object', '-w', '--stdin', stdin=content.encode())}\t{name}\n"
-        )
+    entries = [f"{git.GITLINK_MODE} commit {commit}\t{path}\n" for path, commit in gitlinks.items()]
+    for file in filter(Path.is_file, (Path(__file__).parents[1] / "example" / name).iterdir()):
+        blob = repository.run("hash-object", "-w", "--stdin", stdin=text.read_text(file).encode())
+        # A real `.gitmodules` among our files would be taken for this repository's own.
+        entries.append(f"100644 blob {blob}\t{file.name.replace('gitmodules', '.gitmodules')}\n")
     tree = repository.run("mktree", stdin="".join(entries).encode())
     commit = repository.run("commit-tree", "-m", "Add the example", tree, env=_AUTHORSHIP)
     repository.run("update-ref", "refs/heads/main", commit)

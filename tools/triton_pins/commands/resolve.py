@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 
-from gpuforge.base import console
+from gpuforge.base import console, files
 from gpuforge.errors import ForgeError
-from triton_pins import choices
 from triton_pins.checkout import record
 from triton_pins.commands import results
 from triton_pins.git import commits, mirror
@@ -14,32 +13,25 @@ from triton_pins.versions import report
 from triton_pins.versions.report import Report
 
 
-def run(options: Namespace) -> int:
-    plan = choices.plan(options)
-    before = record.read(plan.folder)
-    commit = choices.known_commit(options, plan, before)
-    ref, found = results.ref(plan, before, commit), Report()
+def run(options: Namespace, plan: Plan, made: record.Record | None) -> int:
+    (ref, commit), found = record.position(plan, made), Report()
+    remote = Remote(plan.pin.origin, plan.pin.source, options.retries)
     if commit is None and not options.dry_run:
-        remote = Remote(plan.pin.origin, plan.pin.source, options.retries)
-        ref, commit = remote.resolve(plan.pin.refs, or_last_seen=not options.update)
-    if before and record.is_current(before, plan, commit):
-        found = results.on_disk(options, plan, before.head, before.commit, before)
+        ref, commit = remote.resolve(plan.pin.refs, or_last_seen=not plan.update)
+    if made and record.is_current(made, plan, commit):
+        found = results.predict(options, plan, made.head, made.commit, made.patches)
     elif commit and not options.dry_run:
-        found = _in_mirror(options, plan, commit)
+        try:
+            # The version is only part of the answer, so an origin that is down is not waited for.
+            with mirror.borrowed(remote._replace(retries=0), commit) as scratch:
+                head, patches = commits.stack(scratch, commit, plan)
+                for name in report.FILES:
+                    if (blob := scratch.blob(f"{head}:{name}")) is not None:
+                        files.write(scratch.folder / "files" / name, blob, durable=False)
+                found = results.predict(options, plan, head, commit, patches, scratch.folder / "files")
+        except ForgeError as error:
+            found = Report(version_warnings=(f"the wheel's version is unknown: {error.cause}",))
     details = results.summary(plan, ref, commit) | results.announce(plan, found)
     rows = [(name, str(details[name] or "unknown")) for name in ("origin", "ref", "commit", "source")]
     console.result(console.table([*rows, *results.rows(details)]), details, as_json=options.json)
     return 0
-
-
-def _in_mirror(options: Namespace, plan: Plan, commit: str) -> Report:
-    """What `results.on_disk` would say of a checkout that has not been made."""
-    try:
-        # The version is only part of the answer, so an origin that is down is not waited for.
-        with mirror.borrowed(Remote(plan.pin.origin, plan.pin.source, retries=0), commit) as repository:
-            head, patches = commits.stack(repository, commit, plan)
-            blobs = {name: repository.blob(f"{head}:{name}") for name in report.FILES}
-    except ForgeError as error:
-        return Report(version_warnings=(f"the wheel's version is unknown: {error.cause}",))
-    files = {name: blob for name, blob in blobs.items() if blob is not None and len(blob) <= report.MAX_FILE_BYTES}
-    return results.versions(options, plan, head, commit, "applied" in patches.values(), None, files)

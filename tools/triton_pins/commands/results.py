@@ -4,46 +4,32 @@ import json
 import os
 from argparse import Namespace
 from collections.abc import Mapping
+from pathlib import Path
 
 from gpuforge import __version__
 from gpuforge.base import console, credentials, digests, git_refs, memos
 from triton_pins import choices
-from triton_pins.checkout import record
 from triton_pins.planning.plan import Plan
 from triton_pins.versions import report
 from triton_pins.versions.report import Report
 
+_MAX_FILE_BYTES = 1 << 20
+
 
 def summary(plan: Plan, ref: str, commit: str | None) -> dict[str, object]:
-    origin = credentials.anonymous(plan.pin.origin)
-    return {"path": plan.folder, "origin": origin, "ref": ref, "commit": commit, "source": plan.pin.source}
+    return {"path": plan.folder, "origin": plan.origin, "ref": ref, "commit": commit, "source": plan.pin.source}
 
 
-def ref(plan: Plan, made: record.Record | None, commit: str | None) -> str:
-    """The one of the pin's refs that the checkout found in the origin."""
-    return made.ref if made and commit and made.commit_for(plan.pin) == commit else plan.pin.ref
-
-
-def on_disk(options: Namespace, plan: Plan, head: str, commit: str, made: record.Record | None) -> Report:
-    paths = {name: plan.folder / name for name in report.FILES if (plan.folder / name).is_file()}
-    files = {name: path.read_bytes() for name, path in paths.items() if path.stat().st_size <= report.MAX_FILE_BYTES}
-    branch = git_refs.branch(plan.folder / ".git")
-    return versions(options, plan, head, commit, made is not None and "applied" in made.patches.values(), branch, files)
-
-
-def versions(
-    options: Namespace,
-    plan: Plan,
-    head: str,
-    commit: str,
-    is_patched: bool,
-    branch: str | None,
-    files: Mapping[str, bytes],
+def predict(
+    options: Namespace, plan: Plan, head: str, commit: str, patches: Mapping[str, str], folder: Path | None = None
 ) -> Report:
-    """What a build from these `files` would give. The cache remembers it, so that a rerun parses no Python."""
-    by_therock = choices.by_therock(options)
+    """What a build from the checkout, or from the files in `folder`, would give. A rerun finds it in the cache."""
+    folder, by_therock = folder or plan.folder, choices.by_therock(options)
+    paths = {name: folder / name for name in report.FILES if (folder / name).is_file()}
+    files = {name: path.read_bytes() for name, path in paths.items() if path.stat().st_size <= _MAX_FILE_BYTES}
     suffix = options.version_suffix or "" if by_therock else os.environ.get(report.SUFFIX_VARIABLE, "")
-    build = report.Build(head, commit, is_patched, branch, suffix, by_therock, plan.source.required)
+    branch = git_refs.branch(folder / ".git")
+    build = report.Build(head, commit, "applied" in patches.values(), branch, suffix, by_therock, plan.required)
     question = ["triton version", __version__, build, {name: digests.of_bytes(data) for name, data in files.items()}]
     if known := memos.recall(question, None):
         return Report(*json.loads(known))
@@ -57,10 +43,10 @@ def versions(
 
 def announce(plan: Plan, found: Report) -> dict[str, object]:
     """Give the warnings, and return what --json says of the versions."""
-    warnings = [credentials.masked(warning) for warning in (*plan.source.warnings, *found.version_warnings)]
+    warnings = [credentials.masked(warning) for warning in (*plan.warnings, *found.version_warnings)]
     for warning in warnings:
         console.warn(warning)
-    required = plan.source.required
+    required = plan.required
     return found._asdict() | {
         "version_warnings": warnings,
         "required_version": required and str(required),

@@ -15,8 +15,7 @@ from gpuforge.base import console, processes
 from gpuforge.checkouts import git
 from gpuforge.errors import BuildError, UsageError
 from triton_pins.git import hunks
-from triton_pins.planning import layout
-from triton_pins.planning.plan import Patch, Plan
+from triton_pins.planning.plan import BUILD_ENV, BUILD_ENV_TEXTS, Patch, Plan
 
 IDENTITY = {
     f"GIT_{role}_{field}": value
@@ -31,21 +30,18 @@ def stack(repository: git.Repository, base: str, plan: Plan) -> tuple[str, dict[
     timestamp, _, found = repository.run("rev-list", "--max-count=1", "--timestamp", base).partition(" ")
     if found != base:
         raise UsageError(f"{base} from {plan.pin.source} is not a commit", "give a commit's hash, or a tag's name")
-    if not plan.patches and not plan.commits_build_env:
-        return base, {}
     with tempfile.TemporaryDirectory(prefix="triton-pins-") as scratch:
         builder = _Stack(repository, base, timestamp, Path(scratch))
         outcomes = builder.add_patches(plan.patches)
-        if plan.build_env is not None and plan.commit_hipify:
-            builder.add_build_env(plan.build_env)
+        if plan.commits_build_env:
+            builder.add_build_env(BUILD_ENV_TEXTS[plan.pin.nightly])
         return builder.head, outcomes
 
 
 class _Stack:
     def __init__(self, repository: git.Repository, base: str, timestamp: str, scratch: Path) -> None:
         self.head = self._base = base
-        self._repository = repository
-        self._scratch = scratch
+        self._repository, self._scratch = repository, scratch
         # The pinned commit's time, in UTC, stands in for the clock.
         date = f"@{timestamp} +0000"
         dates = {"GIT_AUTHOR_DATE": date, "GIT_COMMITTER_DATE": date}
@@ -55,11 +51,11 @@ class _Stack:
         outcomes: dict[str, str] = {}
         while remaining := patches[len(outcomes) :]:
             patch = remaining[0]
-            self._reset()
+            self._run("read-tree", self.head)
             try:
                 if self._apply(patch, reverse=False):
                     console.note(f"note: applied {patch.path} with less context, since lines near it have drifted")
-                self._commit(self._run("write-tree"), *self._description(patch))
+                self._commit_patch(patch)
                 outcomes[patch.path.name] = "applied"
             except hunks.MisfitError as misfit:
                 if not (merged := self._merged_already(remaining)):
@@ -73,21 +69,21 @@ class _Stack:
         """Only the top tree changes, so no index is made. As an index would, this leaves out an empty folder."""
         blob = self._run("hash-object", "-w", "--stdin", stdin=content.encode())
         rows = {row.partition("\t")[2]: row for row in self._repository.fields("ls-tree", "-z", self.head)}
-        rows[layout.BUILD_ENV] = f"100644 blob {blob}\t{layout.BUILD_ENV}"
+        rows[BUILD_ENV] = f"100644 blob {blob}\t{BUILD_ENV}"
         kept = [row for row in rows.values() if not row.startswith(f"040000 tree {git.EMPTY_TREE}")]
-        self._commit(self._run("mktree", "-z", stdin=git.nul_separated(kept)), layout.HIPIFY_MESSAGE, {})
+        self._commit(self._run("mktree", "-z", stdin=git.nul_separated(kept)), "DO NOT SUBMIT: HIPIFY", {})
 
     def _merged_already(self, patches: Sequence[Patch]) -> Sequence[Patch]:
         """The shortest run of `patches` that can be undone. A later one may have changed the lines of the first."""
         for count in range(1, len(patches) + 1):
-            self._reset()
+            self._run("read-tree", self.head)
             with suppress(hunks.MisfitError):
                 if not any(self._apply(patch, reverse=True) for patch in reversed(patches[:count])):
                     return patches[:count]
         return ()
 
     def _refusal(self, patch: Patch, misfit: hunks.MisfitError) -> BuildError:
-        self._reset()
+        self._run("read-tree", self.head)
         cause = f"{patch.path} does not apply to {self._base}"
         if hunks.look_merged(hunks.parse(patch.content), functools.cache(self._lines)):
             return BuildError(
@@ -116,22 +112,20 @@ class _Stack:
         content = self._repository.blob(f":0:{path}", env=self._env) if path else None
         return None if content is None else hunks.split(content)
 
-    def _description(self, patch: Patch) -> tuple[str, dict[str, str]]:
-        """The message and author of a mailed patch. A bare diff has neither, and goes by its file name."""
+    def _commit_patch(self, patch: Patch) -> None:
+        """A mailed patch keeps its message and author. A bare diff has neither, and goes by its file name."""
         body = self._scratch / "body"
         lines = self._run("mailinfo", "--no-scissors", "-u", body, self._scratch / "diff", stdin=patch.content)
         headers = {name: value for name, _, value in (line.partition(": ") for line in lines.split("\n")) if value}
         message = f"{headers.get('Subject', patch.path.name)}\n\n{os.fsdecode(body.read_bytes()).strip()}"
-        return message, {variable: headers[name] for name, variable in _AUTHOR_HEADERS.items() if name in headers}
+        author = {variable: headers[name] for name, variable in _AUTHOR_HEADERS.items() if name in headers}
+        self._commit(self._run("write-tree"), message, author)
 
     def _commit(self, tree: str, message: str, author: Mapping[str, str]) -> None:
         arguments = ("commit-tree", "--no-gpg-sign", "-p", self.head, tree)
         # A patch's date that names no zone must not be read in the machine's.
         env = {**self._env, **author, "TZ": "UTC"}
         self.head = self._repository.run(*arguments, stdin=os.fsencode(f"{message.strip()}\n"), env=env)
-
-    def _reset(self) -> None:
-        self._run("read-tree", self.head)
 
     def _run(self, *arguments: str | Path, stdin: bytes = b"") -> str:
         return self._repository.run(*arguments, stdin=stdin, env=self._env)

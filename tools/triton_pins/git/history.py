@@ -2,20 +2,9 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
 
 from gpuforge.base import files
 from gpuforge.checkouts.git import Repository
-
-
-class _Cut(NamedTuple):
-    """A commit's history down to some depth."""
-
-    # Commits whose parents are in the cut too, and those whose parents are not.
-    inside: set[str]
-    edge: set[str]
-    # Whether the repository's own history ended before that depth.
-    too_short: bool
 
 
 def has(repository: Repository, commit: str, depth: int | None) -> bool:
@@ -24,7 +13,8 @@ def has(repository: Repository, commit: str, depth: int | None) -> bool:
         return False
     if repository.attempt("rev-list", "--objects", "--quiet", commit, "--not", "--all").returncode:
         return False
-    return not (shallow_commits(repository) and _cut(repository, commit, depth).too_short)
+    shallow = shallow_commits(repository)
+    return not (shallow and shallow & _cut(repository, commit, depth)[0])
 
 
 def shallow_commits(repository: Repository) -> set[str]:
@@ -38,16 +28,17 @@ def give(source: Repository, target: Repository, commit: str, depth: int | None)
         _share_objects(source.git_dir / "objects", target.git_dir / "objects")
     before = shallow_commits(target)
     if depth or before or shallow_commits(source):
-        cut = _cut(source, commit, depth)
+        (above, edge), ends = _cut(source, commit, depth), shallow_commits(source)
         shown = set(target.run("rev-list", "--all").split())
-        after = (before - cut.inside) | (cut.edge - shown)
+        after = (before - (above - ends)) | ((edge | (above & ends)) - shown)
         if not after:
             (target.git_dir / "shallow").unlink(missing_ok=True)
         elif after != before:
             files.write(target.git_dir / "shallow", "".join(f"{edge}\n" for edge in sorted(after)).encode())
 
 
-def _cut(repository: Repository, commit: str, depth: int | None) -> _Cut:
+def _cut(repository: Repository, commit: str, depth: int | None) -> tuple[set[str], set[str]]:
+    """The commits whose parents the `depth` takes in, and those at that depth whose parents it leaves out."""
     rows = [line.split() for line in repository.run("rev-list", "--parents", commit).splitlines()]
     parents = {row[0]: row[1:] for row in rows}
     shallow = shallow_commits(repository)
@@ -57,8 +48,7 @@ def _cut(repository: Repository, commit: str, depth: int | None) -> _Cut:
         seen |= level
         level = {parent for child in level for parent in parents[child]} - seen
         reached += 1
-    edge = {last for last in level if parents[last] or last in shallow}
-    return _Cut(inside=seen - shallow, edge=edge | (seen & shallow), too_short=bool(seen & shallow))
+    return seen, {last for last in level if parents[last] or last in shallow}
 
 
 def _share_objects(source: Path, target: Path) -> None:

@@ -35,28 +35,13 @@ def borrowed(remote: Remote, commit: str) -> Iterator[Repository]:
 
 
 def discard_if_damaged(url: str) -> bool:
-    with _locked(url) as mirror:
-        return _discard_if_damaged(mirror, url)
-
-
-def _discard_if_damaged(mirror: Repository, url: str) -> bool:
     """Check every object of a mirror. That is slow, so it is only for after a failure or a sign of damage."""
-    if not mirror.git_dir.exists() or not mirror.attempt("fsck", "--no-dangling").returncode:
-        return False
-    console.warn(f"the cached mirror of {credentials.anonymous(url)} is damaged; making it again")
-    files.discard(mirror.git_dir)
-    return True
-
-
-def _is_suspect(mirror: Repository, url: str) -> bool:
-    """Whether a pack is gone, or has changed and fails its checksum. A checkout alone would not read old history."""
-    known, stamps = json.loads(memos.recall(_packs_question(url), None) or "{}"), _pack_stamps(mirror)
-    changed = [mirror.git_dir / "objects/pack" / name for name, stamp in stamps.items() if stamp != known.get(name)]
-    return bool(known.keys() - stamps.keys()) or not all(map(_has_its_checksum, changed))
-
-
-def _packs_question(url: str) -> list[str]:
-    return ["triton packs", urls.identity(url)]
+    with _locked(url) as mirror:
+        if not mirror.git_dir.exists() or not mirror.attempt("fsck", "--no-dangling").returncode:
+            return False
+        console.warn(f"the cached mirror of {credentials.anonymous(url)} is damaged; making it again")
+        files.discard(mirror.git_dir)
+        return True
 
 
 def _pack_stamps(mirror: Repository) -> dict[str, list[int]]:
@@ -68,11 +53,9 @@ def _pack_stamps(mirror: Repository) -> dict[str, list[int]]:
 def _has_its_checksum(path: Path) -> bool:
     """A pack and its index each end with the SHA-1 of all that comes before."""
     digest = hashlib.sha1()
-    left = path.stat().st_size - digest.digest_size
     with path.open("rb") as file:
-        while left > 0 and (block := file.read(min(left, 1 << 20))):
-            digest.update(block)
-            left -= len(block)
+        for left in range(path.stat().st_size - digest.digest_size, 0, -(1 << 20)):
+            digest.update(file.read(min(left, 1 << 20)))
         return file.read() == digest.digest()
 
 
@@ -80,21 +63,25 @@ def _has_its_checksum(path: Path) -> bool:
 def _holding(remote: Remote, commit: str, depth: int | None) -> Iterator[Repository]:
     """The mirror, locked, with `commit` in it."""
     with _locked(remote.url) as mirror:
-        if _is_suspect(mirror, remote.url):
-            _discard_if_damaged(mirror, remote.url)
+        # A checkout would not read old history, and so not notice a pack that is gone or has been damaged.
+        question = ["triton packs", urls.identity(remote.url)]
+        known, stamps = json.loads(memos.recall(question, None) or "{}"), _pack_stamps(mirror)
+        changed = [mirror.git_dir / "objects/pack" / name for name in stamps if stamps[name] != known.get(name)]
+        if known.keys() - stamps.keys() or not all(map(_has_its_checksum, changed)):
+            discard_if_damaged(remote.url)
         mirror.create()
         # A fetch writes its ref last, so in a mirror with whole history that ref vouches for every object.
-        is_whole = git_refs.direct(mirror.git_dir, f"refs/pins/{commit}") == commit and not history.shallow_commits(
-            mirror
-        )
+        is_shallow = history.shallow_commits(mirror)
+        is_whole = not is_shallow and git_refs.direct(mirror.git_dir, f"refs/pins/{commit}") == commit
         if not is_whole and not history.has(mirror, commit, depth):
             _clear_unfinished_fetch(mirror)
+            how_far = f"--depth={depth}" if depth else "--unshallow" if is_shallow else "--update-shallow"
             try:
                 with console.progress(f"fetching {commit[:12]} from {remote}"):
-                    remote.fetch(mirror, commit, _depth_flag(mirror, depth))
+                    remote.fetch(mirror, commit, [how_far], [f"+{commit}:refs/pins/{commit}"])
             finally:
                 _clear_unfinished_fetch(mirror)
-        memos.remember(_packs_question(remote.url), None, json.dumps(_pack_stamps(mirror)))
+        memos.remember(question, None, json.dumps(_pack_stamps(mirror)))
         yield mirror
 
 
@@ -104,12 +91,6 @@ def _locked(url: str) -> Iterator[Repository]:
         if (folder / "git").is_dir():  # An archive of the cache may have left out this folder, if it was empty.
             (folder / "git/refs").mkdir(exist_ok=True)
         yield Repository(folder / "git", folder / "git")
-
-
-def _depth_flag(mirror: Repository, depth: int | None) -> str:
-    if depth:
-        return f"--depth={depth}"
-    return "--unshallow" if history.shallow_commits(mirror) else "--update-shallow"
 
 
 def _clear_unfinished_fetch(mirror: Repository) -> None:

@@ -21,6 +21,9 @@ _FETCH_SETTINGS = {
     "maintenance.autoDetach": "false",
 }
 
+# Git would wait for ever on a connection that has gone silent.
+_STALL_LIMITS = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "300"}
+
 # How git phrases each kind of failure, in the C locale. The first that matches decides.
 _OUR_DISK = r"No space left|quota exceeded|Read-only file system"
 _UNKNOWN_COMMIT = r"not our ref|couldn't find remote ref|unadvertised object"
@@ -59,14 +62,14 @@ class Remote(NamedTuple):
         memos.remember(question, None, commit if ref == refs[0] else f"{commit} {ref}")
         return ref, commit
 
-    def fetch(self, into: git.Repository, commit: str, *flags: str) -> None:
-        self._fetch(into, commit, flags, [f"+{commit}:refs/pins/{commit}"])
+    def fetch(self, into: git.Repository, ref: str, flags: Sequence[str], refspecs: Sequence[str]) -> None:
+        arguments = [*git.options(_FETCH_SETTINGS), "fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]
+        self._ask(ref, into.attempt, [*arguments, *flags, "--no-write-fetch-head", "--", self.url, *refspecs])
 
     def _named(self, refs: Sequence[str]) -> tuple[str, str] | None:
         """A branch or tag is chosen in the order that `git fetch` would choose."""
-        arguments = ("ls-remote", "--", self.url, *refs, *(f"{ref}^{{}}" for ref in refs))
-        env = {**self._environment(), "GIT_DIR": os.devnull}
-        listing = self._ask(refs[0], lambda: git.attempt(*arguments, env=env, as_user=True, online=True))
+        patterns = [*refs, *(f"{ref}^{{}}" for ref in refs)]
+        listing = self._ask(refs[0], git.attempt, [f"--git-dir={os.devnull}", "ls-remote", "--", self.url, *patterns])
         commits = {name: commit for commit, _, name in (line.partition("\t") for line in listing.split("\n"))}
         for ref in refs:
             for name in (ref, f"refs/{ref}", f"refs/tags/{ref}", f"refs/heads/{ref}"):
@@ -84,7 +87,7 @@ class Remote(NamedTuple):
         with git.scratch_repository() as scratch, console.progress(f"looking for {short} in {self}"):
             for patterns in (["refs/heads/*", "refs/tags/*"], ["refs/pull/*/head"]):
                 refspecs = [f"+{pattern}:refs/origin/{pattern}" for pattern in patterns]
-                self._fetch(scratch, short, ["--filter=tree:0", "--update-shallow"], refspecs)
+                self.fetch(scratch, short, ["--filter=tree:0", "--update-shallow"], refspecs)
                 if found := [commit for commit in scratch.run("rev-list", "--all").split() if commit.startswith(short)]:
                     break
         if not found:
@@ -95,35 +98,23 @@ class Remote(NamedTuple):
         memos.remember(question, None, found[0])
         return found[0]
 
-    def _fetch(self, into: git.Repository, ref: str, flags: Sequence[str], refspecs: Sequence[str]) -> None:
-        arguments = [*git.options(_FETCH_SETTINGS), "fetch", "--quiet", "--no-tags", "--no-recurse-submodules"]
-        arguments += [*flags, "--no-write-fetch-head", "--", self.url, *refspecs]
-        self._ask(ref, lambda: into.attempt(*arguments, env=self._environment(), as_user=True, online=True))
-
-    def _environment(self) -> dict[str, str]:
-        # Git would wait for ever on a connection that has gone silent.
-        stall = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "300"}
-        environment = {name: os.environ.get(name, value) for name, value in stall.items()}
-        return environment if self.trusted else environment | {"GIT_PROTOCOL_FROM_USER": "0"}
-
-    def _ask(self, ref: str, question: Callable[[], git.Finished]) -> str:
+    def _ask(self, ref: str, attempt: Callable[..., git.Finished], arguments: Sequence[str]) -> str:
+        env = {name: os.environ.get(name, value) for name, value in _STALL_LIMITS.items()}
+        env |= {} if self.trusted else {"GIT_PROTOCOL_FROM_USER": "0"}
         retried = 0
-        while (done := question()).returncode and not re.search(_OUR_DISK, done.stderr):
+        while (done := attempt(*arguments, env=env, as_user=True, online=True)).returncode:
             said = credentials.masked(done.stderr.strip())
+            if re.search(_OUR_DISK, said) or not re.search(f"{_UNKNOWN_COMMIT}|{_PASSING}|{_UNREACHABLE}", said):
+                break
             if re.search(_UNKNOWN_COMMIT, said):
                 raise self._unknown(ref)
-            if re.search(_PASSING, said) and retried < self.retries:
-                seconds = min(_FIRST_PAUSE_SECONDS * 2**retried, _LONGEST_PAUSE_SECONDS)
-                retried += 1
-                console.warn(f"{said.splitlines()[0]} (retry {retried} of {self.retries} in {seconds} s)")
-                _pause(seconds)
-            elif re.search(f"{_PASSING}|{_UNREACHABLE}", said):
-                raise MissingError(
-                    f"cannot reach {self}, to get {ref} for {self.source}\n{said}",
-                    "check the URL, the network and your git credentials, and run again",
-                )
-            else:
-                break
+            if not re.search(_PASSING, said) or retried == self.retries:
+                fix = "check the URL, the network and your git credentials, and run again"
+                raise MissingError(f"cannot reach {self}, to get {ref} for {self.source}\n{said}", fix)
+            seconds = min(_FIRST_PAUSE_SECONDS * 2**retried, _LONGEST_PAUSE_SECONDS)
+            retried += 1
+            console.warn(f"{said.splitlines()[0]} (retry {retried} of {self.retries} in {seconds} s)")
+            _pause(seconds)
         return git.output(done)
 
     def _unknown(self, ref: str) -> UsageError:

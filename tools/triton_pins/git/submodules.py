@@ -26,8 +26,7 @@ class Submodule(NamedTuple):
 
 def declared(repository: Repository, commit: str, origin: str) -> list[Submodule]:
     """The submodules that `git submodule update --init` would check out at `commit`."""
-    gitlinks = repository.gitlinks(commit)
-    if not gitlinks:
+    if not (gitlinks := repository.gitlinks(commit)):
         return []
     source = f".gitmodules of {credentials.anonymous(origin)}"
     found = []
@@ -39,7 +38,14 @@ def declared(repository: Repository, commit: str, origin: str) -> list[Submodule
             found.append(Submodule(name, path, url, pinned, shallow=settings.get("shallow") == "true"))
     for path in gitlinks:
         console.warn(f"{path} is left empty: it is not in {source}")
-    _refuse_escapes(found, source)
+    # Names and paths come from the origin, and must not lead out of the checkout or into another git directory.
+    names = {PureWindowsPath(submodule.name) for submodule in found}
+    for submodule in found:
+        places = PureWindowsPath(submodule.name), PureWindowsPath(submodule.path)
+        outside = any(place.anchor or not place.parts or ".." in place.parts for place in places)
+        if outside or names.intersection(places[0].parents) or len(names) < len(found):
+            fix = "tell that repository's owner, or pass --no-submodules"
+            raise UsageError(f"{source} has the unsafe submodule {submodule.name!r}", fix)
     return found
 
 
@@ -49,24 +55,14 @@ def attached(repository: Repository) -> list[Repository]:
     for path in repository.gitlinks(repository.head()):
         folder = repository.folder / path
         # A link in a submodule's place, or above it, leads to files that are not the checkout's.
-        if os.path.realpath(folder) == str(folder) and (git_dir := _git_dir(folder)):
-            found += attached(Repository(folder, git_dir))
+        if os.path.realpath(folder) != str(folder):
+            continue
+        if (folder / ".git").is_dir():
+            fix = "run `git submodule absorbgitdirs` in the checkout, and run again"
+            raise UsageError(f"the submodule {folder} keeps its repository inside itself", fix)
+        if git_dir := git_refs.git_dir(folder):
+            found += attached(Repository(folder, Path(git_dir)))
     return found
-
-
-def gitfile(repository: Repository) -> bytes:
-    """What a submodule's `.git` file holds. The path is relative, so that the checkout can be moved."""
-    path = Path(os.path.relpath(repository.git_dir, repository.folder)).as_posix()
-    return os.fsencode(f"{git_refs.GITFILE_PREFIX}{path}\n")
-
-
-def _git_dir(folder: Path) -> Path | None:
-    if (folder / ".git").is_dir():
-        raise UsageError(
-            f"the submodule {folder} keeps its repository inside itself",
-            "run `git submodule absorbgitdirs` in the checkout, and run again",
-        )
-    return Path(found) if (found := git_refs.git_dir(folder)) else None
 
 
 def _sections(repository: Repository, commit: str) -> dict[str, dict[str, str]]:
@@ -79,16 +75,3 @@ def _sections(repository: Repository, commit: str) -> dict[str, dict[str, str]]:
                 name, _, setting = key.removeprefix("submodule.").rpartition(".")
                 sections[name][setting] = value
     return sections
-
-
-def _refuse_escapes(found: list[Submodule], source: str) -> None:
-    """Names and paths come from the origin, and must not lead out of the checkout or into another git directory."""
-    names = {PureWindowsPath(submodule.name) for submodule in found}
-    for submodule in found:
-        name, path = PureWindowsPath(submodule.name), PureWindowsPath(submodule.path)
-        outside = any(place.anchor or not place.parts or ".." in place.parts for place in (name, path))
-        if outside or names.intersection(name.parents) or len(names) < len(found):
-            raise UsageError(
-                f"{source} has the unsafe submodule {submodule.name!r}",
-                "tell that repository's owner, or pass --no-submodules",
-            )

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import Specifier
 from packaging.utils import canonicalize_name
 
 from gpuforge.base import processes, text
@@ -84,9 +83,8 @@ def device_of(torch: Distribution) -> str:
 def requirement(torch: Distribution) -> pin.Requirement | None:
     """None unless torch names one version. One that only an extra asks for counts if there is no other."""
     lines = [each for each in torch.requires if "extra" not in str(each.marker)] or torch.requires
-    named = {
-        (each.version, each.operator == "~=") for line in lines for each in line.specifier if _is_one_version(each)
-    }
+    exact = (each for line in lines for each in line.specifier if each.operator in ("==", "===", "~="))
+    named = {(each.version, each.operator == "~=") for each in exact if "*" not in each.version}
     if len(named) != 1:
         return None
     [(version, is_minimum)] = named
@@ -113,11 +111,7 @@ def pin_of(torch: Distribution, origin: str | None, *, release: bool) -> pin.Pin
         device = "cuda"  # From Triton 3.0 on, PyTorch builds its ROCm wheels from Triton's own repository.
     if not release:
         refs = pin.named_commits(version)[:1] or refs
-    return pin.checked(pin.ORIGINS[device] if origin is None else origin, torch.label, *refs)._replace(release=version)
-
-
-def _is_one_version(specifier: Specifier) -> bool:
-    return specifier.operator in ("==", "===", "~=") and "*" not in specifier.version
+    return pin.checked(pin.ORIGINS[device] if origin is None else origin, torch.label, *refs, release=version)
 
 
 def _triton_requirements(lines: Iterable[str], source: str) -> list[Requirement]:

@@ -61,11 +61,12 @@ class Requirement(NamedTuple):
         return f"~={self.version}" if self.is_minimum else self.version
 
 
-def checked(origin: str, source: str, *refs: str) -> Pin:
+def checked(origin: str, source: str, *refs: str, release: str | None = None) -> Pin:
     for ref in refs:
         if re.search(_NOT_A_REF, ref) or not ref.isprintable():
             raise UsageError(f"{source} gives {ref!r}, which is not a git ref", "give a commit hash, a branch or a tag")
-    return Pin(urls.checked(origin, "--gitrepo-origin"), tuple(as_commit(ref) or ref for ref in refs), source)
+    spelled = tuple(as_commit(ref) or ref for ref in refs)
+    return Pin(urls.checked(origin, "--gitrepo-origin"), spelled, source, release=release)
 
 
 def for_windows(origin: str | None, hashtag: str | None, script_dir: Path) -> Pin:

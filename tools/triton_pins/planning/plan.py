@@ -8,8 +8,13 @@ from typing import NamedTuple
 
 from gpuforge.base import console, credentials, digests, receipts, text
 from gpuforge.errors import UsageError
-from triton_pins.planning import layout
 from triton_pins.planning.pin import Pin, Requirement
+
+# TheRock's later steps read these. The texts are byte for byte those that its script writes, for a nightly and else.
+UPSTREAM_TAG = "refs/tags/THEROCK_UPSTREAM_DIFFBASE"
+HIPIFY_TAG = "refs/tags/THEROCK_HIPIFY_DIFFBASE"
+BUILD_ENV = "build_env.json"
+BUILD_ENV_TEXTS = {True: '{\n  "TRITON_WHEEL_VERSION_SUFFIX": ""\n}', False: "{}"}
 
 _MOST_SEARCHED = 10_000
 
@@ -19,35 +24,29 @@ class Patch(NamedTuple):
     content: bytes
 
 
-class Source(NamedTuple):
-    """What a PyTorch tree, an installed torch or the command line asks for."""
-
-    device: str
-    pin: Pin
-    required: Requirement | None = None
-    # Why the required version is unknown, if that is worth a warning.
-    warnings: tuple[str, ...] = ()
-
-
 class Plan(NamedTuple):
     folder: Path
     platform: str
-    source: Source
+    pin: Pin
     # The options that lead to the same ref, as they would be typed in `folder`.
-    pin_arguments: tuple[str, ...]
+    pin_arguments: list[str]
+    # The commit that the pin or the command line names outright, and whether a branch is asked for anew.
+    commit: str | None
+    update: bool
+    required: Requirement | None
+    # Why the required version is unknown, if that is worth a warning.
+    warnings: list[str]
     depth: int | None
     submodules: bool
     hipify: bool
     commit_hipify: bool
-    patches: tuple[Patch, ...]
+    patches: list[Patch]
+    jobs: int
 
     @property
-    def pin(self) -> Pin:
-        return self.source.pin
-
-    @property
-    def build_env(self) -> str | None:
-        return layout.build_env(nightly=self.pin.nightly) if self.hipify else None
+    def origin(self) -> str:
+        """The origin as it is shown and stored."""
+        return credentials.anonymous(self.pin.origin)
 
     @property
     def commits_build_env(self) -> bool:
@@ -56,7 +55,7 @@ class Plan(NamedTuple):
     @property
     def loose_build_env(self) -> str | None:
         """The text of `build_env.json`, if it is written and not committed."""
-        return None if self.commit_hipify else self.build_env
+        return BUILD_ENV_TEXTS[self.pin.nightly] if self.hipify and not self.commit_hipify else None
 
     def patch_digests(self) -> dict[str, str]:
         return {patch.path.name: digests.of_bytes(patch.content) for patch in self.patches}
@@ -66,11 +65,7 @@ class Plan(NamedTuple):
         return digests.of_data([self.arguments(), self.pin.ref, self.patch_digests()])
 
     def arguments(self) -> list[str]:
-        arguments = [
-            f"--platform={self.platform}",
-            f"--gitrepo-origin={credentials.anonymous(self.pin.origin)}",
-            *self.pin_arguments,
-        ]
+        arguments = [f"--platform={self.platform}", f"--gitrepo-origin={self.origin}", *self.pin_arguments]
         switches = {"submodules": self.submodules, "hipify": self.hipify, "commit-hipify": self.commit_hipify}
         arguments += [f"--{name}" if on else f"--no-{name}" for name, on in switches.items()]
         if self.depth:
@@ -83,17 +78,15 @@ class Plan(NamedTuple):
         """The plan in words. `commit` is None if the origin must be asked for it."""
         history = f"to depth {self.depth}" if self.depth else "with its history"
         steps = [] if commit else [f"ask the origin for {' or else '.join(self.pin.refs)}"]
-        steps.append(
-            f"fetch {commit or 'that commit'} {history} from {credentials.anonymous(self.pin.origin)}, unless cached"
-        )
+        steps.append(f"fetch {commit or 'that commit'} {history} from {self.origin}, unless cached")
         steps += [f"apply {patch.path}" for patch in self.patches]
         if self.hipify:
-            steps.append(f"write {'and commit ' if self.commit_hipify else ''}{layout.BUILD_ENV}")
+            steps.append(f"write {'and commit ' if self.commit_hipify else ''}{BUILD_ENV}")
         steps.append(f"check out {self.folder} {'with' if self.submodules else 'without'} its submodules")
         return steps
 
 
-def read_patches(folder: Path) -> tuple[Patch, ...]:
+def read_patches(folder: Path) -> list[Patch]:
     """The patches in `folder`, in the order of their names."""
     if not folder.is_dir():
         raise UsageError(f"--patch-dir {folder} is not a folder", "name the folder that holds the *.patch files")
@@ -103,7 +96,7 @@ def read_patches(folder: Path) -> tuple[Patch, ...]:
         # The search is short, because the folder that was named by mistake may be a whole disk.
         if deeper := next(filter(_is_patch, islice(folder.rglob("*"), _MOST_SEARCHED)), None):
             raise UsageError(f"--patch-dir {folder} holds no patch itself", f"name a folder such as {deeper.parent}")
-        if misnamed := [path.name for path in others if _may_hold_a_patch(path)]:
+        if misnamed := [path.name for path in others if path.is_file() and _may_hold_a_patch(path)]:
             cause = f"--patch-dir {folder} has no file named *.patch or *.diff, but has {console.listed(misnamed)}"
             raise UsageError(cause, "save each patch as plain text under such a name")
     if others:
@@ -111,16 +104,13 @@ def read_patches(folder: Path) -> tuple[Patch, ...]:
         console.warn(f"not applied, since only *.patch and *.diff files in {folder} are: {names}")
     elif not paths:
         console.warn(f"--patch-dir {folder} is empty, so no patch is applied")
-    return tuple(map(_read_patch, paths))
+    return list(map(_read_patch, paths))
 
 
 def _may_hold_a_patch(path: Path) -> bool:
-    if not path.is_file():
-        return False
     with path.open("rb") as file:
-        return bool(
-            re.search(r"(?i)\.(patch|diff)\b", path.name) or re.search(rb"\n(@@ -|diff --git )", file.read(1 << 16))
-        )
+        start = file.read(1 << 16)
+    return bool(re.search(r"(?i)\.(patch|diff)\b", path.name) or re.search(rb"\n(@@ -|diff --git )", start))
 
 
 def _is_patch(path: Path) -> bool:

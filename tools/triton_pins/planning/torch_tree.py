@@ -37,38 +37,29 @@ class Tree:
     """A PyTorch tree, as it is built for one device."""
 
     def __init__(self, folder: Path, device: str, *, by_therock: bool) -> None:
-        self._folder = folder
-        self._device = device
+        self._folder, self._device = folder, device
         # TheRock runs neither of the tree's scripts, and always builds from ROCm's fork of Triton.
         self._by_therock = by_therock
-        self._wheel_script = self._read(WHEEL_SCRIPT)
+        self._wheel_script = text.read_if_any(folder / WHEEL_SCRIPT) or ""
         self._env_file = next((name for name in ENV_SCRIPTS if (folder / name).is_file()), ENV_SCRIPTS[0])
-        self._env_script = self._read(self._env_file)
-        rules = {
-            _device_of(f"{rule['name']} {rule['file']}"): rule for rule in _NIGHTLY_RULE.finditer(self._env_script)
-        }
+        self._env_script = text.read_if_any(folder / self._env_file) or ""
+        found = _NIGHTLY_RULE.finditer(self._env_script)
+        rules = {_device_of(f"{rule['name']} {rule['file']}"): rule for rule in found}
         self._rule = rules.get(device)
         # A device with no rule of its own may have its own pin file, but writes its version as CUDA does.
         self._version_rule = self._rule or rules.get("cuda")
 
     def chosen(self, origin: str | None, *, release: bool) -> pin.Pin:
         if not self._folder.is_dir():
-            raise UsageError(
-                f"there is no PyTorch checkout at {self._folder}",
-                "name one with --torch-dir, an installed torch with --installed, or a ref with --repo-hashtag",
-            )
+            fix = "name one with --torch-dir, an installed torch with --installed, or a ref with --repo-hashtag"
+            raise UsageError(f"there is no PyTorch checkout at {self._folder}", fix)
         if not (self._folder / COMMIT_FILE).exists() and (self._folder / ".github/ci_commit_pins/triton.txt").is_file():
-            raise UsageError(
-                f"the rules of {self._folder} are unknown, since it is older than PyTorch 2.1",
-                "give the commit in its .github/ci_commit_pins/triton.txt with --repo-hashtag",
-            )
+            fix = "give the commit in its .github/ci_commit_pins/triton.txt with --repo-hashtag"
+            raise UsageError(f"the rules of {self._folder} are unknown, since it is older than PyTorch 2.1", fix)
         # The scripts of 2023 know no release branch, and build the pinned commit for a release too.
         if release and not ("commit_hash" in self._wheel_script and "release/" not in self._wheel_script):
-            origin = self._release_origin() if origin is None else origin
-            version = self._version()
-            return pin.checked(origin, str(self._version_file()), *pin.release_branches(version))._replace(
-                release=version
-            )
+            origin, version = self._release_origin() if origin is None else origin, self._version()
+            return pin.checked(origin, str(self._version_file()), *pin.release_branches(version), release=version)
         file = self._commit_file()
         chosen = pin.checked(pin.ORIGINS[self._device] if origin is None else origin, str(file), pin.only_line(file))
         return chosen._replace(nightly=not release)
@@ -139,9 +130,6 @@ class Tree:
         if not re.fullmatch(r"[0-9]+\.[0-9]+([.+-]\S+)?", version := pin.only_line(file := self._version_file())):
             raise UsageError(f"{file} holds {version!r}, which is not a version", "write one such as 3.4.0")
         return version
-
-    def _read(self, name: str) -> str:
-        return text.read_if_any(self._folder / name) or ""
 
 
 def _device_of(names: str) -> str:

@@ -1,5 +1,6 @@
 """The wheel's version, and what to change if it is invalid or is not the one that PyTorch requires."""
 
+import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
 
@@ -21,9 +22,11 @@ def predict(build: Build, files: Mapping[str, bytes]) -> Report:
     init = re.search(rb"""^__version__ *= *["']([\w.+!-]+)["']""", files.get(INIT_FILE, b""), re.MULTILINE)
     declared = init[1].decode() if init else None
     try:
-        if not (found := _rule(files, declared)):
-            return Report()
-        source, rule = found
+        source = next((name for name in SETUP_FILES if name in files), "")
+        if not (rule := setup_py.rule(files.get(source, b""))):
+            if not declared:
+                return Report()
+            source, rule = INIT_FILE, functools.partial(_usual, declared)
         version = rule(build)
         report = Report(normalized(version) or version, source, tuple(_warnings(build, source, rule)))
     except setup_py.UnknownError as error:
@@ -66,20 +69,6 @@ def _init_warning(declared: str, report: Report, required: Requirement | None) -
         f"Triton's {INIT_FILE} says {declared}, and {other} says {own}. PyTorch's build_triton_wheel.py stops "
         f"unless that file has the required version\nfix: pin a commit in which they agree, or patch {INIT_FILE}"
     )
-
-
-def _rule(files: Mapping[str, bytes], declared: str | None) -> tuple[str, Rule] | None:
-    if name := next((name for name in SETUP_FILES if name in files), None):
-        module = setup_py.parse(files[name])
-        if argument := setup_py.version_argument(module):
-            return name, lambda build: setup_py.evaluate(
-                module, argument, build.head, build.branch, _environment(build)
-            )
-    return (INIT_FILE, lambda build: _usual(declared, build)) if declared else None
-
-
-def _environment(build: Build) -> dict[str, str]:
-    return {SUFFIX_VARIABLE: build.suffix} if build.suffix else {}
 
 
 def _usual(version: str, build: Build) -> str:

@@ -9,7 +9,6 @@ SUFFIX_VARIABLE = "TRITON_WHEEL_VERSION_SUFFIX"
 SETUP_FILES = ("python/setup.py", "setup.py")
 INIT_FILE = "python/triton/__init__.py"
 FILES = (*SETUP_FILES, INIT_FILE)
-MAX_FILE_BYTES = 1 << 20
 
 
 class Build(NamedTuple):

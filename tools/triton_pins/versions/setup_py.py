@@ -6,10 +6,12 @@ its own functions, and understands only what a version is made of: strings, cond
 """
 
 import ast
-import re
+import functools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from triton_pins.versions.report import SUFFIX_VARIABLE, Build
 
 _STRING_METHODS = {"strip", "lstrip", "rstrip", "lower", "replace", "startswith", "endswith", "removeprefix"}
 _MOST_STEPS = 5_000
@@ -23,27 +25,24 @@ class UnknownError(Exception):
     """The file computes its version in a way that is not understood."""
 
 
-def parse(source: bytes) -> ast.Module:
+def rule(source: bytes) -> Callable[[Build], str] | None:
+    """The version that the file passes to `setup`, as a function of the build. None if it passes none."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
+            module = ast.parse(source)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise UnknownError("it is not valid Python") from None
-
-
-def version_argument(module: ast.Module) -> ast.expr | None:
-    """What the file passes to `setup` as the version."""
     for statement in module.body:
         match statement:
             case ast.Expr(ast.Call(ast.Name("setup") | ast.Attribute(attr="setup"), keywords=keywords)):
-                return next((keyword.value for keyword in keywords if keyword.arg == "version"), None)
+                node = next((keyword.value for keyword in keywords if keyword.arg == "version"), None)
+                return functools.partial(_evaluate, module, node) if node else None
     return None
 
 
-def evaluate(module: ast.Module, node: ast.expr, head: str, branch: str | None, env: Mapping[str, str]) -> str:
-    """The value of `node` in a checkout that is at `head`. `branch` is None if HEAD is detached."""
+def _evaluate(module: ast.Module, node: ast.expr, build: Build) -> str:
     try:
-        value = _Evaluator(module, head, branch, env).value(node, {})
+        value = _Evaluator(module, build).value(node, {})
     except (TypeError, ValueError, LookupError, AttributeError, RecursionError) as error:
         raise UnknownError(f"line {node.lineno} gives {error!r}") from None
     if not isinstance(value, str):
@@ -56,12 +55,8 @@ def _unknown(node: ast.expr | ast.stmt) -> UnknownError:
 
 
 class _Evaluator:
-    def __init__(self, module: ast.Module, head: str, branch: str | None, env: Mapping[str, str]) -> None:
-        self._module = module
-        self._head = head
-        self._branch = branch
-        self._env = env
-        self._steps = 0
+    def __init__(self, module: ast.Module, build: Build) -> None:
+        self._module, self._build, self._steps = module, build, 0
 
     def value(self, node: ast.expr, scope: Scope) -> Any:
         self._steps += 1
@@ -109,18 +104,27 @@ class _Evaluator:
         raise _unknown(node)
 
     def _call(self, node: ast.Call, scope: Scope) -> Any:
-        name = ast.unparse(node.func)
+        name, build = ast.unparse(node.func), self._build
         arguments = [self.value(argument, scope) for argument in node.args]
-        if name in ("os.environ.get", "os.getenv") and not node.keywords:
-            return self._env.get(*arguments)
-        if name == "subprocess.check_output":
-            return self._git(arguments[0], node)
-        # Triton's own test is whether `.git` is a folder, which it is in every checkout of ours.
-        if name == "is_git_repo":
-            return True
+        match name, *arguments:
+            case "os.environ.get" | "os.getenv", *_ if not node.keywords:
+                return ({SUFFIX_VARIABLE: build.suffix} if build.suffix else {}).get(*arguments)
+            case "subprocess.check_output", ["git", "rev-parse", "--abbrev-ref", "HEAD"]:
+                return f"{build.branch or 'HEAD'}\n"
+            case "subprocess.check_output", ["git", "rev-parse", "HEAD"]:
+                return f"{build.head}\n"
+            case "subprocess.check_output", ["git", "rev-parse", str(option), "HEAD"] if option.startswith("--short="):
+                return f"{build.head[: int(option.removeprefix('--short='))]}\n"
+            # Triton's own test is whether `.git` is a folder, which it is in every checkout of ours.
+            case "is_git_repo", *_:
+                return True
         match node.func:
-            case ast.Attribute(receiver, method) if not node.keywords:
-                return self._method(self.value(receiver, scope), method, arguments, node)
+            case ast.Attribute(left, method) if not node.keywords and isinstance(text := self.value(left, scope), str):
+                # Any field but a bare `{}` could read an attribute, or ask for a huge width.
+                if method in _STRING_METHODS or (method == "format" and "{" not in text.replace("{}", "")):
+                    return getattr(text, method)(*arguments)
+                if method == "decode":
+                    return text
             case ast.Name() if isinstance(function := self._definition(name), ast.FunctionDef):
                 names = [parameter.arg for parameter in function.args.args]
                 defaults = [self.value(default, {}) for default in function.args.defaults]
@@ -129,25 +133,6 @@ class _Evaluator:
                 inner |= {str(keyword.arg): self.value(keyword.value, scope) for keyword in node.keywords}
                 if not function.decorator_list:
                     return None if (result := self._run(function.body, inner)) is _FELL_THROUGH else result
-        raise _unknown(node)
-
-    def _method(self, receiver: object, method: str, arguments: Sequence[Any], node: ast.Call) -> Any:
-        if isinstance(receiver, str):
-            if method == "decode":
-                return receiver
-            # Any field but a bare `{}` could read an attribute, or ask for a huge width.
-            if method in _STRING_METHODS or (method == "format" and "{" not in receiver.replace("{}", "")):
-                return getattr(receiver, method)(*arguments)
-        raise _unknown(node)
-
-    def _git(self, argv: object, node: ast.Call) -> str:
-        match argv:
-            case ["git", "rev-parse", "--abbrev-ref", "HEAD"]:
-                return f"{self._branch or 'HEAD'}\n"
-            case ["git", "rev-parse", "HEAD"]:
-                return f"{self._head}\n"
-            case ["git", "rev-parse", str(option), "HEAD"] if length := re.fullmatch(r"--short=(\d+)", option):
-                return f"{self._head[: int(length[1])]}\n"
         raise _unknown(node)
 
     def _run(self, body: Sequence[ast.stmt], scope: Scope) -> Any:
