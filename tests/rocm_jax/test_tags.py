@@ -1,10 +1,12 @@
 """The verdict on a wheel's tags, and the real auditwheel's."""
 
 import json
+import os
 import re
 import struct
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
@@ -15,10 +17,11 @@ from rocm_jax_support import made_wheels, pinned
 from rocm_jax_support.audits import audit, report
 
 
-@pytest.fixture
-def environment(site):
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
     """The pinned auditwheel's."""
-    return repair.ensure_tools([pinned.MODERN_PYTHON, sys.executable]).parents[1]
+    with mock.patch.dict(os.environ, GPUFORGE_CACHE=str(tmp_path_factory.mktemp("cache"))):
+        return repair.ensure_tools([pinned.MODERN_PYTHON, sys.executable]).parents[1]
 
 
 def needing(folder, version, platform):

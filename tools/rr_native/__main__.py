@@ -1,5 +1,3 @@
-"""`python -m rr_native`."""
-
 import sys
 
 from rr_native.cli import main

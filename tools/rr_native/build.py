@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from gpuforge.base import digests, receipts
 from gpuforge.errors import BuildError
@@ -16,10 +17,9 @@ from rr_native.steps import dependencies, routes
 from rr_native.steps.commands import SCRIPTS_LOCK, SCRIPTS_PYTHON, Commands
 from rr_native.steps.graph import Graph
 from rr_native.steps.plan import Product
-from rr_native.up_to_date import Outcome
 
 
-def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -> list[Outcome]:
+def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -> list[dict[str, Any]]:
     snapshot = Snapshot(request)
     graph = Graph(preflight.inspect(request, snapshot, dry_run=dry_run), snapshot)
     Written.read(Path(request.output))  # A receipt that we cannot go on from is refused before the first step.
@@ -34,7 +34,7 @@ def build(request: Request, *, dry_run: bool = False, expect_pin: bool = True) -
             _publish_capture(request, request.source, graph)
         else:
             _publish_dll(request, graph)
-    return [Outcome(step.stage, step.action, status, snapshot.argv(step.command)) for step, status in statuses]
+    return [up_to_date.outcome(step.title, status, snapshot.argv(step.command)) for step, status in statuses]
 
 
 def _publish_dll(request: Request, graph: Graph) -> None:

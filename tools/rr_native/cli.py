@@ -97,14 +97,12 @@ def _refuse(command: str, unwanted: Sequence[str]) -> None:
 
 def _build(wanted: request.Request, options: argparse.Namespace, *, expect_pin: bool = True) -> dict[str, Any]:
     """Returns what --json prints."""
-    outcomes = up_to_date.outcomes(wanted)
-    if outcomes is None:
+    if (steps := up_to_date.outcomes(wanted)) is None:
         from rr_native import build
 
-        outcomes = build.build(wanted, dry_run=options.dry_run, expect_pin=expect_pin)
+        steps = build.build(wanted, dry_run=options.dry_run, expect_pin=expect_pin)
     if not options.dry_run:
-        console.note(f"ran {sum(outcome.status == 'ran' for outcome in outcomes)} of {len(outcomes)} steps")
-    steps = [outcome._asdict() for outcome in outcomes]
+        console.note(f"ran {sum(step['status'] == 'ran' for step in steps)} of {len(steps)} steps")
     return {"model": wanted.output, "receipt": os.path.join(wanted.output, receipts.NAME), "steps": steps}
 
 

@@ -1,6 +1,7 @@
 """A Python and the packages that it can import. No code of theirs is run, not even that of a .pth file."""
 
 import csv
+import glob
 import json
 import os
 import re
@@ -26,6 +27,7 @@ standard = os.path.dirname(os.__file__)
 folders = [each for each in sys.path if each not in (standard, os.path.join(standard, "lib-dynload"))]
 print("\\nanswer " + json.dumps([sys.executable, folders, importlib.machinery.EXTENSION_SUFFIXES]))
 """
+_IMPORT_HOOK = re.compile(r"[^/\\]*(\.pth|editable[^/\\]*\.py)")
 _NAME_ONE = "name a Python, or a virtual environment"
 
 
@@ -89,7 +91,7 @@ def at(path: str, problems: Problems) -> List[Package]:
     folder = os.path.realpath(path)
     if os.path.isdir(folder) and any(name.endswith(".dist-info") for name in os.listdir(folder)):
         return list(_packages_in(folder, [folder], set(), problems))
-    return packages.read(path, problems, with_symbols=True)
+    return packages.read(path, problems)
 
 
 def _packages_in(folder: str, import_path: List[str], hidden: Set[str], problems: Problems) -> Iterator[Package]:
@@ -111,11 +113,12 @@ def _packages_in(folder: str, import_path: List[str], hidden: Set[str], problems
         distribution, _, version = info[: -len(".dist-info")].rpartition("-")
         if packages.key_of(distribution) in hidden:
             continue
-        names += _linked_files(folder, [name for name in listed if _is_import_hook(name)], import_path, problems)
+        for hook in filter(_IMPORT_HOOK.fullmatch, listed):
+            names += _linked_files(folder, hook, import_path, problems)
         package = packages.of_files(os.path.join(folder, info), folder, names, problems)
         requires = wheels.requirements(_text(os.path.join(folder, info, "METADATA")).encode("ascii", "replace"))
         yield package._replace(distribution=distribution, version=version, requires=requires)
-    owned: Dict[str, List[str]] = {hook: _linked_files(folder, [hook], import_path, problems) for hook in hooks}
+    owned: Dict[str, List[str]] = {hook: _linked_files(folder, hook, import_path, problems) for hook in hooks}
     for name in sorted(unowned):
         owned.setdefault(name.partition(os.sep)[0], []).append(name)
     for owner, names in sorted(owned.items()):
@@ -124,48 +127,34 @@ def _packages_in(folder: str, import_path: List[str], hidden: Set[str], problems
             yield package
 
 
-def _is_import_hook(name: str) -> bool:
-    return os.sep not in name and (name.endswith(".pth") or (name.endswith(".py") and "editable" in name))
-
-
-def _linked_files(folder: str, hooks: Sequence[str], import_path: List[str], problems: Problems) -> List[str]:
+def _linked_files(folder: str, hook: str, import_path: List[str], problems: Problems) -> List[str]:
     """The files that an editable install leaves in its project: a .pth file lists folders, and a finder quotes them."""
-    places: List[str] = []
-    for hook in hooks:
-        content = _text(os.path.join(folder, hook))
-        if hook.endswith(".pth"):
-            lines = [line.strip() for line in content.splitlines() if not line.startswith(("#", "import "))]
-            roots = {os.path.realpath(os.path.join(folder, line)) for line in lines if line}
-            places += [path for root in sorted(roots) if root not in import_path for path in _importable(root)]
-        else:
-            quoted = re.findall(r"""['"]((?:/|[A-Za-z]:\\\\)[^'"\n]{2,})['"]""", content)
-            for path in sorted({each.replace("\\\\", "\\") for each in quoted}):
-                # A finder names an extension module that is not in a package without the end of its file's name.
-                stem = os.path.basename(path) + "."
-                beside = _importable(os.path.dirname(path))
-                places += (
-                    [path] if os.path.exists(path) else [p for p in beside if os.path.basename(p).startswith(stem)]
-                )
-    names = []
-    for place in places:
-        if not place.startswith(os.path.join(folder, "")):
-            below = packages.walk(place, problems, is_environment) if os.path.isdir(place) else None
-            names += [place] if below is None else [os.path.join(place, name) for name in below]
-    return sorted(set(filter(packages.may_be_binary, names)))
+    content = _text(os.path.join(folder, hook))
+    places: Set[str] = set()
+    if hook.endswith(".pth"):
+        lines = [line.strip() for line in content.splitlines() if not line.startswith(("#", "import "))]
+        for root in {os.path.realpath(os.path.join(folder, line)) for line in lines if line} - set(import_path):
+            places.update(filter(_is_importable, glob.glob(os.path.join(glob.escape(root), "*"))))
+    else:
+        for quoted in re.findall(r"""['"]((?:/|[A-Za-z]:\\\\)[^'"\n]{2,})['"]""", content):
+            # A finder names an extension module that is not in a package without the end of its file's name.
+            path = quoted.replace("\\\\", "\\")
+            modules = filter(_is_importable, glob.iglob(glob.escape(path) + ".*"))
+            places.update([path] if os.path.exists(path) else modules)
+    places = {place for place in places if not place.startswith(os.path.join(folder, ""))}
+    names = set(filter(os.path.isfile, places))
+    for place in filter(os.path.isdir, places):
+        names.update(os.path.join(place, name) for name in packages.walk(place, problems, is_environment))
+    return sorted(filter(packages.may_be_binary, names))
 
 
-def _importable(root: str) -> List[str]:
-    """The packages and extension modules in a project's folder, without its build folders and its data."""
-    paths = [os.path.join(root, name) for name in sorted(os.listdir(root))] if os.path.isdir(root) else []
-    return [path for path in paths if path.endswith((".so", ".pyd")) or _is_package(path)]
-
-
-def _is_package(path: str) -> bool:
-    """A namespace package has no __init__.py, so only names that a build uses are ruled out."""
+def _is_importable(path: str) -> bool:
+    """An extension module or a package. A namespace package has no __init__.py, so a build's folders go by name."""
+    if path.endswith((".so", ".pyd")) or os.path.isfile(os.path.join(path, "__init__.py")):
+        return True
     name = os.path.basename(path)
     is_named_so = name.isidentifier() and name not in ("build", "dist", "third_party", "node_modules", "__pycache__")
-    has_init = os.path.isfile(os.path.join(path, "__init__.py"))
-    return has_init or (is_named_so and os.path.isdir(path) and not is_environment(path))
+    return is_named_so and os.path.isdir(path) and not is_environment(path)
 
 
 def is_environment(path: str) -> bool:

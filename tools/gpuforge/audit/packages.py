@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from typing import Callable, Collection, Dict, Iterable, Iterator, List, NamedTuple, Optional, Sequence, Set
+from pathlib import Path
+from typing import Callable, Collection, Dict, Iterator, List, NamedTuple, Optional, Sequence, Set
 
 from gpuforge.audit import contents, manylinux, wheels
 from gpuforge.audit.contents import Binary
@@ -75,10 +76,10 @@ def of_wheel(wheel: Wheel) -> Package:
     return Package(wheel.path, wheel.binaries, files, None, wheel, name.distribution, name.version, wheel.requires)
 
 
-def read(path: str, problems: Problems, with_symbols: bool = False) -> List[Package]:
+def read(path: str, problems: Problems) -> List[Package]:
     """A folder gives each wheel in it, and one package for all of its other binaries."""
     if path.endswith(".whl") and not os.path.isdir(path):
-        return [of_wheel(wheels.read(path, with_symbols))]
+        return [of_wheel(wheels.read(path))]
     if not os.path.isdir(path):
         real = os.path.realpath(path)  # kpack's search paths start from the file itself
         binary = read_file(path)
@@ -86,9 +87,7 @@ def read(path: str, problems: Problems, with_symbols: bool = False) -> List[Pack
             raise UsageError(f"{path} is not a wheel, a library or a file of GPU code", "name one, or a folder")
         return [Package(path, {os.path.basename(real): binary}, set(), os.path.dirname(real))]
     names = list(walk(path, problems))
-    inside = [
-        problems.attempt(wheels.read, os.path.join(path, name), with_symbols) for name in names if name.endswith(".whl")
-    ]
+    inside = [problems.attempt(wheels.read, os.path.join(path, name)) for name in names if name.endswith(".whl")]
     rest = of_files(path, path, names, problems)
     if not inside and not rest.binaries:
         raise UsageError(f"{path} is not a wheel, and holds no wheel, library or GPU code", "name another folder")
@@ -119,20 +118,16 @@ def read_file(path: str, with_data: bool = True) -> Optional[Binary]:
 
 
 def walk(top: str, problems: Problems, skip: Callable[[str], bool] = lambda folder: False) -> Iterator[str]:
-    """The path from `top` of each file below it. A link to a folder is followed, unless that was seen before."""
-    seen = {os.path.realpath(top)}
-
-    def unseen(folder: str, names: Iterable[str]) -> Iterator[str]:
-        for name in sorted(names, key=lambda name: (os.path.islink(os.path.join(folder, name)), name)):
-            real = os.path.realpath(os.path.join(folder, name))
-            is_above = (os.path.realpath(top) + os.sep).startswith(real.rstrip(os.sep) + os.sep)
-            if real not in seen and not is_above and not skip(real):
+    """The path from `top` of each file below it. A link to a folder is followed, unless it was seen or lies above."""
+    start = Path(os.path.realpath(top))
+    seen = set(map(str, [start, *start.parents]))
+    found = os.walk(top, onerror=lambda error: problems.add(from_os_error(error)), followlinks=True)
+    for folder, subfolders, names in found:
+        candidates, subfolders[:] = [os.path.join(folder, name) for name in sorted(subfolders)], []
+        for path in sorted(candidates, key=os.path.islink):
+            real = os.path.realpath(path)
+            if real not in seen and not skip(real):
                 seen.add(real)
-                yield name
-
-    for folder, subfolders, names in os.walk(
-        top, onerror=lambda error: problems.add(from_os_error(error)), followlinks=True
-    ):
-        subfolders[:] = unseen(folder, subfolders)
+                subfolders.append(os.path.basename(path))
         prefix = os.path.relpath(folder, top)
         yield from (os.path.normpath(os.path.join(prefix, name)) for name in sorted(names))

@@ -11,7 +11,7 @@ import tempfile
 import zipfile
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional
+from typing import Any, Collection, Dict, Iterator, List, NamedTuple, Optional, Tuple
 
 from gpuforge.audit import contents
 from gpuforge.audit.contents import Binary
@@ -75,20 +75,60 @@ def parse_name(path: str) -> Optional[WheelName]:
     return WheelName(*match.groups()) if match else None
 
 
-def read(path: str, with_symbols: bool = False) -> Wheel:
+def read(path: str) -> Wheel:
     os.stat(path)
     name = parse_name(path)
     if not name or not os.path.isfile(path):
         raise UsageError(f"{path} is not a wheel", "name a file like NAME-VERSION-PYTHON-ABI-PLATFORM.whl")
-    with open(path, "rb") as stream:
+    with open(path, "rb") as stream, ThreadPoolExecutor(1) as thread:
         if stream.read(2) != b"PK":
             raise UsageError(f"{path} is not a wheel: it is no zip archive", COPY_AGAIN)
         with _damage_reported(path):
-            if not zipfile.is_zipfile(stream):
-                raise ValueError("the index at its end is missing")
             archive = zipfile.ZipFile(stream)
-        with ThreadPoolExecutor(1) as thread:
-            return _read(archive, path, name, with_symbols, thread)
+        wheel, recorded = _described(archive, path, name)
+        for member in (member for member in archive.infolist() if not member.filename.endswith("/")):
+            file, promise = member.filename, recorded.pop(member.filename, None)
+            algorithm = (promise or "").partition("=")[0]
+            digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
+            binary = _read_member(_chunks(archive, member, path), digests.values(), thread)
+            if binary:
+                wheel.binaries[file] = binary
+            if not file.startswith(wheel.info):
+                wheel.payload[file] = digests["sha256"].hexdigest()
+            if promise is None:
+                wheel.misrecorded[file] = f"{file} is not in RECORD"
+            elif promise and (algorithm not in digests or record_hash(digests[algorithm]) != promise):
+                wheel.misrecorded[file] = f"{file} does not have the hash in RECORD"
+    for file in filter(recorded.get, recorded):
+        wheel.misrecorded[file] = f"{file} is in RECORD, and not in the archive"
+    return wheel
+
+
+def record_hash(digest: Any) -> str:
+    return f"{digest.name}={base64.urlsafe_b64encode(digest.digest()).decode()}".rstrip("=")
+
+
+def _described(archive: zipfile.ZipFile, path: str, name: WheelName) -> Tuple[Wheel, Dict[str, str]]:
+    """The wheel without its files, and the hash that RECORD has of each, which may be empty."""
+    if sum(member.file_size for member in archive.infolist()) > _LARGEST_UNPACKED:
+        raise UsageError(f"{path} unpacks to more than {_LARGEST_UNPACKED >> 30} GiB", "split it, or strip it")
+    names = archive.namelist()
+    folders = [each[: -len("WHEEL")] for each in names if re.fullmatch(r"[^/]+\.dist-info/WHEEL", each)]
+    if len(folders) != 1 or folders[0] + "RECORD" not in names:
+        raise UsageError(f"{path} is not a wheel: it needs one .dist-info folder with WHEEL and RECORD", "name a wheel")
+    info = folders[0]
+    with _damage_reported(path):
+        tags = sorted(tag.decode() for tag in re.findall(rb"(?m)^Tag: *([!-~]+)", _metadata(archive, info + "WHEEL")))
+        requires = requirements(_metadata(archive, info + "METADATA") if info + "METADATA" in names else b"")
+        record = _metadata(archive, info + "RECORD")
+        rows = csv.reader(record.decode("utf-8-sig").splitlines())
+        recorded = {row[0]: row[1].rstrip("=") for row in rows if len(row) > 1}
+    exempt = {info + each: "" for each in _UNRECORDED}
+    files = (file for file in names if not file.endswith("/") and file not in exempt)
+    unhashed = [file for file in files if not re.match("sha(256|384|512)=", recorded.get(file, ""))]
+    if record.startswith(codecs.BOM_UTF8):  # `wheel tags` takes it for the start of the first name.
+        unhashed += list(recorded)[:1]
+    return Wheel(path, name, info, tags, requires, {}, {}, {}, unhashed), {**recorded, **exempt}
 
 
 @contextmanager
@@ -102,48 +142,6 @@ def _damage_reported(path: str) -> Iterator[None]:
         raise DamagedWheel(path, str(error) or type(error).__name__) from None
 
 
-def _read(archive: zipfile.ZipFile, path: str, name: WheelName, with_symbols: bool, thread: Executor) -> Wheel:
-    members = [member for member in archive.infolist() if not member.filename.endswith("/")]
-    if sum(member.file_size for member in members) > _LARGEST_UNPACKED:
-        raise UsageError(f"{path} unpacks to more than {_LARGEST_UNPACKED >> 30} GiB", "split it, or strip it")
-    names = archive.namelist()
-    folders = [each[: -len("WHEEL")] for each in names if re.fullmatch(r"[^/]+\.dist-info/WHEEL", each)]
-    if len(folders) != 1 or folders[0] + "RECORD" not in names:
-        raise UsageError(f"{path} is not a wheel: it needs one .dist-info folder with WHEEL and RECORD", "name a wheel")
-    info = folders[0]
-    with _damage_reported(path):
-        tags = sorted(re.findall(rb"(?m)^Tag: *([!-~]+)", _metadata(archive, info + "WHEEL")))
-        requires = requirements(_metadata(archive, info + "METADATA") if info + "METADATA" in names else b"")
-        record = _metadata(archive, info + "RECORD")
-        rows = csv.reader(record.decode("utf-8-sig").splitlines())
-        recorded = {row[0]: row[1].rstrip("=") for row in rows if len(row) > 1}
-    unrecorded = [info + each for each in _UNRECORDED]
-    recorded.update(dict.fromkeys(unrecorded, ""))
-
-    # `wheel tags` takes a BOM for the start of the first name.
-    unhashed = list(recorded)[:1] if record.startswith(codecs.BOM_UTF8) else []
-    wheel = Wheel(path, name, info, [tag.decode() for tag in tags], requires, {}, {}, {}, unhashed)
-    for member in members:
-        file, promise = member.filename, recorded.pop(member.filename, None)
-        algorithm, _, promised = (promise or "").partition("=")
-        digests = {each: hashlib.new(each) for each in {"sha256", algorithm} & _HASHES}
-        binary = _read_member(_chunks(archive, member, path), digests.values(), with_symbols, thread)
-        if binary:
-            wheel.binaries[file] = binary
-        if not file.startswith(info):
-            wheel.payload[file] = digests["sha256"].hexdigest()
-        if algorithm not in ("sha256", "sha384", "sha512") and file not in unrecorded:
-            unhashed.append(file)
-        found = base64.urlsafe_b64encode(digests[algorithm].digest()).decode() if algorithm in digests else None
-        if promise is None:
-            wheel.misrecorded[file] = f"{file} is not in RECORD"
-        elif promise and (not found or found.rstrip("=") != promised):
-            wheel.misrecorded[file] = f"{file} does not have the hash in RECORD"
-    for file in filter(recorded.get, recorded):
-        wheel.misrecorded[file] = f"{file} is in RECORD, and not in the archive"
-    return wheel
-
-
 def requirements(metadata: bytes) -> List[str]:
     return [each.decode() for each in re.findall(rb"(?m)^Requires-Dist: *([ -~]+)", metadata)]
 
@@ -154,9 +152,7 @@ def _chunks(archive: zipfile.ZipFile, member: zipfile.ZipInfo, path: str) -> Ite
         yield from iter(lambda: source.read(_CHUNK_BYTES if is_bounded else _CHUNK_BYTES_UNBOUNDED), b"")
 
 
-def _read_member(
-    chunks: Iterator[bytes], digests: Collection[Any], with_symbols: bool, thread: Executor
-) -> Optional[Binary]:
+def _read_member(chunks: Iterator[bytes], digests: Collection[Any], thread: Executor) -> Optional[Binary]:
     """The `thread` unpacks the next chunk while this one hashes and writes the last."""
     chunk = next(chunks, b"")
     is_binary = chunk.startswith(contents.MAGICS)
@@ -168,7 +164,7 @@ def _read_member(
             for digest in digests:
                 digest.update(chunk)
             chunk = coming.result()
-        return contents.read(regions.of_file(unpacked), with_symbols=with_symbols) if is_binary else None
+        return contents.read(regions.of_file(unpacked), with_symbols=True) if is_binary else None
 
 
 def _metadata(archive: zipfile.ZipFile, name: str) -> bytes:

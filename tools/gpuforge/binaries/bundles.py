@@ -3,6 +3,7 @@
 import re
 import struct
 import zlib
+from contextlib import suppress
 from typing import Iterator, List, Tuple
 
 from gpuforge.binaries import gfx, regions, zstd
@@ -25,24 +26,15 @@ _PIECE_BYTES = 1 << 17
 
 def read(section: Region) -> Iterator[List[str]]:
     """The gfx targets of each bundle in the section."""
-    rest = section.after_padding()
-    while rest:
-        found, size = first(rest)
-        yield found
-        rest = rest.after(size).after_padding()
+    return section.records("GPU bundle", first)
 
 
 def first(rest: Region) -> Tuple[List[str], int]:
     """The gfx targets of the bundle at the start of the region, and its size."""
     magic = rest.head(len(PLAIN))
-    try:
-        if magic == PLAIN:
-            return _index(rest, rest.size)
-        if magic.startswith(COMPRESSED):
-            return _compressed(rest)
+    if not magic.startswith((PLAIN, COMPRESSED)):
         raise ValueError(f"it starts with {magic[:8]!r}, which is no known format")
-    except (ValueError, zlib.error) as error:
-        raise ValueError(f"the GPU bundle at byte {rest.start} is unreadable: {error}") from None
+    return _index(rest, rest.size) if magic == PLAIN else _compressed(rest)
 
 
 def target_of(identifier: str) -> str:
@@ -98,12 +90,13 @@ def _compressed(rest: Region) -> Tuple[List[str], int]:
 def _inflate(data: Region, most: int) -> Tuple[bytes, int, int]:
     """The start of what a zlib stream unpacks to, and its sizes as it is stored and when it is unpacked."""
     inflater, head, stored, unpacked = zlib.decompressobj(), b"", 0, 0
-    for chunk in data.chunks():
-        stored += len(chunk)
-        while chunk and not inflater.eof and unpacked <= most:
-            piece = inflater.decompress(chunk, _PIECE_BYTES)
-            head, unpacked = head + piece[: _LARGEST_INDEX - len(head)], unpacked + len(piece)
-            chunk = inflater.unconsumed_tail
-        if inflater.eof or unpacked > most:
-            return head, stored - len(inflater.unused_data), unpacked
-    raise ValueError("its zlib data is cut short")
+    with suppress(zlib.error):
+        for chunk in data.chunks():
+            stored += len(chunk)
+            while chunk and not inflater.eof and unpacked <= most:
+                piece = inflater.decompress(chunk, _PIECE_BYTES)
+                head, unpacked = head + piece[: _LARGEST_INDEX - len(head)], unpacked + len(piece)
+                chunk = inflater.unconsumed_tail
+            if inflater.eof or unpacked > most:
+                return head, stored - len(inflater.unused_data), unpacked
+    raise ValueError("its zlib data is cut short or damaged")

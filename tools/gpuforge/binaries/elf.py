@@ -1,5 +1,6 @@
 """A 64-bit ELF file's sections, and what it asks of the loader and offers to others."""
 
+import itertools
 from typing import Dict, FrozenSet, Iterator, List, NamedTuple, Optional, Tuple
 
 from gpuforge.binaries.regions import Region
@@ -83,22 +84,18 @@ def read(image: Region) -> File:
     names: Dict[int, List[str]] = {_DT_NEEDED: [], _DT_SONAME: [], _DT_RPATH: [], _DT_RUNPATH: []}
     flags = {_DT_FLAGS: 0, _DT_FLAGS_1: 0}
     for section, strings in _with_strings(table, _SHT_DYNAMIC):
-        for tag, value in section.rows("<qQ"):
-            if tag == _DT_NULL:
-                break
+        for tag, value in itertools.takewhile(lambda row: row[0] != _DT_NULL, section.rows("<qQ")):
+            flags[tag] = value
             if tag in names:
                 names[tag].append(strings.string(value))
-            elif tag in flags:
-                flags[tag] = value
     soname, rpath, runpath = (":".join(names[tag]) for tag in (_DT_SONAME, _DT_RPATH, _DT_RUNPATH))
+    # glibc's libc.so.6 has an interpreter too, and so a soname tells the libraries from the programs.
+    is_program = head.kind == _ET_EXEC or flags[_DT_FLAGS_1] & _DF_1_PIE or (_PT_INTERP in segments and not soname)
     has_static_tls = flags[_DT_FLAGS] & _DF_STATIC_TLS and _PT_TLS in segments and _fixes_own_tls(table, head.machine)
     return File(
         machine=head.machine,
         is_relocatable=head.kind == _ET_REL,
-        # glibc's libc.so.6 has an interpreter too, and so a soname tells the libraries from the programs.
-        is_program=bool(
-            head.kind == _ET_EXEC or flags[_DT_FLAGS_1] & _DF_1_PIE or (_PT_INTERP in segments and not soname)
-        ),
+        is_program=bool(is_program),
         soname=soname,
         needed=names[_DT_NEEDED],
         rpath=rpath,

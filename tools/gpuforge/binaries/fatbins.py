@@ -99,14 +99,7 @@ def entries(rest: Region) -> List[Entry]:
 
 def read(section: Region) -> Iterator[List[Entry]]:
     """The entries of each fat binary in a section that holds nothing else, such as .nv_fatbin."""
-    rest = section.after_padding()
-    while rest:
-        try:
-            found = entries(rest)
-        except ValueError as error:
-            raise ValueError(f"the fat binary at byte {rest.start} is unreadable: {error}") from None
-        yield found
-        rest = rest.after(size(rest.head(HEADER_BYTES))).after_padding()
+    return section.records("fat binary", lambda rest: (entries(rest), size(rest.head(HEADER_BYTES))))
 
 
 def search(data: Region) -> Iterator[List[Entry]]:

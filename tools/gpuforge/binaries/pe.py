@@ -81,11 +81,8 @@ def is_pe(image: Region) -> bool:
 def read(image: Region) -> File:
     headers = _Headers(image)
     delayed = headers.table(headers.directories[_DELAYED_IMPORTS][0], "<4xI", 32)
-    return File(
-        is_program=not headers.characteristics & _IS_DLL,
-        needed=[name for name, _ in headers.imports()],
-        delayed=[headers.at(name).string(0) for (name,) in delayed],
-    )
+    needed, is_program = [name for name, _ in headers.imports()], not headers.characteristics & _IS_DLL
+    return File(is_program, needed, [headers.at(name).string(0) for (name,) in delayed])
 
 
 def sections(image: Region) -> Dict[str, List[Optional[Region]]]:

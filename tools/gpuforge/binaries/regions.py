@@ -3,13 +3,16 @@
 import io
 import os
 import struct
-from typing import IO, Any, Iterator, NamedTuple, Optional, Tuple
+from typing import IO, Any, Callable, Iterator, NamedTuple, Tuple, TypeVar
 
 _CHUNK_BYTES = 1 << 16
 _SEARCH_BYTES = 1 << 18
 # No table or module of a real file comes near this, so a damaged size cannot exhaust the memory.
 LARGEST_READ = 256 << 20
 _STRING_SIZES = (1 << 8, 1 << 20)
+_PADDING_BYTES = 1 << 12
+
+_Record = TypeVar("_Record")
 
 
 class Region(NamedTuple):
@@ -27,17 +30,19 @@ class Region(NamedTuple):
     def after(self, offset: int) -> "Region":
         return self.part(offset, self.size - offset)
 
-    def after_padding(self) -> Optional["Region"]:
-        """The rest, from the first byte that is not zero. None if there is no such byte."""
-        if self.head(1).strip(b"\0"):
-            return self
-        offset = 0
-        for chunk in self.chunks():
-            data = chunk.lstrip(b"\0")
-            offset += len(chunk) - len(data)
-            if data:
-                return self.after(offset)
-        return None
+    def records(self, kind: str, first: "Callable[[Region], Tuple[_Record, int]]") -> Iterator[_Record]:
+        """Each record of a section in which only zeros lie between them. `first` reads one, and gives its size."""
+        rest = self
+        while rest.size:
+            head = rest.head(_PADDING_BYTES)
+            size = len(head) - len(head.lstrip(b"\0"))
+            if not size:
+                try:
+                    record, size = first(rest)
+                except ValueError as error:
+                    raise ValueError(f"the {kind} at byte {rest.start} is unreadable: {error}") from None
+                yield record
+            rest = rest.after(size)
 
     def read(self) -> bytes:
         if self.size > LARGEST_READ:

@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
         raise UsageError("there is nothing to audit", "name a wheel, a library or a folder, or pass --installed PYTHON")
     wanted = targets.parse(options.gpu_targets)
     problems = Problems()
-    named = [each for path in options.wheels for each in problems.attempt(packages.read, path, problems, True) or []]
+    named = [each for path in options.wheels for each in problems.attempt(packages.read, path, problems) or []]
     results = []
     for name in options.installed or [None]:
         results += _audit(named, problems.attempt(installed.find, name) if name else None, wanted, problems)

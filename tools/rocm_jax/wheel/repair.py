@@ -3,7 +3,6 @@
 auditwheel, wheel, patchelf and build are hash-locked in an environment of their own, and used only as commands.
 """
 
-import base64
 import csv
 import hashlib
 import io
@@ -117,8 +116,8 @@ def _copy_mended(wheel: wheels.Wheel, copy: str, compression: int) -> None:
                 kept = [line for line in data.splitlines() if line and not line.startswith(b"Tag:")]
                 data = b"\n".join([*kept, *(f"Tag: {tag}".encode() for tag in wheel.name.tags), b""])
             if not member.is_dir():
-                digest = base64.urlsafe_b64encode(hashlib.sha256(data).digest()).decode().rstrip("=")
-                csv.writer(rows).writerow([name, "", ""] if name == record else [name, f"sha256={digest}", len(data)])
+                row = ["", ""] if name == record else [wheels.record_hash(hashlib.sha256(data)), str(len(data))]
+                csv.writer(rows).writerow([name, *row])
                 info = zipfile.ZipInfo(name)
                 info.external_attr = member.external_attr
                 new.writestr(info, rows.getvalue().encode() if name == record else data, compression)

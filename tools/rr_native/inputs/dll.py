@@ -92,14 +92,12 @@ def _remembered_kernels(snapshot: Snapshot) -> Kernels:
     """Decompressing every module takes seconds, so it is done once for each DLL."""
     path, question = snapshot.path(DLL), ["rr-kernels", snapshot.state(DLL)]
     reader = [digests.of_file(__file__), digests.of_package(fatbins.__file__)]
-    answer = memos.recall(question, reader)
-    if answer is None:
-        image = Path(path).read_bytes()
-        if digests.of_bytes(image) != snapshot.state(DLL):
-            raise UsageError(f"{path} changed while it was being read", "run again once it is written")
+    if (answer := memos.recall(question, reader)) is None:
         try:
-            answer = json.dumps(sorted(kernels(image)))
+            answer = json.dumps(sorted(kernels(Path(path).read_bytes())))
         except ValueError:
             raise UsageError(f"{path} is damaged: its CUDA code cannot be unpacked", _COPY_AGAIN) from None
+        if not snapshot.is_unchanged(DLL):
+            raise UsageError(f"{path} changed while it was being read", "run again once it is written")
         memos.remember(question, reader, answer)
     return {(name, digest) for name, digest in json.loads(answer)}

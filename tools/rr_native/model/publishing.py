@@ -52,7 +52,7 @@ def update(model: Path, native: Mapping[str, bytes], variant: Variant, receipt: 
         _rename_incoming(model)
         # A build that was killed may have made the backup already.
         made = [*native, *([TRANSLATED] if backup or TRANSLATED not in earlier.model else [])]
-        written = {**earlier.model, **_hashes(model, (name for name in made if (model / name).is_file()))}
+        written = {**earlier.model, **_hashes(model, made)}
         _put(model, receipts.NAME, _completed(receipt, _hashes(model, [manifest.NAME, *finished.files]), written))
 
 
@@ -79,14 +79,13 @@ def copy_intermediate(sources: Mapping[str, Path], work: Path, earlier: Written)
     """Leave files where the user can read them, or hand them to d4r's checking scripts. Return all our hashes there."""
     hashes = dict(earlier.work or {})
     for name, source in sources.items():
-        digest = digests.of_file(source)
-        if not (work / name).is_file() or digests.of_file(work / name) != digest:
+        if _hashes(work, [name]).get(name) != (digest := digests.of_file(source)):
             with publish.claim(work / name):
                 keep_if_edited(work, name, hashes)
                 files.write(work / name, source.read_bytes(), durable=False)
         hashes[name] = digest
     if earlier.work is None:  # The first release recorded no hashes here, and took the whole folder for its own.
-        hashes = _hashes(work, (path.relative_to(work).as_posix() for path in work.rglob("*") if path.is_file()))
+        hashes = _hashes(work, (path.relative_to(work).as_posix() for path in work.rglob("*")))
     return hashes
 
 
@@ -139,15 +138,6 @@ def _demand_sound(model: Path, candidate: Manifest) -> None:
     if problems := check.problems(model, candidate):
         cause = manifest.listing("the new model would fail `check`, so it was not published", problems)
         raise BuildError(cause, f"correct the shaders or {manifest.NAME}, and run again")
-
-
-def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
-    return {name: digests.of_file(folder / name) for name in names}
-
-
-def _completed(receipt: Receipt, outputs: Mapping[str, str], written: Mapping[str, str]) -> bytes:
-    details = {**receipt.details, "written": dict(sorted(written.items()))}
-    return receipt._replace(outputs=outputs, details=details).to_bytes()
 
 
 def _translated(model: Path, live: Manifest) -> bytes:
@@ -207,3 +197,13 @@ def _put(model: Path, name: str, data: bytes) -> None:
 
 def _holds(file: Path, data: bytes) -> bool:
     return file.is_file() and file.read_bytes() == data
+
+
+def _hashes(folder: Path, names: Iterable[str]) -> dict[str, str]:
+    """Of those that are files."""
+    return {name: digests.of_file(folder / name) for name in names if (folder / name).is_file()}
+
+
+def _completed(receipt: Receipt, outputs: Mapping[str, str], written: Mapping[str, str]) -> bytes:
+    details = {**receipt.details, "written": dict(sorted(written.items()))}
+    return receipt._replace(outputs=outputs, details=details).to_bytes()

@@ -23,19 +23,16 @@ def without(module: bytes) -> bytes:
     def by_id(wanted: int, position: int = 0) -> dict[int, Sequence[int]]:
         return {operands[position]: operands for opcode, operands in listed if opcode == wanted}
 
-    images, pointers, signatures, voids = map(by_id, (spirv.TYPE_IMAGE, spirv.TYPE_POINTER, _TYPE_FUNCTION, _TYPE_VOID))
-    variables, functions = by_id(spirv.VARIABLE, 1), by_id(_FUNCTION, 1)
-
-    def image_behind(pointer: int) -> Sequence[int]:
-        return images.get(pointers[pointer][2], ()) if pointer in pointers else ()
+    images, signatures, voids = map(by_id, (spirv.TYPE_IMAGE, _TYPE_FUNCTION, _TYPE_VOID))
+    # The image type behind each pointer type, and behind each variable.
+    behind = {pointer: images.get(operands[2], ()) for pointer, operands in by_id(spirv.TYPE_POINTER).items()}
+    behind |= {variable: behind.get(operands[0], ()) for variable, operands in by_id(spirv.VARIABLE, 1).items()}
+    functions = by_id(_FUNCTION, 1)
 
     def drops_format(argument: int, parameter: int) -> bool:
-        given, taken = image_behind(variables[argument][0]) if argument in variables else (), image_behind(parameter)
-        return (
-            bool(given and taken)
-            and given[1:_FORMAT_OPERAND] == taken[1:_FORMAT_OPERAND]
-            and given[_FORMAT_OPERAND] != taken[_FORMAT_OPERAND] == _NO_FORMAT
-        )
+        given, taken = behind.get(argument, ()), behind.get(parameter, ())
+        is_alike = bool(given and taken) and given[1:_FORMAT_OPERAND] == taken[1:_FORMAT_OPERAND]
+        return is_alike and given[_FORMAT_OPERAND] != taken[_FORMAT_OPERAND] == _NO_FORMAT
 
     def is_such_a_call(result_type: int, _result: int, callee: int, *arguments: int) -> bool:
         parameters = signatures.get(functions[callee][3], ())[2:] if callee in functions else ()

@@ -9,6 +9,7 @@ import shutil
 import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from gpuforge.base import files, locations, locks, processes
@@ -72,7 +73,7 @@ class Commands:
     def _script(self, step: Step, folder: Path, fix: str, launcher: Sequence[str] = ()) -> Read:
         # The steps already use every core, and the checkout is only read.
         environment = self.snapshot.environment | {"OPENBLAS_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": "1"}
-        environment |= dependencies.tracing_variables(folder / _TRACE)
+        environment |= {"PYTHONPATH": str(Path(__file__).with_name("tracer")), "RR_NATIVE_TRACE": str(folder / _TRACE)}
         if step.action == "translate":
             environment["PATH"] = os.pathsep.join([str(self.toolchain / "bin"), *os.get_exec_path()])
         command = [*launcher, str(self.python), *self.snapshot.argv(step.command[1:])]
@@ -86,7 +87,7 @@ class Commands:
                 raise self._unexpected(step, f"printed no offset, but {done.stdout!r}")
             (folder / plan.WIDE_OFFSET).write_text(done.stdout.strip(), encoding="ascii")
 
-        scratch = [str(self.replay_scratch), str(self.replay_scratch.resolve())] if step.action == "dump" else []
+        scratch = [self.replay_scratch] if step.action == "dump" else []
         read = dependencies.of_script(folder / _TRACE, self.snapshot, scratch)
         if not any(name.startswith("d4r/") for name in read):
             _refuse_full_disk(folder)
@@ -150,10 +151,7 @@ def _refuse_full_disk(folder: Path) -> None:
 
 def _holds_operands(dump: Path) -> bool:
     """Whether `dump` is an intact .npz with a byte other than 0 in an array, whose header ends at its first newline."""
-    try:
-        with zipfile.ZipFile(dump) as arrays:
-            return arrays.testzip() is None and any(
-                arrays.read(name).partition(b"\n")[2].strip(b"\0") for name in arrays.namelist()
-            )
-    except (FileNotFoundError, zipfile.BadZipFile, zlib.error, EOFError):
-        return False
+    with suppress(FileNotFoundError, zipfile.BadZipFile, zlib.error, EOFError), zipfile.ZipFile(dump) as arrays:
+        contents = (arrays.read(name).partition(b"\n")[2] for name in arrays.namelist())
+        return arrays.testzip() is None and any(content.strip(b"\0") for content in contents)
+    return False

@@ -16,21 +16,17 @@ Read = dict[str, list[Stamp]]
 _INCLUDE = re.compile(rb'#\s*include\s*["<]([^">\n]+)')
 
 
-def tracing_variables(log: Path) -> dict[str, str]:
-    return {"PYTHONPATH": str(Path(__file__).with_name("tracer")), "RR_NATIVE_TRACE": str(log)}
-
-
-def of_script(log: Path, snapshot: Snapshot, scratch: Collection[str]) -> Read:
+def of_script(log: Path, snapshot: Snapshot, scratch: Collection[Path]) -> Read:
     """Neither the files that the script wrote nor those in its `scratch` folders are inputs."""
     fields = iter(os.fsdecode(log.read_bytes() if log.exists() else b"").split("\0"))
     records = list(zip(fields, fields, fields, strict=False))
     written = {path for kind, path, _ in records if kind == "write"}
-    ours = [*scratch, *(str(path) for store in locations.stores() for path in (store, store.resolve()))]
+    ours = tuple(f"{path}/" for folder in [*scratch, *locations.stores()] for path in (folder, folder.resolve()))
     read: Read = {}
     for kind, path, stamp in records:
         if kind == "variable":
             read[f"${path}"] = []
-        elif path not in written and not any(_is_within(path, folder) for folder in ours):
+        elif path not in written and not f"{path}/".startswith(ours):
             name = _name(path, snapshot, is_used=kind == "import" or (kind == "read" and bool(stamp)))
             if name and kind == "list":
                 read[f"{name}/"] = []
@@ -61,11 +57,8 @@ def copy_shaders(source: str, generated: Collection[str], snapshot: Snapshot, fo
                     shutil.copyfile(snapshot.path(name), folder / path)
             included |= {*map(os.fsdecode, _INCLUDE.findall((folder / path).read_bytes()))}
         places |= pending
-        candidates = {
-            os.path.normpath(os.path.join(start, name)) for start in folders for name in included - {*generated}
-        }
-        pending = {path for path in candidates if path.split("/")[0] != ".."} | (included & {*generated})
-        pending -= places
+        paths = {os.path.normpath(os.path.join(start, name)) for start in folders for name in included - {*generated}}
+        pending = ({path for path in paths if path.split("/")[0] != ".."} | (included & {*generated})) - places
     return places - {*generated}
 
 
@@ -88,7 +81,7 @@ def summary(names: Collection[str], snapshot: Snapshot) -> list[str]:
 
 def _name(path: str, snapshot: Snapshot, *, is_used: bool) -> str | None:
     """The input at `path`. Outside the checkout, Python's own look-ups do not count, nor what the plan lists."""
-    holders = [root for root, folder in snapshot.roots.items() if _is_within(path, folder)]
+    holders = [root for root, folder in snapshot.roots.items() if f"{path}/".startswith(f"{folder}/")]
     if not holders:
         return path if is_used and not path.startswith(("/proc/", "/sys/")) else None
     nearest = max(holders, key=lambda root: len(snapshot.roots[root]))
@@ -97,7 +90,3 @@ def _name(path: str, snapshot: Snapshot, *, is_used: bool) -> str | None:
 
 def _shader_name(path: str) -> str:
     return path if os.path.isabs(path) else f"d4r/{path}"
-
-
-def _is_within(path: str, folder: str) -> bool:
-    return path == folder or path.startswith(folder + os.sep)

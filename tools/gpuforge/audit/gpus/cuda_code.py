@@ -46,72 +46,52 @@ class Code(NamedTuple):
 def summarize(
     registered: Iterable[List[Entry]] = (), relocatable: Iterable[List[Entry]] = (), others: Iterable[List[Entry]] = ()
 ) -> Optional[Code]:
-    """None if there is no kernel in any of them. Raises ValueError for damage, and for a format that is new to us."""
-    sampler = _Sampler()
-    counts = [sampler.count(each) for each in (registered, relocatable, others)]
-    return Code(counts[0], list(counts[1]), list(counts[2]), sampler.toolkit()) if any(counts) else None
+    """None if there is no kernel in any of them. Raises ValueError for damage, and for a format that is new to us.
+
+    The first fat binary of each set of targets is looked into, and the others are taken by their headers.
+    """
+    counts: List[Dict[Fatbin, int]] = [Counter(), Counter(), Counter()]
+    samples: Dict[Entry, Tuple[bool, Optional[Version]]] = {}
+    for count, found in zip(counts, (registered, relocatable, others)):
+        for entries in found:
+            fatbin = tuple(sorted(set(map(_image, entries))))
+            if fatbin not in count:
+                samples.update((entry, _look_into(entry, _CHECKED_BYTES)) for entry in entries)
+            # nvcc's link step adds a fat binary with no kernels, for its default GPU, which never has to load.
+            if fatbin in count or any(samples[entry][0] for entry in entries):
+                count[fatbin] += 1
+    toolkits = [toolkit for _, toolkit in samples.values() if toolkit]
+    machine_code = [entry for entry in samples if entry.kind == fatbins.CUBIN and not entry.is_obfuscated]
+    if machine_code and not toolkits:
+        _, toolkit = _look_into(min(machine_code, key=lambda entry: entry.unpacked_size), regions.LARGEST_READ)
+    else:
+        toolkit = max(toolkits, default=None)
+    return Code(counts[0], list(counts[1]), list(counts[2]), toolkit) if any(counts) else None
 
 
 def of_cubin(cubin: cubins.Cubin) -> Code:
     return Code({}, [], [(Image(fatbins.CUBIN, cubin.architecture, cubin.suffix, None, False),)], cubin.toolkit)
 
 
-class _Sampler:
-    """Looks into the first fat binary of each set of targets, and takes the others by their headers."""
-
-    def __init__(self) -> None:
-        self._toolkits: List[Version] = []
-        self._smallest_cubin: Optional[Entry] = None
-
-    def count(self, found: Iterable[List[Entry]]) -> Dict[Fatbin, int]:
-        counts: Dict[Fatbin, int] = Counter()
-        stubs = set()
-        for entries in found:
-            fatbin = tuple(sorted({_image(entry) for entry in entries}))
-            sizes = (fatbin, tuple(entry.unpacked_size for entry in entries))
-            if fatbin in counts or (sizes not in stubs and self._has_kernels(entries)):
-                counts[fatbin] += 1
-            else:
-                stubs.add(sizes)
-        return counts
-
-    def toolkit(self) -> Optional[Version]:
-        if not self._toolkits and self._smallest_cubin:
-            self._look_into(self._smallest_cubin)
-        return max(self._toolkits, default=None)
-
-    def _has_kernels(self, entries: List[Entry]) -> bool:
-        """nvcc's link step adds a fat binary with no kernels, for its default GPU, which never has to load."""
-        readable = [each for each in entries if each.kind in (fatbins.PTX, fatbins.CUBIN) and not each.is_obfuscated]
-        for entry in readable:
-            if entry.kind == fatbins.CUBIN:
-                _check_cubin(entry)
-                if not self._smallest_cubin or entry.unpacked_size < self._smallest_cubin.unpacked_size:
-                    self._smallest_cubin = entry
-        answers = [self._look_into(entry) for entry in readable if entry.unpacked_size <= _CHECKED_BYTES]
-        return any(answers) or len(answers) < len(entries)
-
-    def _look_into(self, entry: Entry) -> bool:
-        """Whether it has code. Raises ValueError if it is not what its header says."""
-        with suppress(MissingError):
-            content = entry.unpack()
-            if entry.kind == fatbins.PTX:
-                stated = re.search(rb"\.version\s+(\d+)\.(\d+)\s.*?\.target\s+\w+_(\d+)", content, re.DOTALL)
-                numbers = tuple(map(int, stated.groups())) if stated else ()
-                if not numbers or numbers[:2] != entry.version or numbers[2] > entry.architecture:
-                    raise ValueError(f"its PTX for {entry.target} is not what its header says")
-                return bool(re.search(rb"\.(entry|func)\b", content))
-            cubin = cubins.read(regions.of_bytes(content))
-            if cubin.toolkit:
-                self._toolkits.append(cubin.toolkit)
-            return bool(cubin.functions)
-        return True
-
-
-def _check_cubin(entry: Entry) -> None:
+def _look_into(entry: Entry, most: int) -> Tuple[bool, Optional[Version]]:
+    """Whether it may have kernels, and the release of CUDA that made it. Only `most` bytes are worth unpacking."""
+    if entry.is_obfuscated:
+        return True, None
     with suppress(MissingError):  # Without libzstd, the headers are all that can be read.
-        if cubins.architecture(elf.header(regions.of_bytes(entry.head(64)))) != entry.architecture:
-            raise ValueError(f"its code for {entry.target} is not what its header says")
+        if entry.kind == fatbins.CUBIN:
+            if cubins.architecture(elf.header(regions.of_bytes(entry.head(64)))) != entry.architecture:
+                raise ValueError(f"its code for {entry.target} is not what its header says")
+            if entry.unpacked_size <= most:
+                cubin = cubins.read(regions.of_bytes(entry.unpack()))
+                return bool(cubin.functions), cubin.toolkit
+        elif entry.kind == fatbins.PTX and entry.unpacked_size <= most:
+            content = entry.unpack()
+            stated = re.search(rb"\.version\s+(\d+)\.(\d+)\s.*?\.target\s+\w+_(\d+)", content, re.DOTALL)
+            numbers = tuple(map(int, stated.groups())) if stated else ()
+            if not numbers or numbers[:2] != entry.version or numbers[2] > entry.architecture:
+                raise ValueError(f"its PTX for {entry.target} is not what its header says")
+            return bool(re.search(rb"\.(entry|func)\b", content)), None
+    return True, None
 
 
 def _image(entry: Entry) -> Image:

@@ -86,10 +86,8 @@ def parse_driver(text: str) -> Driver:
         return Driver((first, int(match.group(2) or 0)))
     supported = [release for release, branch, _ in RELEASES if branch <= first]
     if not supported:
-        raise UsageError(
-            f"--driver {text} is not the version of an NVIDIA driver from {RELEASES[0][1]} on",
-            "give it as nvidia-smi prints it, such as 570.86.10, or give the CUDA version beside it, such as 12.8",
-        )
+        fix = "give it as nvidia-smi prints it, such as 570.86.10, or give the CUDA version beside it, such as 12.8"
+        raise UsageError(f"--driver {text} is not the version of an NVIDIA driver from {RELEASES[0][1]} on", fix)
     return Driver(supported[-1], is_newer=first >= RELEASES[-1][1] + 5)
 
 
@@ -129,7 +127,7 @@ def judge(name: str, code: Code, gpu: str, driver: Optional[Driver]) -> Finding:
     if driver and last and driver.cuda > last:
         return Finding(NO, f"cannot reach {gpu}, which no driver after {branch_for(last)} supports", "use that driver")
     linkable = [_fatbin(each, code, number, driver) for each in code.relocatable]
-    found = {each: _fatbin(each, code, number, driver) for each in code.registered if not _is_for_linker(each)}
+    found = {each: _fatbin(each, code, number, driver) for each in code.registered if _loads(each)}
     if linkable and all(each.works for each in linkable):
         found = {fatbin: _worst(linkable) if each.outcome == NO else each for fatbin, each in found.items()}
     parts = list(found.values())
@@ -140,7 +138,7 @@ def judge(name: str, code: Code, gpu: str, driver: Optional[Driver]) -> Finding:
         # Code for sm_90a, say, can only be meant for that GPU, so a library has to check before it launches it.
         unused = [each for each in unused if all(image.suffix and not _fits(image, code, number) for image in each)]
         parts = [each for fatbin, each in found.items() if fatbin not in unused]
-    choices = [_fatbin(each, code, number, driver) for each in code.alternatives if not _is_for_linker(each)]
+    choices = [_fatbin(each, code, number, driver) for each in code.alternatives if _loads(each)]
     if choices:
         parts.append(min(choices, key=_badness))
     if not parts:
@@ -164,13 +162,9 @@ def with_driver(finding: Finding, cuda: Version, reason: str, driver: Optional[D
         return finding._replace(cuda=max(cuda, finding.cuda or cuda))
     if driver.is_newer:
         return Finding(UNKNOWN, f"{reason}, which is newer than this tool", "give --driver as a version of CUDA", cuda)
-    has = f"{driver.cuda[0]}.{driver.cuda[1]}"
-    return Finding(
-        NO,
-        f"{reason}, which needs {driver_for(cuda)} or later, and this driver supports only CUDA {has}",
-        f"update the driver, or install a build for CUDA {has}",
-        cuda,
-    )
+    has = f"CUDA {driver.cuda[0]}.{driver.cuda[1]}"
+    cause = f"{reason}, which needs {driver_for(cuda)} or later, and this driver supports only {has}"
+    return Finding(NO, cause, f"update the driver, or install a build for {has}", cuda)
 
 
 def _fatbin(fatbin: Fatbin, code: Code, gpu: int, driver: Optional[Driver]) -> Finding:
@@ -215,11 +209,8 @@ def _fits(image: Image, code: Code, gpu: int) -> bool:
 def _lacking(present: Sequence[Image], gpu: int) -> Finding:
     numbers = [image.architecture for image in present]
     age = "an older release, or " if gpu < min(numbers) else "a newer release, or " if gpu > max(numbers) else ""
-    return Finding(
-        NO,
-        f"has code only for {', '.join(_names(present))}",
-        f"install {age}a build for sm_{gpu}; from source, compile with -arch=sm_{gpu}",
-    )
+    fix = f"install {age}a build for sm_{gpu}; from source, compile with -arch=sm_{gpu}"
+    return Finding(NO, f"has code only for {', '.join(_names(present))}", fix)
 
 
 def _chooses(name: str, code: Code) -> bool:
@@ -232,8 +223,8 @@ def _chooses(name: str, code: Code) -> bool:
     return is_spread and sum(code.registered[fatbin] for fatbin in lone) >= _MANY_SPECIALIZED
 
 
-def _is_for_linker(fatbin: Fatbin) -> bool:
-    return all(image.kind == fatbins.LTO for image in fatbin)
+def _loads(fatbin: Fatbin) -> bool:
+    return any(image.kind != fatbins.LTO for image in fatbin)
 
 
 def _badness(finding: Finding) -> Tuple[int, Version]:
