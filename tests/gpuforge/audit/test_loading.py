@@ -291,3 +291,101 @@ def test_the_backend_for_the_other_vendor_need_not_load(tmp_path):
     library(tmp_path / "pkg/libk_hip.so", "", runtime, code=hip_code, section=".hip_fatbin")
     library(tmp_path / "pkg/libamdhip64.so.92")
     assert [audit(tmp_path / "pkg", gpus=gpu).verdict for gpu in ("sm_90", "gfx942")] == ["runs", "no"]
+
+
+def versioned(path, version):
+    (path.parent / "versions").write_text(f"{version} {{ provided; }};")
+    return library(path, PROVIDE, f"-Wl,--version-script={path.parent}/versions")
+
+
+@pytest.mark.slow
+def test_a_library_that_lacks_a_symbol_version(env):
+    env.extension("pkg/_C.so", USE, versioned(env.site / "pkg/libdep.so", "DEP_2"), RPATH + "$ORIGIN", code=CODE)
+    agree(env, True)
+    versioned(env.site / "pkg/libdep.so", "DEP_1")
+    agree(env, False, "needs version DEP_2 of libdep.so, which libdep.so of pkg 1.0 does not have")
+
+
+@pytest.mark.slow
+def test_a_library_of_another_package_counts_as_loaded_if_that_is_required(env):
+    env.extension("pkg/_C.so", USE, library(env.site / "dep/libdep.so", PROVIDE), code=CODE)
+    env.register("dep")
+    env.register("between", requires=["Dep>=1"])
+    for requires, verdict in [([], "no"), (["between"], "runs")]:
+        env.register("pkg", requires=requires)
+        assert env.audit().verdict == verdict
+
+
+@pytest.mark.slow
+def test_a_wheel_whose_requirements_are_not_installed_yet_is_unknown(env, tmp_path):
+    path = library(tmp_path / "_C.so", USE, library(tmp_path / "libdep.so", PROVIDE), code=CODE)
+    for requirement, verdict in [("dep", "unknown"), ("dep; extra == 'all'", "no")]:
+        files = {"k/_C.so": path.read_bytes(), "k-1.0.dist-info/METADATA": f"Requires-Dist: {requirement}\n".encode()}
+        wheel = made_wheels.rewrite(made_wheels.wheel(tmp_path, {"k/_C.so": files["k/_C.so"]}, "k"), files)
+        assert env.audit(wheel).verdict == verdict
+
+
+def test_a_library_that_native_code_opens_by_name(tmp_path):
+    library(tmp_path / "k/libcuda_provider.so", USE, library(tmp_path / "k/shared/libshared.so", PROVIDE), code=CODE)
+    assert audit(tmp_path / "k").verdict == "no"
+    library(tmp_path / "k/libmain.so", 'const char opened[] = "libshared.so";')
+    assert audit(tmp_path / "k").verdict == "runs"
+
+
+@pytest.mark.slow
+def test_an_imported_file_that_fails_takes_the_whole_package_with_it(env, tmp_path):
+    env.extension("pkg/_C.so", code=CODE)
+    env.extension("pkg/_more.so", "", library(tmp_path / "libcublas.so.99"), code=CODE)
+    env.register("pkg")
+    assert env.audit().verdict == "partial"
+    env.write("pkg/__init__.py", "from . import _C, _more\n")
+    agree(env, False, "needs libcublas.so.99")
+
+
+def test_the_driver_of_another_machine_is_taken_to_be_there(env, tmp_path):
+    driver = library(tmp_path / "libcuda.so.1", "void cuInit(void) {}")
+    env.extension("pkg/_C.so", "void cuInit(void); void use(void) { cuInit(); }", driver, code=CODE)
+    env.register("pkg")
+    assert env.audit().verdict == "runs"
+    env.extension("pkg/_C.so", USE, driver, code=CODE)
+    assert "needs the symbol provided" in env.audit().summary
+
+
+def test_two_major_versions_of_hip_in_one_process(tmp_path):
+    old, new = (library(tmp_path / f"libamdhip64.so.{major}") for major in (6, 7))
+    other = library(tmp_path / "libother.so", "", old, RPATH + "$ORIGIN")
+    code = {"code": made_wheels.bundle("gfx942"), "section": ".hip_fatbin"}
+    path = library(tmp_path / "libk.so", "", new, other, RPATH + "$ORIGIN", **code)
+    assert "would load both libamdhip64.so.6 and libamdhip64.so.7" in audit(path, gpus="gfx942").summary
+
+
+@pytest.mark.parametrize("version, verdict", [("GLIBC_2.40", "runs"), ("GLIBC_2.41", "no")])
+def test_an_executable_stack_is_refused_from_glibc_2_41(tmp_path, monkeypatch, version, verdict):
+    """The C library is a stand-in that only states its version."""
+    (tmp_path / "versions").write_text(f"{version} {{ provided; }};")
+    libc = library(tmp_path / "libc.so.6", PROVIDE, "-nostdlib", f"-Wl,--version-script={tmp_path}/versions")
+    path = library(tmp_path / "k.so", USE, "-nostdlib", libc, RPATH + "$ORIGIN", "-Wl,-z,execstack", code=CODE)
+    assert audit(path).verdict == verdict
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.rtld.execstack=2")
+    assert audit(path).verdict == "runs"
+
+
+def test_a_library_for_another_processor_or_system(env, tmp_path):
+    sound = library(tmp_path / "k.so", code=CODE).read_bytes()
+    (tmp_path / "k.so").write_bytes(sound[:18] + struct.pack("<H", 21) + sound[20:])
+    assert "is for ppc64le processors" in env.audit(tmp_path / "k.so").summary
+    (tmp_path / "windows/Lib/site-packages").mkdir(parents=True)
+    assert "is for Linux" in audit(tmp_path / "k.so", "--installed", tmp_path / "windows").summary
+
+
+def test_an_environment_with_nothing_for_a_gpu_is_no_yes(env):
+    found = env.audit()
+    assert (found.code, found.verdict) == (2, "unknown")
+    assert "has no package with GPU code" in found.errors[0]
+
+
+def test_a_wheel_replaces_the_installed_release(env, tmp_path):
+    env.extension("pkg/_C.so", code=fatbin("sm_80"))
+    env.register("pkg")
+    newer = made_wheels.wheel(tmp_path, [library(tmp_path / "k.so", code=CODE).read_bytes()], "pkg", version="2")
+    assert [(each["version"], each["verdict"]) for each in env.audit(newer).packages] == [("2", "runs")]

@@ -2,12 +2,14 @@
 
 import os
 import random
+import struct
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from gpuforge.audit.gpus import nvidia, topology
 from gpuforge.binaries import cubins, fatbins, regions
 from gpuforge_support.audited import Environment, audit, cubin, fatbin, library, run
 from rocm_jax_support import made_wheels, pinned
@@ -225,3 +227,79 @@ def test_a_package_with_a_copy_of_its_library_for_each_gpu_or_release(tmp_path, 
     for name, target in zip(names, ("sm_80", "sm_90"), strict=True):
         library(tmp_path / name, code=fatbin(target))
     assert [audit(tmp_path, gpus=gpu).verdict for gpu in ("sm_80", "sm_90", "sm_120")] == ["runs", "runs", "no"]
+
+
+def test_a_file_that_ordinary_use_never_loads_is_only_a_note(tmp_path):
+    library(tmp_path / "libtorch_cuda.so", code=fatbin("sm_90"))
+    library(tmp_path / "lib/libtorch_cuda_linalg.so", code=fatbin("sm_80"))
+    (found,) = audit(tmp_path).packages
+    assert found["verdict"] == "runs"
+    assert found["remarks"][0].startswith("lib/libtorch_cuda_linalg.so lacks code for sm_90")
+
+
+def test_the_runtime_that_a_library_links_to_needs_its_driver(tmp_path):
+    path = library(
+        tmp_path / "k.so", "", library(tmp_path / "libcudart.so.13"), "-Wl,-rpath,$ORIGIN", code=fatbin("sm_90")
+    )
+    assert audit(path).packages[0]["min_driver"] == 580
+    assert "is built with CUDA 13, which needs driver 580" in audit(path, "--driver=575").summary
+
+
+def test_the_release_of_cuda_is_read_from_a_large_cubin_too(tmp_path):
+    path = loose(tmp_path, fatbin("sm_90", toolkit=130, kernel=b"k" * (70 << 10)))
+    assert audit(path).packages[0]["min_driver"] == 580
+
+
+def test_jetson_runs_the_code_of_its_generation_from_cuda_13_2(tmp_path):
+    verdicts = [audit(loose(tmp_path, fatbin("sm_80", toolkit=each)), gpus="sm_87").verdict for each in (131, 132)]
+    assert verdicts == ["no", "runs"]
+
+
+@pytest.mark.parametrize("target", ["sm_80", "compute_100:8.7"])
+def test_code_that_is_not_what_its_header_says_is_unknown(tmp_path, target):
+    data = bytearray(fatbin(target))
+    struct.pack_into("<I", data, 16 + 28, 90)
+    assert "is not what its header says" in audit(loose(tmp_path, data)).summary
+
+
+def test_code_that_is_compressed_with_zstd_needs_driver_550(tmp_path):
+    code = cubin(90)
+    frame = b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(code)) + (len(code) << 3 | 1).to_bytes(3, "little") + code
+    entry = struct.pack("<HHIQ12xI8xQQQ", 2, 0x101, 64, len(frame), 90, fatbins.ZSTD, 0, len(code)) + frame
+    path = loose(tmp_path, fatbins.MAGIC + struct.pack("<Q", len(entry)) + entry)
+    assert audit(path).packages[0]["min_driver"] == 550
+
+
+def test_this_machines_gpus_and_the_variables_of_its_driver(tmp_path, monkeypatch):
+    """A package need suit only its own vendor's GPU, unless the other is named."""
+    monkeypatch.setattr(topology, "gpus", lambda: ["gfx1036"])
+    monkeypatch.setattr(nvidia, "local", lambda: (["sm_90"], nvidia.Driver((13, 0))))
+    path = loose(tmp_path, fatbin("sm_90"))
+    assert [audit(path, gpus=gpus).verdict for gpus in ("local", "sm_90,gfx1036")] == ["runs", "no"]
+    monkeypatch.setattr(nvidia, "local", lambda: (["sm_90"], nvidia.Driver((13, 0), ignores_cubins=True)))
+    assert "unset CUDA_FORCE_PTX_JIT" in audit(path, gpus="local").summary
+    assert audit(loose(tmp_path, fatbin("sm_90", "compute_90:8.0")), gpus="local").verdict == "jit"
+
+
+def test_a_machine_with_no_gpu(tmp_path, monkeypatch):
+    monkeypatch.setattr(topology, "NODES", str(tmp_path / "absent"))
+    monkeypatch.setattr(nvidia, "local", lambda: ([], None))
+    code, _, err = run(loose(tmp_path, fatbin("sm_90")))
+    assert code == 4 and "has no NVIDIA or AMD GPU" in err
+
+
+@pytest.mark.parametrize(
+    "bundles, verdict",
+    [([["amdgcnspirv"]], "jit"), ([["gfx942"], ["gfx90a"]], "partial"), ([["gfx942"], ["gfx942", "gfx90a"]], "runs")],
+)
+def test_amds_verdicts(tmp_path, bundles, verdict):
+    code = b"".join(made_wheels.bundle(*each) for each in bundles)
+    assert audit(library(tmp_path / "k.so", code=code, section=".hip_fatbin"), gpus="gfx942").verdict == verdict
+
+
+def test_a_pattern_is_found_across_the_steps_of_a_search():
+    places = [5, (1 << 18) - 2, 1 << 19]
+    data = bytearray(600_000)
+    for place in places:
+        data[place : place + 4] = b"CCOB"
+    assert list(regions.of_bytes(bytes(data)).find(b"CCOB")) == places
