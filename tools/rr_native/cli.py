@@ -150,7 +150,7 @@ def _example(options: argparse.Namespace, only_dll: bool, only_capture: bool) ->
 
 def _example_folder(options: argparse.Namespace, name: str) -> Path:
     root = Path("build/rr_native", name).resolve()
-    console.note(f"building from the stand-ins in {root}")
+    console.note(f"from the stand-ins in {root}: {options.output or root / 'model'}")
     if not root.exists():
         from rr_native import example
 

@@ -56,13 +56,13 @@ class Commands:
             dump = f"; to take the dump anew, delete {next(iter(taken.values()))}" if step.action == "extract" else ""
             read = self._script(step, folder, f"correct what it reports, and run again{dump}{_dll_hint(step)}")
         _refuse_full_disk(folder)
-        if step.prefix and (folder / plan.ENC0_BLOB).is_file():
+        if step.prefix:
             self._join(step, step.prefix, folder)
 
         for name, stamps in (dict.fromkeys(step.reads, ()) | read).items():
             if not self.snapshot.is_unchanged(name, stamps):
                 raise BuildError(f"{step.title}: {self.snapshot.path(name)} changed during the build", "run again")
-        for made in (folder / name for name in sorted(step.makes)):
+        for made in (folder / name for name in step.makes):
             if not (any(made.iterdir()) if made.is_dir() else made.is_file() and made.stat().st_size):
                 raise self._unexpected(step, f"did not write {made.name}")
         for path in folder.iterdir():
@@ -131,7 +131,9 @@ class Commands:
         if isinstance(prefix.source, str):
             start = Path(self.snapshot.path(prefix.source)).read_bytes().ljust(prefix.size, b"\0")
         if len(start) != prefix.size:
-            raise self._unexpected(step, f"got a table of {len(start)} bytes, which must have {prefix.size}")
+            raise self._unexpected(step, f"got a table that has {len(start)} bytes, and must have {prefix.size}")
+        if not (folder / plan.ENC0_BLOB).is_file():
+            raise self._unexpected(step, f"did not write {plan.ENC0_BLOB}")
         (folder / step.makes[0]).write_bytes(start + (folder / plan.ENC0_BLOB).read_bytes())
 
     def _unexpected(self, step: Step, what: str) -> BuildError:
