@@ -7,7 +7,7 @@ import zipfile
 
 import pytest
 
-from gpuforge.audit import targets
+from gpuforge.audit import targets, wheels
 from gpuforge.audit.gpus import topology
 from rocm_jax.inputs import rocm
 from rocm_jax_support import made_wheels
@@ -238,6 +238,8 @@ def test_a_bundle_among_a_librarys_data(tmp_path):
     path = write(tmp_path, {"a.so": made_wheels.library(tmp_path, source=source)}) / "a.so"
     audit(path, "--gpu-targets=gfx942").ok()
     audit(path, "--gpu-targets=gfx1100").refused(3, "no code for gfx1100 in a.so")
+    path.write_bytes(made_wheels.library(tmp_path, bundle("gfx942", "gfx1100"), source))
+    audit(path, "--gpu-targets=gfx1100").refused(3, "no code for gfx1100 in a.so")
 
 
 def test_a_repeated_option_keeps_both_values(tmp_path, libraries):
@@ -294,3 +296,17 @@ def test_a_copy_of_a_library_for_each_gpu(tmp_path):
     wheel = made_wheels.wheel(tmp_path, files, "k")
     audit(wheel, "--gpu-targets=gfx942,gfx1100").ok()
     audit(wheel, "--gpu-targets=gfx1201").refused(3, "no code for gfx1201 in k/_ops_*.so")
+    files["k/_ops_gfx942.so"] = made_wheels.library(tmp_path, bundle("gfx942") + bundle("gfx90a"))
+    audit(made_wheels.wheel(tmp_path, files, "k"), "--gpu-targets=gfx942").refused(3, "no code for gfx942")
+
+
+def test_another_package_adds_to_a_folder_and_another_release_does_not(tmp_path):
+    first = made_wheels.wheel(tmp_path, {"k/kernels/a.co": bundle("gfx942")}, "k")
+    for name, code in (("k_more", 0), ("k", 3)):
+        second = made_wheels.wheel(tmp_path, {"k/kernels/b.co": bundle("gfx1100")}, name, version="2")
+        assert audit(first, second, "--gpu-targets=gfx942,gfx1100").code == code
+
+
+def test_a_wheel_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(wheels, "_LARGEST_UNPACKED", 5000)
+    audit(made_wheels.wheel(tmp_path, {"k/a.txt": bytes(5000)}, "k")).refused(2, "unpacks to more than")

@@ -4,9 +4,11 @@ import os
 import random
 import shutil
 import struct
+import subprocess
 
 import pytest
 
+from gpuforge.audit.loading import search
 from gpuforge_support.audited import Environment, audit, fatbin, library
 from rocm_jax_support import hip, made_wheels
 
@@ -172,6 +174,10 @@ def test_the_code_of_a_library_from_outside_counts(tmp_path):
     found = audit(library(tmp_path / "ext.so", "", kernels, f"{RPATH}{kernels.parent}", code=CODE))
     assert (found.code, found.verdict) == (3, "partial")
     assert "libkernels.so has code only for sm_80" in found.summary
+    verdicts = [each["verdict"] for each in audit(tmp_path / "system", tmp_path / "ext.so").packages]
+    assert verdicts == ["no", "runs"]
+    library(kernels, code=fatbin("compute_80:8.0"))
+    assert audit(tmp_path / "ext.so").verdict == "runs"
 
 
 @pytest.mark.parametrize("version, code", [("0.49.2", 3), ("0.50.0", 0)])
@@ -179,6 +185,7 @@ def test_the_code_of_a_library_from_outside_counts(tmp_path):
 def test_bitsandbytes_takes_the_library_that_matches_torch(env, tmp_path, monkeypatch, version, code):
     torch(env, "f")
     library(env.site / "bitsandbytes/libbitsandbytes_cuda118.so", code=fatbin("sm_80"))
+    library(env.site / "bitsandbytes/libbitsandbytes_cuda120.so", code=fatbin("sm_80"))
     library(env.site / "bitsandbytes/libbitsandbytes_cuda126.so", code=CODE)
     library(env.site / "bitsandbytes/libbitsandbytes_cuda130.so", "", library(tmp_path / "libcublas.so.99"), code=CODE)
     env.register("bitsandbytes", version)
@@ -314,6 +321,9 @@ def test_a_library_of_another_package_counts_as_loaded_if_that_is_required(env):
     for requires, verdict in [([], "no"), (["between"], "runs")]:
         env.register("pkg", requires=requires)
         assert env.audit().verdict == verdict
+    env.write("pkg/__init__.py", "import dep\nfrom . import _C\n")
+    env.register("pkg")
+    assert env.audit().verdict == "runs"
 
 
 @pytest.mark.slow
@@ -389,3 +399,75 @@ def test_a_wheel_replaces_the_installed_release(env, tmp_path):
     env.register("pkg")
     newer = made_wheels.wheel(tmp_path, [library(tmp_path / "k.so", code=CODE).read_bytes()], "pkg", version="2")
     assert [(each["version"], each["verdict"]) for each in env.audit(newer).packages] == [("2", "runs")]
+
+
+@pytest.mark.slow
+def test_a_runpath_switches_off_the_rpath_of_what_loaded_it(env):
+    inner = library(env.site / "pkg/lib/libinner.so", PROVIDE)
+    outer = library(env.site / "pkg/lib/libouter.so", USE, inner, RUNPATH + "/nowhere")
+    env.extension("pkg/_C.so", "", outer, RPATH + "$ORIGIN/lib", code=CODE)
+    agree(env, False, "needs libinner.so")
+
+
+def test_the_loaders_cache_reads_as_ldconfig_lists_it():
+    listed = [line.split() for line in subprocess.check_output(["/sbin/ldconfig", "-p"], text=True).splitlines()]
+    pairs = [(words[0], words[-1]) for words in listed if "=>" in words]
+    assert sorted(pairs) == sorted((name, path) for name, paths in search.cached().items() for path in paths)
+    assert all(path in search.system_paths(name)[: len(search.cached()[name])] for name, path in pairs)
+
+
+@pytest.mark.slow
+def test_a_symbol_from_a_library_that_the_package_loads_globally(env):
+    library(env.site / "pkg/libhelper.so", PROVIDE)
+    env.extension("pkg/_C.so", USE, code=CODE)
+    agree(env, False, "needs the symbol provided")
+    load = 'ctypes.CDLL(__path__[0] + "/libhelper.so", ctypes.RTLD_GLOBAL)'
+    env.write("pkg/__init__.py", f"import ctypes\n{load}\nfrom . import _C\n")
+    agree(env, True)
+
+
+@pytest.mark.slow
+def test_a_program_is_optional_and_a_library_that_the_import_opens_is_not(env, tmp_path):
+    env.extension("pkg/_C.so", code=CODE)
+    runtime, tool = library(tmp_path / "libcudart.so.99"), env.site / "pkg/tool"
+    link = ["gcc", "-x", "c", "-", "-x", "none", "-Wl,--no-as-needed", runtime, "-o", tool]
+    subprocess.run(link, input=b"int main(void) {}", check=True)
+    library(env.site / "pkg/libplugin.so", USE)
+    agree(env, True)
+    env.write("pkg/__init__.py", 'import ctypes, os\nctypes.CDLL(os.path.join(__path__[0], "libplugin.so"))\n')
+    agree(env, False, "libplugin.so needs the symbol provided")
+
+
+def test_a_stub_is_not_the_library(tmp_path):
+    library(tmp_path / "k.so", "", library(tmp_path / "stubs/libcublas.so.99"), code=CODE)
+    library(tmp_path / "libcublas.so.98")
+    assert "needs libcublas.so.99" in audit(tmp_path).summary
+
+
+def test_static_tls_is_no_obstacle_if_it_is_preloaded_or_another_librarys(tmp_path, monkeypatch):
+    big = "__thread char big[99999]; char *use(void) { return big; }"
+    reach = 'extern __thread int small __attribute__((tls_model("initial-exec"))); int get(void) { return small; }'
+    other = library(tmp_path / "libother.so", "__thread int small;")
+    assert audit(library(tmp_path / "a.so", big + reach, other, RPATH + "$ORIGIN", code=CODE)).verdict == "runs"
+    path = library(tmp_path / "b.so", big, "-ftls-model=initial-exec", code=CODE)
+    monkeypatch.setenv("LD_PRELOAD", str(path))
+    assert audit(path).verdict == "runs"
+
+
+@pytest.mark.slow
+def test_a_weak_symbol_version_is_not_needed(env):
+    path = env.extension("pkg/_C.so", USE, versioned(env.site / "pkg/libdep.so", "DEP_2"), RPATH + "$ORIGIN", code=CODE)
+    versioned(env.site / "pkg/libdep.so", "DEP_1")
+    entry = struct.pack("<I", 0x48A622)  # This is ELF's hash of DEP_2, which the flags follow.
+    path.write_bytes(path.read_bytes().replace(entry + b"\0\0", entry + b"\2\0"))
+    env.register("pkg")
+    assert "needs version" not in env.audit().summary
+
+
+def test_which_files_of_an_installed_package_count(env):
+    library(env.folder / "lib/libk.so", code=fatbin("sm_80"))
+    env.register("outside", files=["../../libk.so"])
+    for name in ("parser/sample.bin", "cut/k.so"):
+        env.write(name, "\x7fELF\x02\x01")
+        env.register(name.partition("/")[0])
+    assert {each["package"]: each["verdict"] for each in env.audit().packages} == {"outside": "no", "cut": "unknown"}

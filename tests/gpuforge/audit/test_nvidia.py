@@ -45,6 +45,7 @@ def loose(tmp_path, data):
         ("compute_80:8.4", "sm_90", "jit", 550),
         ("compute_80:8.7", "sm_120", "jit", 570),
         ("compute_80:7.0", "sm_120", "jit", 570),
+        ("compute_70:7.0 compute_80:8.7", "sm_90", "jit", 570),
         ("compute_90a:8.0", "sm_90", "jit", 525),
         ("compute_90a:8.0", "sm_100", "no", None),
         ("compute_100f:8.8", "sm_120", "no", None),
@@ -54,6 +55,7 @@ def loose(tmp_path, data):
         ("sm_80 tile_80", "sm_90", "unknown", None),
         ("sm_90 tile_80", "sm_90", "runs", 525),
         ("sm_90 new_90", "sm_90", "unknown", None),
+        ("sm_90 lto_999", "sm_90", "unknown", None),
         ("sm_90", "sm_90,sm_120", "no", 525),
         ("sm_90", "gfx1100", "no", None),
     ],
@@ -94,6 +96,9 @@ def test_a_driver_that_has_dropped_the_gpu(tmp_path):
         ("libcublasLt.so.12", [fatbin("sm_90"), fatbin("sm_80")], "runs"),
         ("libcublasLt.so.12", [fatbin("sm_75"), fatbin("sm_80")], "no"),
         ("libstatic.so", [fatbin("sm_75"), fatbin("sm_80"), fatbin("sm_90")] * 40, "runs"),
+        ("libk.so", [fatbin("sm_75"), fatbin("sm_80"), fatbin("sm_90")] * 2, "partial"),
+        ("libk.so", [fatbin("sm_80"), fatbin("sm_90")] * 60, "partial"),
+        ("libk.so", [fatbin("sm_90"), fatbin("sm_80", "sm_100a")], "partial"),
         ("libk.so", [bytes(64)], "unknown"),
     ],
 )
@@ -262,12 +267,27 @@ def test_code_that_is_not_what_its_header_says_is_unknown(tmp_path, target):
     assert "is not what its header says" in audit(loose(tmp_path, data)).summary
 
 
-def test_code_that_is_compressed_with_zstd_needs_driver_550(tmp_path):
-    code = cubin(90)
-    frame = b"\x28\xb5\x2f\xfd\xa0" + struct.pack("<I", len(code)) + (len(code) << 3 | 1).to_bytes(3, "little") + code
-    entry = struct.pack("<HHIQ12xI8xQQQ", 2, 0x101, 64, len(frame), 90, fatbins.ZSTD, 0, len(code)) + frame
-    path = loose(tmp_path, fatbins.MAGIC + struct.pack("<Q", len(entry)) + entry)
-    assert audit(path).packages[0]["min_driver"] == 550
+def test_a_library_needs_the_newest_driver_that_any_part_of_it_needs(tmp_path):
+    frame = made_wheels.zstd_frame(cubin(90))
+    entry = struct.pack("<HHIQ12xI8xQQQ", 2, 0x101, 64, len(frame), 90, fatbins.ZSTD, 0, len(cubin(90))) + frame
+    with_zstd = fatbins.MAGIC + struct.pack("<Q", len(entry)) + entry
+    for code, driver in [
+        (with_zstd + fatbin("compute_80:8.0"), 550),
+        (fatbin("sm_90", toolkit=118) + fatbin("sm_80", "sm_90", toolkit=130), 580),
+    ]:
+        assert audit(library(tmp_path / "k.so", code=code)).packages[0]["min_driver"] == driver
+
+
+def test_in_a_folder_only_the_cubins_for_the_gpu_decide_the_driver(tmp_path):
+    for name, content in {"a": cubin(80, 124), "b": cubin(90, 130), "c": cubin(80, 130)}.items():
+        (tmp_path / f"{name}.cubin").write_bytes(content)
+    assert [audit(tmp_path, gpus=gpu).packages[0]["min_driver"] for gpu in ("sm_80", "sm_90")] == [525, 580]
+
+
+def test_kernels_for_one_gpu_are_a_note_unless_it_is_this_one(tmp_path):
+    path = library(tmp_path / "k.so", code=fatbin("sm_90", "sm_100") + fatbin("compute_90a:8.7"))
+    assert "only for other GPUs: compute_90a" in audit(path, gpus="sm_100").packages[0]["remarks"][0]
+    assert audit(path, "--driver=550").verdict == "partial"
 
 
 def test_this_machines_gpus_and_the_variables_of_its_driver(tmp_path, monkeypatch):

@@ -28,7 +28,7 @@ def judge(
         return [Finding(NO, "is a build for the CPU only", f"install PyTorch's build for {stack}")]
     if stack == stacks.ROCM:
         return amd.judge(amd.coverage(loaded, together), gpu, package.distribution)
-    found = {name: nvidia.judge(name, each, gpu, driver) for name, each in _cuda_code(loaded).items()}
+    found = {name: nvidia.judge(name, each, gpu, driver) for name, each in _cuda_code(loaded, gpu).items()}
     for name, binary in loaded.binaries.items():
         for major in re.findall(r"(?:libcudart\.so\.|cudart64_)(\d\d)", " ".join(binary.needed)):
             finding = found.get(name, Finding(RUNS))
@@ -67,7 +67,7 @@ def _stacks(binary: Binary) -> Set[str]:
     return _VENDOR_NAMES.keys() & found
 
 
-def _cuda_code(package: Package) -> Dict[str, cuda_code.Code]:
+def _cuda_code(package: Package, gpu: str) -> Dict[str, cuda_code.Code]:
     """Each library's code. The cubins of one folder are alternatives, so they count as one."""
     found: Dict[str, cuda_code.Code] = {}
     folders: Dict[str, Dict[str, cuda_code.Code]] = {}
@@ -77,6 +77,7 @@ def _cuda_code(package: Package) -> Dict[str, cuda_code.Code]:
             group[name] = binary.cuda
     for folder, files in folders.items():
         alternatives = sorted({fatbin for code in files.values() for fatbin in code.alternatives})
-        toolkit = min((code.toolkit for code in files.values() if code.toolkit), default=None)
+        usable = [code for code in files.values() if nvidia.judge(folder, code, gpu, None).works]
+        toolkit = min((code.toolkit for code in usable if code.toolkit), default=None)
         found[min(files) if len(files) == 1 else f"the folder {folder}"] = cuda_code.Code({}, [], alternatives, toolkit)
     return found
