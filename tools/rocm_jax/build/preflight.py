@@ -28,7 +28,7 @@ def run(found: Findings, options: argparse.Namespace, problems: Problems) -> Tup
     tried = {version: problems.attempt(interpreters.find, version, options.python) for version in found.pythons}
     pythons, plan = {version: path for version, path in tried.items() if path}, found.plan
     problems.attempt(zstd.library)
-    problems.attempt(wheelhouse.check_writable, found.wheelhouse)
+    problems.attempt(repair.check_writable, found.wheelhouse)
     done = problems.attempt(Progress, plan) if plan else None
     if plan and done:
         problems.attempt(_check_no_overwrite, plan, done)

@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
         for one, other in itertools.combinations(given, 2):
             if os.path.basename(one.path).rpartition("-")[0] == os.path.basename(other.path).rpartition("-")[0]:
                 problems.add(UsageError(f"{one.path} and {other.path} would get the same name", "repair only one"))
-        problems.attempt(wheelhouse.check_writable, folder)
+        problems.attempt(repair.check_writable, folder)
         problems.raise_if_any()
         tools = repair.ensure_tools(options.python)
         repair.check_platform(tools, options.plat)

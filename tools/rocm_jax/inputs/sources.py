@@ -5,6 +5,7 @@ git is not asked: a container's user seldom owns the checkout, and uncommitted a
 
 import glob
 import json
+import marshal
 import os
 import re
 import shutil
@@ -42,8 +43,9 @@ class Sources(NamedTuple):
 def read(root: str, patterns: Sequence[str] = ("",)) -> Sources:
     """The files that match the glob `patterns`, and the sources in the folders that do. By default, all of `root`."""
     found = Sources(root, patterns, _listing(root, patterns), "")
-    question = ["rocm_jax sources", root, patterns]
-    return found._replace(digest=digests.remembered(question, found.stamps, found.changed_ns, lambda: _digest(found)))
+    # JSON takes several times as long for thousands of stamps. Version 2 of marshal gives the same bytes in every run.
+    question, stamps = ["rocm_jax sources", root, patterns], digests.of_bytes(marshal.dumps(found.stamps, 2))
+    return found._replace(digest=digests.remembered(question, stamps, found.changed_ns, lambda: _digest(found)))
 
 
 def changed_since(before: Sources) -> Optional[str]:
@@ -77,11 +79,13 @@ def _listing(root: str, patterns: Sequence[str]) -> Dict[str, List[int]]:
     top, own_cache = os.path.realpath(root), os.path.realpath(locations.cache())
 
     def walk(folder: str, prefix: str, ancestors: FrozenSet[str]) -> None:
-        if folder in ancestors or (prefix and (folder == own_cache or os.path.exists(f"{folder}/pyvenv.cfg"))):
+        entries = [] if folder in ancestors else list(os.scandir(folder))
+        if prefix and (folder == own_cache or "pyvenv.cfg" in [entry.name for entry in entries]):
             return
-        for entry in os.scandir(folder):
+        is_near_top = prefix in ("", "build/")
+        for entry in entries:
             name = prefix + entry.name
-            if _LEFTOVER.fullmatch(entry.name) or _LEFTOVER_PATH.fullmatch(name):
+            if _LEFTOVER.fullmatch(entry.name) or (is_near_top and _LEFTOVER_PATH.fullmatch(name)):
                 continue
             if entry.is_file():
                 found[name] = digests.stamp(entry.stat())

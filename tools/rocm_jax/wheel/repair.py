@@ -8,14 +8,14 @@ import hashlib
 import io
 import os
 import shutil
+import tempfile
 import zipfile
 from pathlib import Path
-from tempfile import gettempdir
 from typing import List, Optional, Sequence
 
 from gpuforge.audit import manylinux, packages, tags, wheels
 from gpuforge.audit.gpus import amd
-from gpuforge.base import console, digests, processes
+from gpuforge.base import console, digests, locations, processes
 from gpuforge.errors import BuildError, ChildError, UsageError
 from gpuforge.store import venvs
 from rocm_jax.audit import reports
@@ -40,9 +40,20 @@ def run_tool(tools: Path, arguments: Sequence[str], step: str, scratch: str, cwd
     processes.stream(argv, step=step, cwd=cwd or scratch, env=env, umask=0o022)  # Modes end up in wheels.
 
 
-def check_platform(tools: Path, platform: str) -> None:
+def check_writable(folder: str) -> None:
+    """Try the wheelhouse for real, and make nothing: permissions do not show a full disk or root's squashed rights."""
+    existing = str(locations.nearest_existing(Path(folder)))
     try:
-        run_tool(tools, ["auditwheel", "repair", "--plat", platform, "--help"], "starting auditwheel", gettempdir())
+        with tempfile.TemporaryFile(dir=existing, prefix=".rocm-jax-", buffering=0) as probe:
+            probe.write(b"\0")
+    except OSError as error:
+        raise OSError(error.errno, f"cannot write there ({error.strerror})", folder) from None
+
+
+def check_platform(tools: Path, platform: str) -> None:
+    arguments = ["auditwheel", "repair", "--plat", platform, "--help"]
+    try:
+        run_tool(tools, arguments, "starting auditwheel", tempfile.gettempdir())
     except ChildError as error:
         if "invalid choice" not in error.output:
             raise

@@ -7,11 +7,9 @@ counts as published: whoever next takes the folder's lock moves in what is left.
 import os
 import re
 import shutil
-import tempfile
-from pathlib import Path
 from typing import Any, Callable, Collection, Dict, List, Mapping, NamedTuple, Optional
 
-from gpuforge.base import console, digests, files, locations, locks, receipts, shapes, text
+from gpuforge.base import console, digests, files, locks, receipts, shapes, text
 from gpuforge.errors import UsageError
 
 TOOL = "rocm_jax"
@@ -51,16 +49,6 @@ def recorded(folder: str) -> List[Entry]:
     """Every wheel that the folder's receipt lists."""
     receipt = receipts.read_if_any(os.path.join(folder, receipts.NAME), tool=TOOL, details=_DETAILS)
     return _entries(receipt) if receipt else []
-
-
-def check_writable(folder: str) -> None:
-    """Try it for real, and make nothing: permissions do not show a full disk or root's squashed rights."""
-    existing = str(locations.nearest_existing(Path(folder)))
-    try:
-        with tempfile.TemporaryFile(dir=existing, prefix=".rocm-jax-", buffering=0) as probe:
-            probe.write(b"\0")
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write there ({error.strerror})", folder) from None
 
 
 def check_no_overwrite(folder: str, to_be_written: Callable[[str], bool], same_as: Collection[str]) -> None:
