@@ -164,6 +164,11 @@ def test_the_tracefile_has_only_the_projects_files_by_relative_path(tool):
     assert "is left out" in done.err
 
 
+def test_functions_of_one_name_have_a_record_each(tool):
+    printed = tool("report", triton_run("\n        pass\n    @triton.jit\n    def k(p):\n        pass"), "--lcov").out
+    assert re.findall(r"FNDA:(.*)", printed) == ["1,k@2", "0,k@5"]
+
+
 @pytest.mark.genhtml
 def test_lcov_merges_the_tracefile_and_genhtml_shows_it(tool, tmp_path):
     run = triton_run(KERNELS["helpers"])

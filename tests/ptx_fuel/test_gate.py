@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from ptx_fuel.data import runfile
+from ptx_fuel.data import baselines, merging, runfile
 from ptx_fuel.data.runfile import Context, Kernel, Run, SassCount, SourceFile, Unmetered
 from ptx_fuel_support import recorded
 from ptx_fuel_support.recorded import RUN
@@ -119,6 +119,7 @@ ODD = {
     "failed": {"exit_code": 1},
     "stopped": {"limit": 5},
     "nothing ran": {"kernels": []},
+    "a kernel was stopped": {"kernels": [replace(CLAMP, stopped=True)]},
     "unread": {"kernels": [replace(CLAMP, complete=False)]},
     "another profile": {"kernels": [replace(CLAMP, profile="count")]},
     "built without the meter": {"kernels": [LOCK], "unmetered": [COPY, Unmetered("clamp", 2, "it has no meter")]},
@@ -144,6 +145,39 @@ def test_what_was_not_counted_or_not_tested_does_not_pass(tool):
     assert "machine code was not counted in clamp" in tool("diff", lost, lost, "--fail-over=5", code=2).err
     old, new = (replace(run, contexts=[*run.contexts, Context("on the host")]) for run in (suite(a=1), suite(b=1)))
     assert "no test in common" in tool("diff", old, new, "--fail-over=5", code=2).err
+
+
+def test_a_test_that_launches_nothing_any_more_does_not_pass(tool):
+    idle = replace(suite(a=1, b=1), contexts=[Context("a"), *suite(b=1).contexts])
+    assert "a: the new run launched no kernel" in tool("diff", suite(a=1, b=1), idle, "--fail-over=5", code=2).err
+
+
+def test_machine_code_with_line_counters_is_not_held_against_that_without(tool):
+    with_lines = replace(machine_code(), files=RUN.files)
+    assert "line counting was on" in tool("diff", with_lines, machine_code(), "--fail-over=5", code=2).err
+
+
+def test_long_instances_of_a_template_stay_apart(tool):
+    def run(*fuel):
+        return of(*(Kernel(f"_Z90{'k' * 90}ILi{size}EEvv", 1, each) for size, each in enumerate(fuel)))
+
+    tool("diff", run(10, 20), run(20, 10), "--fail-over=5", code=3)
+
+
+def test_an_update_keeps_the_counts_of_tests_that_failed_and_drops_those_whose_file_is_gone(tmp_path):
+    (tmp_path / "here.py").touch()
+    old = suite(**{"here.py::fails": 1, "here.py::passes": 2, "gone.py::test": 3})
+    fails, passes = suite(**{"here.py::fails": 10, "here.py::passes": 20}).contexts
+    new = baselines.updated(old, of(BIG, replace(fails, problems=["it failed"]), passes), tmp_path)
+    assert {test.name: test.fuel for test in new.contexts} == {"here.py::fails": 1, "here.py::passes": 20}
+
+
+def test_sums_keep_what_any_part_says():
+    assert merging.kernels([BIG, replace(BIG, complete=False, stopped=True, profile="count")]) == [
+        Kernel("big", 2, 2 * BIG.fuel, "mixed", stopped=True, complete=False)
+    ]
+    parts = [SourceFile("/k.py", text, [], selected=[at]) for at, text in enumerate(["old", "old", "edited"])]
+    assert {file.text: file.selected for file in merging.files(parts)} == {"old": [0, 1], "edited": [2]}
 
 
 def test_diff_follows_a_line_that_moved_and_a_checkout_in_another_folder(tool):
@@ -188,6 +222,13 @@ def test_combine_sums_shards_from_different_folders(tool, tmp_path):
     run = runfile.read(tmp_path / "all.json")
     assert (run.fuel, [each.name for each in run.contexts], run.exit_code) == (7, ["a", "b", "c"], 5)
     assert [(file.path, file.lines[0].hits) for file in run.files] == [("/one/k.cu", 128)]
+
+
+def test_combine_takes_shards_of_different_compilers_and_keeps_a_failure(tool, tmp_path):
+    first, second = (replace(shard("/one", a=1), machine={"compiler": name}) for name in ("12.8", "13.0"))
+    tool("combine", first, replace(second, contexts=[Context("a", problems=["it failed"])]), "-o", "all.json")
+    run = runfile.read(tmp_path / "all.json")
+    assert (run.machine, run.contexts[0].problems) == ({"compiler": "12.8, 13.0"}, ["it failed"])
 
 
 @pytest.mark.parametrize(

@@ -265,7 +265,9 @@ def test_the_slower_mode_names_lines_of_a_cubin_without_counting_lines(run_trito
 def test_pytest_cov_misses_just_the_statements_of_triton_that_never_ran(run_triton_suite, tmp_path, options):
     run_triton_suite("--cov=kernels", "--cov-report=json", *options)
     never = [at for at, line in enumerate((tmp_path / "kernels.py").read_text().splitlines(), 1) if "# never" in line]
-    assert json.loads((tmp_path / "coverage.json").read_text())["files"]["kernels.py"]["missing_lines"] == never
+    reported = json.loads((tmp_path / "coverage.json").read_text())["files"]["kernels.py"]
+    assert reported["missing_lines"] == never
+    assert not options or ([11, 12] in reported["executed_branches"] and [13, 14] in reported["missing_branches"])
     assert [(file.name, file.unreached) for file in project.of(runfile.read(tmp_path / "run.json"))] == [
         ("kernels.py", never)
     ]

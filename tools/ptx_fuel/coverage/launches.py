@@ -89,10 +89,13 @@ class Launches:
         launched = {kernel.name for kernel in work.kernels}  # A launch that a graph captured may never have run.
         walk = _Walk()
         for (kernel, name, constants), launches in seen.items():
-            sure = walk.function(kernel, dict(constants))
-            for integers, grid in launches if name in launched else ():
-                for program in {(0, 0, 0), tuple(size - 1 for size in grid)}:
-                    self._ran |= sure | _Walk(program, grid).function(kernel, dict(constants + integers))
+            if len(launches) == _MOST_FOLLOWED:  # This stands for the launches that were not kept.
+                walk.function(kernel, dict(constants))
+            for integers, grid in launches:
+                walk.function(kernel, arguments := dict(constants + integers))
+                programs = {tuple(min(at, size - 1) for size in grid) for at in (0, 1, max(grid))}
+                for program in programs if name in launched else ():
+                    self._ran |= _Walk(program, grid).function(kernel, arguments)
         for file in work.files:
             self._ran.update(*(walk.implied.get((file.path, line), ()) for line in file.selected))
 
