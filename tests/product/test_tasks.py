@@ -16,11 +16,12 @@ from gpuforge_support import wrappers
 slow = pytest.mark.slow
 USERS_TASKS = """
 import json, logging, os, sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from invoke import UnexpectedExit, call, task
 
-from gpuforge.tasks import rebuild, rocm_jax, rocm_jax_zipapp, verify
+from gpuforge.tasks import ptx_fuel, rebuild, rocm_jax, rocm_jax_zipapp, verify
 
 
 @task(pre=[call(rebuild, backend="hip")])
@@ -46,6 +47,11 @@ def failing(c):
         print(verify(c, "nothing"))
     except UnexpectedExit as error:
         print(error.result.exited)
+
+@task
+def in_threads(c):
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda name: ptx_fuel(c, "nvcc", "./nvcc", name), "abc"))
 
 @task
 def state(c):
@@ -120,6 +126,14 @@ def test_plain_tasks_chain_with_ours_and_may_take_our_names_as_values(user):
 def test_a_session_leaves_the_process_as_it_was_for_the_next_task(user):
     before, _made, after = user.out(f"invoke state {ZIPAPP} state-again", LC_ALL="C").split("\n")
     assert after == before
+
+
+@slow
+def test_calls_from_several_threads_each_keep_their_own_arguments_and_directory(user):
+    (user.cwd / "nvcc").write_text('#!/bin/sh\ncase "$*" in *--dryrun*) exit 1;; esac\ntouch "$1"\n')
+    (user.cwd / "nvcc").chmod(0o755)
+    user.out("invoke in-threads")
+    assert [(user.cwd / name).exists() for name in "abc"] == [True] * 3
 
 
 def test_a_plain_task_added_to_our_file_is_listed_and_chains(developer):

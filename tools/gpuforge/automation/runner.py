@@ -7,6 +7,7 @@ import functools
 import logging
 import os
 import sys
+import threading
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -33,7 +34,8 @@ class Command(NamedTuple):
 
     def run(self) -> int:
         """nox runs in this process where it can, since starting it anew takes longer than an up-to-date tool does."""
-        if self.module != "nox" or not has_dependencies():
+        # nox changes the whole process's directory and arguments, so it cannot run in several threads at once.
+        if self.module != "nox" or not has_dependencies() or threading.current_thread() is not threading.main_thread():
             return call(self.line)
         from nox import main  # It is slow to import, and listing the tasks does not need it.
 

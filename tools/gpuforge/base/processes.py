@@ -30,22 +30,18 @@ def run(
     argv: Command,
     *,
     step: str,
-    cwd: Optional[StrPath] = None,
-    env: Optional[Mapping[str, str]] = None,
     stdin: str = "",
     check: bool = True,
     timeout: Optional[float] = None,
-    keep_locks: bool = False,
-    own_group: bool = False,
     fix: str = _FIX,
+    **options: Any,
 ) -> "CompletedProcess[str]":
     """Run a program and collect its output. If it fails and `check` is set, raise an error that shows that output.
 
-    `step` says what the program is doing, such as "compiling k.cu". `env` is its whole environment.
-    See `started` for `keep_locks` and `own_group`.
+    `step` says what the program is doing, such as "compiling k.cu". The other `options` are those of `started`.
     """
     out, err = bytearray(), bytearray()
-    with started(argv, keep_locks, own_group, cwd=cwd, env=env, stdin=PIPE, stdout=PIPE, stderr=PIPE) as child:
+    with started(argv, stdin=PIPE, stdout=PIPE, stderr=PIPE, **options) as child:
         assert child.stdin and child.stdout and child.stderr
         pipes.feed(child.stdin, text.encoded(stdin))
         code = pipes.drain(child, {child.stdout: out.extend, child.stderr: err.extend}, timeout)
@@ -62,13 +58,11 @@ def stream(
     argv: Command,
     *,
     step: str,
-    cwd: Optional[StrPath] = None,
-    env: Optional[Mapping[str, str]] = None,
     log: Optional[IO[bytes]] = None,
     secrets: Iterable[bytes] = (),
     timeout: Optional[float] = None,
-    umask: Optional[int] = None,
     fix: str = _FIX,
+    **options: Any,
 ) -> str:
     """Run a program that must succeed and may print without limit, in its own group. Return the end of its output.
 
@@ -85,8 +79,7 @@ def stream(
             log.write(data)
             log.flush()
 
-    options: Mapping[str, Any] = {"cwd": cwd, "env": env, "stdin": DEVNULL, "stdout": PIPE, "stderr": STDOUT}
-    with started(argv, own_group=True, umask=umask, **options) as child:
+    with started(argv, own_group=True, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT, **options) as child:
         assert child.stdout
         code = pipes.drain(child, {child.stdout: lambda data: take(mask.feed(data))}, timeout)
     take(mask.rest())
@@ -106,13 +99,14 @@ def call(argv: Command, **options: Any) -> int:
 @contextmanager
 def started(
     argv: Command,
+    *,
     keep_locks: bool = False,
     own_group: bool = False,
     grace: float = _GRACE_SECONDS,
     umask: Optional[int] = None,
     **options: Any,
 ) -> "Iterator[Popen[Any]]":
-    """A running `Popen`, which is signalled when we are, and has ended when the block has.
+    """A running `Popen` with these `options`, which is signalled when we are, and has ended when the block has.
 
     Two options keep a rerun from overlapping the child if we alone are killed; Windows has neither. With `keep_locks`,
     the child goes on, and our locks stay held until it ends. With `own_group`, it and all that it starts end with the
