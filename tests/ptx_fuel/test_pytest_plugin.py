@@ -59,6 +59,9 @@ def test_kernel(kind, when):
         assert module.output == 2 and when != "wrong", "its own fault"
     else:
         gpu.launch(gpu.Module(modules.TRAPPING.replace("count", "stuck")).function("stuck"), 5000)
+
+def test_last():
+    assert module
 """
 
 
@@ -191,10 +194,12 @@ def test_a_kernel_that_hangs_fails_only_its_own_test(run_pytest, tmp_path, optio
     write(tmp_path / "test_a.py", HEAD + HANGS)
     said = run_pytest("--fuel", "--junitxml=out.xml", *options, code=1)
     failed = failures(tmp_path / "out.xml")
-    assert "6 failed, 6 passed in" in said
+    assert "6 failed, 7 passed in" in said
     for kind, kernel in {"loop": "count", "trap": "stuck", "again": "stuck"}.items():
         assert re.match(f"the kernel {kernel} (hung|ran out of fuel)", failed[f"test_kernel[{kind}-hangs]"])
         assert "its own fault" in failed[f"test_kernel[{kind}-wrong]"]
+    # Only a process that took over runs the line for the last test.
+    assert "--cov=." not in options or re.search(r"test_a.py .* 100%", said)
 
 
 def test_a_kernel_that_cannot_be_stopped_fails_only_its_own_test(run_pytest, tmp_path):

@@ -35,26 +35,7 @@ typedef struct { uint32_t id; size_t size; const char *cubin; } LoadedModule;
 typedef struct { Handle context, stream; const LoadedModule *module; } Resource;
 
 enum { CONTEXT_ENDING = 2, MODULE_LOADED = 6 };
-enum { NOT_PERMITTED = 35, NOT_PERMITTED_IN_VM = 40 };
-
-#define SASS_FUNCTIONS(X)                             \
-    X(cuptiEnableDomain, uint32_t, Handle, int)       \
-    X(cuptiProfilerInitialize, Initialize *)          \
-    X(cuptiGetDeviceId, Handle, uint32_t *)           \
-    X(cuptiDeviceGetChipName, ChipName *)             \
-    X(cuptiSassMetricsGetProperties, Properties *)    \
-    X(cuptiSassMetricsSetConfig, Config *)            \
-    X(cuptiSassMetricsEnable, Enable *)               \
-    X(cuptiSassMetricsGetDataProperties, Flush *)     \
-    X(cuptiSassMetricsFlushData, Flush *)             \
-    X(cuptiGetCubinCrc, Checksum *)                   \
-    X(cuptiGetSassToSourceCorrelation, Correlation *)
-
-static struct {
-#define X(name, ...) int (*name)(__VA_ARGS__);
-    SASS_FUNCTIONS(X)
-#undef X
-} cupti;
+enum { NOT_SUPPORTED = 27, NOT_PERMITTED = 35, NOT_PERMITTED_IN_VM = 40 };
 
 typedef struct Watched {
     Handle context;
@@ -84,26 +65,20 @@ static bool succeeded(int error, const char *step) {
         note(PROBLEM_RECORD, "machine code cannot be counted: %s fails with CUPTI's error %d", step, error);
     return !error;
 }
-#define TRY(function, ...) succeeded(cupti.function(__VA_ARGS__), #function)
+
+static int absent() { return NOT_SUPPORTED; }
+#define CUPTI(function, ...) ((int (*)())dlsym(cupti_library, #function) ?: absent)(__VA_ARGS__)
+#define TRY(function, ...) succeeded(CUPTI(function, __VA_ARGS__), #function)
 
 /* CUPTI 13.0 counts only the first kernel unless the callbacks for resources are on. */
 void sass_start(Handle subscriber) {
-    is_on = false;
-    if (!strstr(settings, "\"sass\": true")) return;
-#define X(name, ...)                                                                     \
-    if (!(*(void **)&cupti.name = dlsym(cupti_library, #name))) {                        \
-        note(PROBLEM_RECORD, "machine code cannot be counted: this CUPTI has no " #name); \
-        return;                                                                          \
-    }
-    SASS_FUNCTIONS(X)
-#undef X
-    is_on = TRY(cuptiEnableDomain, 1, subscriber, RESOURCE_DOMAIN);
+    is_on = strstr(settings, "\"sass\": true") && TRY(cuptiEnableDomain, 1, subscriber, RESOURCE_DOMAIN);
 }
 
 static void keep_cubin(const void *bytes, size_t size) {
     static const char section[] = ".debug_line";
     Checksum found = {sizeof found, size, bytes, 0};
-    if (!is_on || !memmem(bytes, size, section, sizeof section) || cupti.cuptiGetCubinCrc(&found)) return;
+    if (!is_on || !memmem(bytes, size, section, sizeof section) || CUPTI(cuptiGetCubinCrc, &found)) return;
     Cubin *cubin = allocate(sizeof *cubin + size);
     *cubin = (Cubin){found.checksum, size, cubins};
     memcpy(cubin->bytes, bytes, size);
@@ -143,7 +118,7 @@ static bool write_with_line(const Instruction *instruction, const uint64_t *valu
     while (cubin && cubin->checksum != instruction->cubin) cubin = cubin->next;
     if (!cubin) return false;
     Correlation place = {sizeof place, cubin->bytes, instruction->name, cubin->size, .offset = instruction->offset};
-    if (cupti.cuptiGetSassToSourceCorrelation(&place)) return false;
+    if (CUPTI(cuptiGetSassToSourceCorrelation, &place)) return false;
     write_row(instruction->name, values, &place);
     free(place.file);
     free(place.folder);
@@ -156,7 +131,7 @@ static int by_place(const void *left, const void *right) {
     return strcmp(a->name ?: "", b->name ?: "") ?: (a->offset > b->offset) - (a->offset < b->offset);
 }
 
-/* An instruction's metrics can come in separate records, so those of one place are brought together first. Finding a
+/* Each of an instruction's metrics comes in a record of its own, so those of one place are brought together first. Finding a
  * line is slow, so only an access that is not coalesced gets a row of its own. */
 static void save(const Watched *watched, const Flush *flush) {
     qsort(flush->instructions, flush->count, sizeof *flush->instructions, by_place);

@@ -6,7 +6,6 @@ import ast
 import os
 import sys
 from collections.abc import Iterable, Iterator
-from importlib import import_module
 from itertools import pairwise
 from typing import Any
 
@@ -17,19 +16,6 @@ from ptx_fuel.data.runfile import Run
 # For each path, pairs of a line and the line that ran next. A line that is paired with itself says only that it ran.
 Arcs = dict[str, set[tuple[int, int]]]
 CUDA_PLUGIN = "ptx_fuel.coverage.cuda"
-
-
-class HostTracer:
-    """It traces a process's Python for the coverage.py of another process, and writes no file."""
-
-    def __init__(self) -> None:
-        self._coverage = import_module("coverage").Coverage(data_file=None, config_file=False, branch=True)
-        self._coverage.start()
-
-    def stop(self) -> Arcs:
-        self._coverage.stop()
-        data = self._coverage.get_data()
-        return {path: set(data.arcs(path)) for path in data.measured_files()}
 
 
 def current() -> Any:

@@ -20,9 +20,8 @@ def updated(old: Run | None, run: Run, root: Path) -> Run:
         tests = {test.name: test for test in old.contexts if (root / test.name.partition("::")[0]).exists()}
     tests |= {test.name: gate.comparable(test) for test in run.contexts if not test.problems}
     contexts = [tests[name] for name in sorted(tests)]
-    return Run(["pytest"], machine=dict(sorted(machine.items())), contexts=contexts).with_work(
-        merging.total("", contexts)
-    )
+    baseline = Run(["pytest"], machine=dict(sorted(machine.items())), contexts=contexts)
+    return baseline.with_work(merging.total("", contexts))
 
 
 def write(path: Path, baseline: Run) -> None:

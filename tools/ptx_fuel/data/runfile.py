@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields, is_dataclass, replace
 from functools import cache
 from itertools import dropwhile
@@ -230,11 +230,11 @@ def read(path: Path) -> Run:
     shapes.check(data, {"kernels": list} | _shape(Run), f"{path} is damaged", _FIX)
     try:
         run: Run = from_data(Run, data)
-        _refuse_repeats("kernels", (kernel.name for kernel in run.kernels))
-        _refuse_repeats("contexts", (context.name for context in run.contexts))
-        _refuse_repeats("files", (file.path for file in run.files))
-        for file in run.files:
-            _refuse_repeats(f"the lines of {file.path}", (line.number for line in file.lines))
+        # A merge in version control can leave a line twice.
+        for where, records in (("kernels", run.kernels), ("contexts", run.contexts)):
+            for name, count in Counter(each.name for each in records).items():
+                if count > 1:
+                    raise ValueError(f"{name} stands twice in {where}")
     except ValueError as error:
         raise UsageError(f"{path} is damaged: {error}", _FIX) from None
     return run
@@ -279,9 +279,3 @@ def _shape(kind: Any) -> Any:
     if get_origin(kind) is dict:
         return {str: members[1]}
     return tuple(members) if isinstance(kind, UnionType) else members or kind
-
-
-def _refuse_repeats(where: str, keys: Iterable[object]) -> None:
-    for key, count in Counter(keys).items():
-        if count > 1:
-            raise ValueError(f"{key} stands twice in {where}")

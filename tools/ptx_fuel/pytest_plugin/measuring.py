@@ -159,9 +159,7 @@ class Measuring:
             return _NOTHING
         work = self._recorder.switch_context("")
         self.is_lost = self._recorder.lost
-        self._failures += list(self._stops(work)) or (
-            ["a kernel's fault ended the CUDA context"] if self.is_lost else []
-        )
+        self._failures += self._stops(work)
         if not self._settings.lines:
             return work
         self._launches.settle(work)
@@ -176,6 +174,8 @@ class Measuring:
         if not late and (stopped or (limit is not None and work.fuel > limit)):
             culprits = console.listed([names.label(each.name) for each in stopped or work.kernels[:1]])
             yield f"the kernel {culprits} ran out of fuel: --fuel-limit is {limit or 0:,}"
+        elif self.is_lost and not late:
+            yield "a kernel's fault ended the CUDA context"
 
     def _judge(self, name: str, parts: list[Context], *, is_whole: bool) -> None:
         """Work that has grown before the teardown fails the test itself, and is not named again after it."""

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Generator
+from importlib import import_module
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
@@ -106,13 +107,14 @@ class Successors:
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     connection: Connection[Any, Any] = Connection(descriptor)
-    pytest.main(sys.argv[1:], plugins=[_Server(connection, coverage_py.HostTracer() if connection.recv() else None)])
+    pytest.main(sys.argv[1:], plugins=[_Server(connection)])
 
 
 class _Server:
-    def __init__(self, connection: Connection[Any, Any], tracer: coverage_py.HostTracer | None) -> None:
-        self._connection, self._tracer = connection, tracer
-        self._reports: list[pytest.TestReport] = []
+    def __init__(self, connection: Connection[Any, Any]) -> None:
+        self._connection, self._reports = connection, list[pytest.TestReport]()
+        if connection.recv():  # The host's lines are traced for the first process's coverage.py, and saved by that.
+            import_module("coverage").Coverage(data_file=None, config_file=False, branch=True).start()
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
@@ -126,7 +128,9 @@ class _Server:
             sent = [config.hook.pytest_report_to_serializable(config=config, report=each) for each in self._reports]
             self._reports.clear()
             self._connection.send((sent, measuring.is_lost))
-        self._connection.send((measuring.finish(), self._tracer.stop() if self._tracer else {}))
+        data = coverage_py.current() and coverage_py.current().get_data()
+        arcs = {path: set(data.arcs(path)) for path in data.measured_files()} if data else {}
+        self._connection.send((measuring.finish(), arcs))
         os._exit(0)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
