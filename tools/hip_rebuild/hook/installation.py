@@ -23,7 +23,7 @@ _EARLIER_MODULE = "gpuforge_triton_hook"
 # When no list of our files is left, these are the names that a release has had in the package.
 _OUR_NAMES = re.compile(
     r"(ziglang|python|c\+\+|lib|include|winpthreads|helpers)/.*|hook\.json|gpuforge-receipt\.json"
-    r"|(__init__|attach|compiler|startup|patching|ldconfig|toolchain|cxx|inductor|triton_build|triton_cache)\.py"
+    r"|(__init__|attach|compiler|startup|absent_programs|toolchain|cxx|inductor|triton_build|triton_cache)\.py"
 )
 _IMPORT_SITE = (
     b"\r\n# hip-rebuild install added the next line, and hip-rebuild uninstall removes it.\r\nimport site\r\n"

@@ -7,9 +7,7 @@ that program when it is run.
 from __future__ import annotations
 
 import functools
-import hashlib
 import re
-import shutil
 import subprocess
 import sys
 import sysconfig
@@ -18,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from . import cxx, toolchain
-from .patching import Subprocess
+from .absent_programs import Subprocess
 
 # The releases of PyTorch whose command lines and headers our compiler is known to take.
 OLDEST, NEWEST = (2, 6), (2, 16)
@@ -50,23 +48,8 @@ def attach(builder: Any) -> None:
         """Inductor would warn that this Python has no headers."""
         return [str(toolchain.PYTHON_HEADERS)] if get_cpp_compiler() == name else stock_headers()
 
-    def answer(command: list[str], cwd: str | None) -> tuple[int, str] | None:
-        return cxx.main(command[1:], cwd) if command[0] == name else None
-
     builder.get_cpp_compiler, builder._get_python_include_dirs = get_cpp_compiler, python_include_dirs
-    builder.subprocess = Subprocess(answer)
-
-
-def supply_openssl(codecache: Any) -> None:
-    """Inductor runs `openssl sha512 FILE` to name a precompiled header, and a slim image may have no openssl."""
-
-    def answer(command: list[str], cwd: str | None) -> tuple[int, str] | None:
-        if command[:2] != ["openssl", "sha512"]:
-            return None
-        return 0, hashlib.sha512(Path(command[2]).read_bytes()).hexdigest()
-
-    if not toolchain.WINDOWS and not shutil.which("openssl"):
-        codecache.subprocess = Subprocess(answer)
+    builder.subprocess = Subprocess(name, cxx.main)
 
 
 @functools.cache

@@ -35,12 +35,12 @@ def attach(build: Any) -> None:
 class Hook:
     def __init__(self, stock: FunctionType) -> None:
         self.stock = stock
+        self.signature = inspect.signature(stock)
         self.reported: set[str] = set()
 
     def __call__(self, *arguments: Any, **keywords: Any) -> str:
-        given = (
-            self._arguments_of_caller() or inspect.signature(self.stock).bind_partial(*arguments, **keywords).arguments
-        )
+        # A user's hook that calls ours may have changed the arguments.
+        given = self._arguments_of_caller() | self.signature.bind_partial(*arguments, **keywords).arguments
         try:
             return build_module(given.get("ccflags") or [], *arguments, **keywords)
         except Exception as error:  # Whatever went wrong, Triton must be no worse off than without us.
@@ -48,10 +48,8 @@ class Hook:
         if reason not in self.reported:
             self.reported.add(reason)
             print(f"gpuforge: cannot build {given['name']} ({reason}), so Triton tries its own way", file=sys.stderr)
-        if "ccflags" in inspect.signature(self.stock).parameters:
+        if "ccflags" in self.signature.parameters:
             given.setdefault("ccflags", [])
-        # A user's hook that calls ours may have changed the arguments.
-        given.update(zip(inspect.signature(self.stock).parameters, arguments, strict=False))
         return str(self._without_hooks()(**given))
 
     def _arguments_of_caller(self) -> dict[str, Any]:
@@ -59,7 +57,7 @@ class Hook:
         frame = inspect.currentframe()
         while frame and frame.f_code is not self.stock.__code__:
             frame = frame.f_back
-        return {name: frame.f_locals[name] for name in inspect.signature(self.stock).parameters} if frame else {}
+        return {name: frame.f_locals[name] for name in self.signature.parameters} if frame else {}
 
     def _without_hooks(self) -> FunctionType:
         """Triton's `_build`, blind to the setting. To unset it for a moment would also affect other threads."""
