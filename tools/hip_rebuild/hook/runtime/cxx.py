@@ -37,7 +37,7 @@ def main(arguments: Sequence[str], cwd: str | None) -> tuple[int, str]:
     if arguments[0] in ("--version", "-v", "/help"):
         # Inductor names a precompiled header after this text, and such a header holds the paths of ours.
         return 0, f"gpuforge's clang {toolchain.settings()['key']} in {str(toolchain.HERE)!a}\n"
-    arguments = [argument for argument in _rejoined(arguments) if argument not in _GCC_ONLY]
+    arguments = [argument for argument in arguments if argument not in _GCC_ONLY]
     if toolchain.WINDOWS:
         arguments = [*_CL_DEFAULTS, *_from_cl(arguments)]
     try:
@@ -52,18 +52,6 @@ def main(arguments: Sequence[str], cwd: str | None) -> tuple[int, str]:
         return 1, failure.output
     except OSError as error:
         return 1, f"gpuforge: the hook's compiler cannot run ({error}): install gpuforge-triton again"
-
-
-def _rejoined(arguments: Sequence[str]) -> list[str]:
-    """Inductor quotes only some of its paths, so those with a space arrive in pieces. Every path is absolute."""
-    whole: list[str] = []
-    for argument in arguments:
-        follows_path = whole and re.match(r"(-[IL]|/F[eo])?([A-Za-z]:)?/.*/", whole[-1])
-        if follows_path and not re.match(r"[-/]|[A-Za-z]:/|\w+\.lib$", argument):
-            whole[-1] += f" {argument}"
-        else:
-            whole.append(argument)
-    return whole
 
 
 def _from_cl(arguments: Sequence[str]) -> Iterator[str]:

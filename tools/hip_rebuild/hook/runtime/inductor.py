@@ -8,11 +8,13 @@ from __future__ import annotations
 
 import functools
 import re
+import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from . import cxx, toolchain
@@ -25,8 +27,8 @@ _PROBE = "#include <Python.h>\n#include <omp.h>\n#include <new>\nint threads() {
 
 def attach(builder: Any) -> None:
     """`builder` is the module torch._inductor.cpp_builder, which has just been executed."""
-    version = str(sys.modules["torch"].__version__)
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", version)[:2])) <= NEWEST:
+    torch = sys.modules["torch"]
+    if not OLDEST <= tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) <= NEWEST:
         return
     # Inductor chooses its options by this name, and takes only cl's kind on Windows. The name is also in the keys of
     # its cache, which must change when our toolchain does.
@@ -48,8 +50,24 @@ def attach(builder: Any) -> None:
         """Inductor would warn that this Python has no headers."""
         return [str(toolchain.PYTHON_HEADERS)] if get_cpp_compiler() == name else stock_headers()
 
+    def split(command_line: str) -> list[str]:
+        folders = torch.__path__[0], sys.prefix, sys.base_prefix, builder.cache_dir(), tempfile.gettempdir()
+        return _split(command_line, [toolchain.HERE, *map(Path, folders)])
+
     builder.get_cpp_compiler, builder._get_python_include_dirs = get_cpp_compiler, python_include_dirs
     builder.subprocess = Subprocess(name, cxx.main)
+    builder.shlex = SimpleNamespace(**vars(shlex) | {"split": split})
+
+
+def _split(command_line: str, folders: list[Path]) -> list[str]:
+    """Split as a shell would, but keep the name of each of those folders whole.
+
+    Inductor quotes only some of its paths, so a space or an apostrophe in another would make any compiler fail.
+    """
+    names = sorted((folder.as_posix() for folder in folders), key=len, reverse=True)
+    for number, name in enumerate(names):
+        command_line = command_line.replace(name, f"\0{number}")
+    return [re.sub(r"\0(\d)", lambda found: names[int(found[1])], each) for each in shlex.split(command_line)]
 
 
 @functools.cache
