@@ -66,12 +66,12 @@ def test_an_unpinned_release(tmp_path, refused):
 @pytest.mark.parametrize(
     ("name", "old", "new", "cause"),
     [
-        ("cuda", b"clusterAttr = {};", b"clusterAttr;", "clusterAttr = {};` occurs 0 times"),
-        ("cuda", b"clusterSchedulingAttr = {};", b"clusterSchedulingAttr;", "SchedulingAttr = {};` occurs 0 times"),
+        ("cuda", b"clusterAttr = {};", b"clusterAttr;", r"clusterAttr = )\{\};` occurs 0 times"),
+        ("cuda", b"clusterSchedulingAttr = {};", b"clusterSchedulingAttr;", r"SchedulingAttr = )\{\};` occurs 0 times"),
         ("hip", SEARCH_PATHS, b"", "occurs 0 times"),
         ("hip", SEARCH_PATHS, SEARCH_PATHS * 2, "occurs 2 times"),
-        ("hip", b"bool initSymbolTable()", b"bool start()", "initSymbolTable() {` occurs 0 times"),
-        ("hip", b"  void *lib;\n", b"}\nbool other() {\n", "outside initSymbolTable"),
+        ("hip", b"bool initSymbolTable()", b"bool start()", "initSymbolTable"),
+        ("hip", b"  void *lib;\n", b"}\nbool other() {\n", "checkDriverVersion"),
     ],
 )
 def test_a_source_without_its_anchor(tmp_path, refused, name, old, new, cause):

@@ -73,7 +73,7 @@ def test_it_can_pin_a_release_that_we_do_not_with_crlf_sources(tmp_path, built):
     [helper] = running.helpers("--wheel", wheel, "--manifest", given, cwd=tmp_path)
     assert (helper["triton"], helper["recorded_sha256"]) == ("3.9.0", None)
     assert helper["sha256"] == digests.of_content(built["cuda"])
-    source = running.default_release("cuda").driver_source_sha256
+    source = running.default_release("cuda").source_hashes["driver_source_sha256"]
     assert manifest_of(helper)["builds"]["3.9.0"]["driver_source_sha256"] == source
 
 
@@ -82,12 +82,12 @@ def test_it_can_pin_a_release_that_we_do_not_with_crlf_sources(tmp_path, built):
     [
         ({"format": 2}, 2, "has format 2"),
         ({"binary": "../cuda_utils.cp311-win_amd64.pyd"}, 2, '"binary" must be'),
-        ({"builds": []}, 2, '"builds" must list'),
-        ({"built_from": ["3.7"]}, 2, '"built_from" must name'),
-        ({"built_from": "../x", "builds": {"../x": {}}}, 2, "is not a version"),
-        ({"builds": {inputs.VERSION: {}}}, 2, 'has no "wheel_sha256"'),
+        ({"builds": []}, 2, "builds is [], but must be an object"),
+        ({"built_from": "3.7"}, 2, '"built_from" must name'),
+        ({"built_from": "../x", "builds": {"../x": {"wheel_sha256": "0" * 64}}}, 2, "is not a version"),
+        ({"builds": {inputs.VERSION: {}}}, 2, "wheel_sha256 is missing"),
         ({"builds": {inputs.VERSION: {"wheel_sha256": "abc"}}}, 2, "64 hexadecimal digits"),
-        ({"build_options": "/O2"}, 2, "list of strings"),
+        ({"build_options": "/O2"}, 2, "must be a list"),
         ({"build_source_sha256": "0" * 64}, 3, "edited source"),
         ({"driver_python_sha256": "0" * 64}, 3, "driver.py"),
     ],
@@ -112,5 +112,6 @@ def test_the_sample_of_our_own_pins_opens():
     catalogue = releases.pinned(BACKENDS["hip"], "3.12", pins.read(SAMPLE.with_name("pins-1.json")))
     default = catalogue.named(catalogue.default)
     assert (default.version, default.also_serves) == ("3.7.1.post27", ("3.7.0.post26",))
-    assert (default.driver_source_sha256[:16], default.helper_sha256[:16]) == ("3b691591e36b0ec2", "785f3d043520ab38")
+    assert default.source_hashes["driver_source_sha256"].startswith("3b691591e36b0ec2")
+    assert default.helper_sha256.startswith("785f3d043520ab38")
     assert catalogue.named("3.6.0.post26").headers == default.wheel

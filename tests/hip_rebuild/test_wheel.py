@@ -66,7 +66,7 @@ def test_it_is_the_same_from_another_checkout_and_install_writes_the_same_files(
     assert (first["wheels"][0]["up_to_date"], again["wheels"][0]["up_to_date"]) == (False, True)
     with zipfile.ZipFile(wheels("linux")) as wheel:
         different = [name for name in wheel.namelist() if wheel.read(name) != (installed.site / name).read_bytes()]
-    assert different == [f"{INFO}/RECORD"]  # It also lists INSTALLER.
+    assert not different
     shutil.rmtree(tmp_path / "build")
 
 

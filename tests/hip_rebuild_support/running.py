@@ -12,7 +12,7 @@ from gpuforge.base import locations
 from gpuforge.provision import downloads, toolchains
 from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS
-from hip_rebuild.helper import cross
+from hip_rebuild.helper import recipes
 
 COMMAND = [sys.executable, "-m", "hip_rebuild"]
 
@@ -59,7 +59,7 @@ def default_release(name):
 def mirror(folder):
     """A local registry with what the two default builds download. Returns the variables that point at it."""
     for name, backend in BACKENDS.items():
-        needed = cross.recipe(backend, backend.python).toolchains.values()
+        needed = recipes.cross(backend, backend.python).toolchains.values()
         for package in [default_release(name).wheel, *(each for tool in needed for each in toolchains.packages(tool))]:
             place = folder / "conda-forge" / package["subdir"] if "subdir" in package else folder
             place.mkdir(parents=True, exist_ok=True)

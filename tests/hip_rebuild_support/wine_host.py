@@ -8,7 +8,7 @@ from gpuforge.base import digests, lock_files, pip
 from gpuforge.provision import downloads, toolchains
 from gpuforge.store import cache
 from hip_rebuild.backends import PYTHONS
-from hip_rebuild.helper import build, cross, recipes
+from hip_rebuild.helper import build, recipes
 from hip_rebuild.target import wine
 
 # Rust's standard library, and so rattler, takes its random numbers from this function of Windows 10.
@@ -24,8 +24,8 @@ __declspec(dllexport) BOOL ProcessPrng(BYTE *bytes, SIZE_T count) {
 def add_missing_dll(environment, scratch):
     scratch.mkdir()
     (scratch / "random.c").write_text(_RANDOM)
-    commands = cross.dll("random.c", "bcryptprimitives.dll")
-    build.run(commands, build.places(cross.TOOLCHAINS, scratch), {}, scratch, "building a DLL for Wine")
+    recipe = recipes.Recipe(recipes.dll("random.c", "bcryptprimitives.dll"), recipes.TOOLCHAINS, {})
+    build.run(recipe, build.places(recipe, scratch), scratch, "building a DLL for Wine")
     shutil.copy(scratch / "bcryptprimitives.dll", Path(environment["WINEPREFIX"], "drive_c/windows/system32"))
 
 
@@ -44,7 +44,7 @@ def locked_wheels(python, names=None):
 
 def mirror(folder, python, triton_wheel):
     """All that `install` and `wheel` download in an embedded CPython of that version. Returns the variables for it."""
-    names = ("python-3.11", "zig", "mingw-runtime", "mingw-libstdcxx", *map(recipes.python_headers, PYTHONS))
+    names = ("python-3.11", "zig", "mingw-runtime", "mingw-libstdcxx", *map(recipes.PYTHON_HEADERS.format, PYTHONS))
     linux = ("zig", "linux-libstdcxx-headers", *(f"linux-python-{each}-headers" for each in PYTHONS))
     pinned = [(name, "win-64") for name in names] + [(name, "linux-64") for name in linux]
     packages = [triton_wheel, *(each for name, system in pinned for each in toolchains.load(name)["packages"][system])]

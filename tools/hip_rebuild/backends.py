@@ -28,6 +28,7 @@ class Backend(NamedTuple):
 CUDA = Backend("cuda", "triton/backends/nvidia", "3.11", "manifest.json", "cuda.h", "CUDA_NOTICE.txt")
 HIP = Backend("hip", "triton/backends/amd", "3.12", "manifest_hip.json", "hip/hip_runtime_api.h", "HIP_LICENSE.txt")
 BACKENDS = {backend.name: backend for backend in (CUDA, HIP)}
+DRIVER_DLLS = {CUDA: "nvcuda.dll", HIP: "amdhip64.dll"}
 PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
 
 

@@ -24,9 +24,9 @@ _ACTIONS = {
         ("output", "triton", "python", "wheel", "manifest", *_MSVC_OPTIONS, "load_test", "dry_run"),
     ),
     "wheel": ("hook.wheel", "run", ("output", "system", "dry_run")),
-    "install": ("hook.install", "install", ("python_exe", "dry_run")),
-    "uninstall": ("hook.install", "uninstall", ("python_exe",)),
-    "status": ("hook.status", "run", ("python_exe",)),
+    "install": ("hook.commands", "install", ("python_exe", "dry_run")),
+    "uninstall": ("hook.commands", "uninstall", ("python_exe",)),
+    "status": ("hook.commands", "status", ("python_exe",)),
     "record": ("record", "run", ("triton",)),
 }
 

@@ -2,79 +2,83 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from gpuforge.base import console, digests, files
 from gpuforge.errors import BuildError
 from gpuforge.provision import toolchains
 from gpuforge.store import cache
-from hip_rebuild.helper import build, cross, wheels
+from hip_rebuild.backends import DRIVER_DLLS
+from hip_rebuild.helper import build, recipes, wheels
 from hip_rebuild.helper.request import Request
 from hip_rebuild.target import wine
 from hip_rebuild.target.interpreter import Interpreter
+from hip_rebuild.target.scripts import load_cases
 
 _EXAMPLE = Path(__file__).with_name("example")
-_DRIVER_DLL = {"cuda": "nvcuda.dll", "hip": "amdhip64.dll"}
 _EXPORT_ALL = "-export-all-symbols"  # The vendors' headers declare their functions without dllexport.
 _STANDIN = {
-    "cuda": cross.dll("standin_cuda.c", "nvcuda.dll", libraries=[_EXPORT_ALL]),
+    "cuda": recipes.dll("standin_cuda.c", "nvcuda.dll", libraries=[_EXPORT_ALL]),
     "hip": [
-        *cross.dll("standin_neighbour.c", "standin_neighbour.dll", libraries=[_EXPORT_ALL]),
-        *cross.dll("standin_hip.c", "amdhip64.dll", libraries=[_EXPORT_ALL, "standin_neighbour.lib"]),
+        *recipes.dll("standin_neighbour.c", "standin_neighbour.dll", libraries=[_EXPORT_ALL]),
+        *recipes.dll("standin_hip.c", "amdhip64.dll", libraries=[_EXPORT_ALL, "standin_neighbour.lib"]),
     ],
 }
+# With this compiler, a Triton that passed over the helper could not make its own. Triton writes the runtime's path
+# into a file, in an encoding that must be able to spell it.
+_VARIABLES = {"CC": "no-such-compiler", "PYTHONUTF8": "1", "PYTHONFAULTHANDLER": "1", "TRITON_CACHE_DIR": "cache"}
 
 
 def run(request: Request, helper: Path) -> list[str]:
     """The cases that `helper` passed. If it fails one, that is an error."""
-    prefix = toolchains.ensure(f"windows-python-{request.python}")
+    python = toolchains.ensure(f"windows-python-{request.python}") / "python.exe"
     triton = wheels.importable(request.release, request.wheel_file)
-    job = {
-        "backend": request.backend.name,
-        "helper": wine.windows_path(helper),
-        "standin": wine.windows_path(standin(request)),
-    }
-    step = f"load-testing {request.title}"
-    with _scratch() as scratch, console.progress(step), wine.pristine(scratch) as environment:
-        # With this compiler, a Triton that passed over the helper could not make its own.
-        environment |= {"PYTHONPATH": wine.windows_path(triton), "CC": "no-such-compiler"}
-        failures = Interpreter(prefix / "python.exe", environment).ask("load_cases", job, step, cwd=scratch).value
-    for case, failure in failures.items():
+    paths = {"helper": wine.windows_path(helper), "standin": wine.windows_path(standin(request))}
+    cases = list(load_cases.CASES[request.backend.name])
+    if wine.NATIVE and Path(os.environ["SYSTEMROOT"], "System32", "nvcuda.dll").exists():
+        cases = [case for case in cases if case != load_cases.NO_DRIVER]
+
+    def failure_of(case: str) -> str | None:
+        """A helper binds to its driver once, so each case gets a process of its own."""
+        job = {**paths, "backend": request.backend.name, "case": case}
+        try:
+            target.ask("load_cases", job, f"the case of {case}", cwd=Path(tempfile.mkdtemp(dir=scratch)))
+        except BuildError as error:
+            return error.cause
+        return None
+
+    # Wine needs 700 MB, so it works in the cache, under a lock that lets the next test clear up after a killed one.
+    with (
+        cache.workspace("load-tests", None) as workspace,
+        files.scratch(str(workspace / "scratch")) as scratch,
+        console.progress(f"load-testing {request.title}"),
+        wine.pristine(Path(scratch)) as environment,
+        ThreadPoolExecutor() as pool,
+    ):
+        target = Interpreter(python, environment | _VARIABLES | {"PYTHONPATH": wine.windows_path(triton)})
+        failures = list(pool.map(failure_of, cases))
+    for case, failure in zip(cases, failures, strict=True):
         console.note(f"  {'FAILED' if failure else 'passed'}: {case}")
-    if report := [f"{case}: {failure}" for case, failure in failures.items() if failure]:
-        raise BuildError("\n".join([f"{helper} failed its load test", *report]), "do not ship this helper")
-    return list(failures)
+    if any(failures):
+        cause = "\n".join([f"{helper} failed its load test", *filter(None, failures)])
+        raise BuildError(cause, "do not ship this helper")
+    return cases
 
 
 def standin(request: Request) -> Path:
-    """A stand-in for the backend's driver DLL, alone in a folder with what it needs."""
+    """A stand-in for the backend's driver DLL, in a folder with what it needs."""
     backend = request.backend
+    recipe = recipes.Recipe(_STANDIN[backend.name], recipes.TOOLCHAINS, {})
 
     def make(folder: Path) -> None:
         triton = wheels.sources(backend, request.release, request.wheel_file) / backend.folder
         shutil.copytree(_EXAMPLE, folder, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        build.run(
-            _STANDIN[backend.name], build.places(cross.TOOLCHAINS, triton), {}, folder, "building a stand-in driver"
-        )
-        for path in folder.iterdir():
-            if path.suffix != ".dll":
-                path.unlink()
+        build.run(recipe, build.places(recipe, triton), folder, "building a stand-in driver")
 
-    key = [backend.name, request.release.headers, digests.of_package(__file__)]
-    tools = list(map(toolchains.identity, cross.TOOLCHAINS.values()))
-    return cache.entry("stand-ins", [key, tools], make) / _DRIVER_DLL[backend.name]
-
-
-@contextmanager
-def _scratch() -> Iterator[Path]:
-    """In the cache, because Wine needs 700 MB there; and under a lock, so that a killed test's share is reclaimed."""
-    with cache.workspace("load-tests", None) as workspace:
-        try:
-            yield Path(tempfile.mkdtemp(dir=workspace))
-        finally:
-            for leftover in workspace.iterdir():
-                files.discard(leftover)
+    tools = list(map(toolchains.identity, recipe.toolchains.values()))
+    key = [backend.name, request.release.headers, digests.of_package(__file__), tools]
+    return cache.entry("stand-ins", key, make) / DRIVER_DLLS[backend]

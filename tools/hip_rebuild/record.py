@@ -8,9 +8,9 @@ from typing import Any
 from gpuforge.base import console, digests, files, locations, pins, text
 from gpuforge.errors import UsageError
 from gpuforge.provision import archives, downloads
-from hip_rebuild import releases
+from hip_rebuild import TOOL, releases
 from hip_rebuild.backends import BACKENDS, HIP, Backend
-from hip_rebuild.helper import build, cross, wheels
+from hip_rebuild.helper import build, recipes, wheels
 from hip_rebuild.helper.request import Request
 
 
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
         pin["recorded"] = {backend.name: _hashes(data, name, backend) for backend in backends}
         if pin["recorded"] != before:
             changed.append(name)
-    path = locations.PINS / f"{releases.PINS}.json"
+    path = locations.PINS / f"{TOOL}.json"
     files.write(path, text.to_json(data))
 
     console.note(f"new hashes for {', '.join(changed)}" if changed else "no hash changed")
@@ -52,7 +52,7 @@ def _hashes(data: dict[str, Any], version: str, backend: Backend) -> dict[str, o
     helpers = {}
     for python in data["releases"][version]["wheels"]:
         release = releases.pinned(backend, python, data).named(version)
-        request = Request(backend, python, release, cross.recipe(backend, python))
+        request = Request(backend, python, release, recipes.cross(backend, python))
         helpers[python] = digests.of_file(build.helper(request) / request.binary)
     # A release's wheels all have the same sources; a build for a CPython whose wheel differed would be refused.
     return {**wheels.driver_hashes(backend, wheels.sources(backend, release, None)), "helpers": helpers}

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from gpuforge.base import pins
 from gpuforge.base.pins import Package
 from gpuforge.errors import UsageError
+from hip_rebuild import TOOL
 from hip_rebuild.backends import Backend
 
-PINS = "hip_rebuild"
+# The files by whose hashes WanGP's loader knows a release, under its names for those hashes.
+SOURCE_FIELDS = {"driver_source_sha256": "driver.c", "driver_python_sha256": "driver.py"}
 _RECORDED = {"driver_source_sha256?": str, "driver_python_sha256?": str, "helpers?": {str: str}}
 _RELEASE = {
     "wheels": {str: {"file": str, "sha256": str, "version": r"\d+\.\d+\..+"}},
@@ -28,8 +30,8 @@ class Release(NamedTuple):
     wheel: Package
     # The wheel that has the backend's headers: not every release ships HIP's.
     headers: Package
-    driver_source_sha256: str | None
-    driver_python_sha256: str | None
+    # Those of SOURCE_FIELDS that are recorded.
+    source_hashes: Mapping[str, str]
     # Other releases that can use this one's helper.
     also_serves: tuple[str, ...]
     # What the edits, and the cross build, are known to give.
@@ -56,26 +58,24 @@ class Catalogue(NamedTuple):
     # Pinned releases in which this backend does not run on Windows.
     unported: tuple[str, ...] = ()
 
-    def named(self, version: str) -> Release:
+    def named(self, version: str | None = None) -> Release:
+        version = version or self.default
+        fix = f"use one of {', '.join(self.releases)}"
         if version in self.unported:
-            raise UsageError(
-                f"the HIP backend of triton-windows {version} does not run on Windows, so it has no helper",
-                f"use one of {', '.join(self.releases)}",
-            )
+            cause = f"the HIP backend of triton-windows {version} does not run on Windows, so it has no helper"
+            raise UsageError(cause, fix)
         if version not in self.releases:
-            raise UsageError(
-                f"triton-windows {version} is not pinned by {self.origin}",
-                f"use one of {', '.join(self.releases)}, or pin it in a manifest and pass --manifest",
-            )
+            cause = f"triton-windows {version} is not pinned by {self.origin}"
+            raise UsageError(cause, f"{fix}, or pin it in a manifest and pass --manifest")
         return self.releases[version]
 
 
 def load() -> dict[str, Any]:
-    data = pins.load(PINS, _SHAPE)
+    data = pins.load(TOOL, _SHAPE)
     for version, pin in data["releases"].items():
         for other in [*pin.get("headers_from", {}).values(), *pin.get("also_serves", ())]:
             if other not in data["releases"]:
-                raise UsageError(f"pins/{PINS}.json: {version} names {other}, which is not pinned", pins.RESTORE)
+                raise UsageError(f"pins/{TOOL}.json: {version} names {other}, which is not pinned", pins.RESTORE)
     return data
 
 
@@ -92,8 +92,7 @@ def pinned(backend: Backend, python: str, data: Mapping[str, Any] | None = None)
         releases[version] = Release(
             wheel=pin["wheels"][python],
             headers=headers_pin["wheels"].get(python, pin["wheels"][python]),
-            driver_source_sha256=recorded.get("driver_source_sha256"),
-            driver_python_sha256=recorded.get("driver_python_sha256"),
+            source_hashes={field: recorded[field] for field in SOURCE_FIELDS if field in recorded},
             also_serves=tuple(pin.get("also_serves", ())),
             helper_sha256=recorded.get("helpers", {}).get(python),
         )

@@ -1,1 +1,1 @@
-"""Building a driver helper for Windows from a pinned wheel: `request` decides, `build` does, `outputs` publishes."""
+"""Building a driver helper for Windows from a pinned wheel: `request` decides, `build` does, `command` publishes."""

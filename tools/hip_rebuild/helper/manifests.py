@@ -7,16 +7,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpuforge.base import text
+from gpuforge.base import shapes, text
 from gpuforge.base.pins import Package
 from gpuforge.errors import UsageError
 from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS, CUDA, PYTHONS, Backend, abi
-from hip_rebuild.releases import Catalogue, Release
+from hip_rebuild.releases import SOURCE_FIELDS, Catalogue, Release
 
 FORMAT = 1
 _FIX = "correct the manifest, or leave out --manifest to use gpuforge's pins"
 _VERSION = r"[0-9]{1,4}\.[0-9]{1,4}(\.[0-9A-Za-z.+]{1,40})?"
+_TARGETS = {backend.binary(python): (backend, python) for backend in BACKENDS.values() for python in PYTHONS}
+_SHAPE = {"binary": str, "built_from": str, "builds": {str: {"wheel_sha256": str}}, "build_options?": [r"[\w -~]*"]}
 # Fields that describe one binary, and so are never carried over to another.
 _OF_ONE_BINARY = ("msvc_toolset", "windows_sdk", "compiler_version", "hip_library_sha256")
 
@@ -32,38 +34,26 @@ class Manifest(NamedTuple):
 
 def read(path: Path) -> Manifest:
     fields = _with_clean_hashes(path, text.read_versioned(path, FORMAT))
-    targets = {backend.binary(python): (backend, python) for backend in BACKENDS.values() for python in PYTHONS}
-    _require(path, str(fields.get("binary")) in targets, f'"binary" must be one of {", ".join(targets)}')
-    backend, python = targets[fields["binary"]]
-
-    builds = fields.get("builds")
-    _require(path, isinstance(builds, dict) and builds, '"builds" must list at least one release')
-    _require(path, str(fields.get("built_from")) in fields["builds"], '"built_from" must name a release in "builds"')
-    options = fields.get("build_options", [])
-    is_strings = isinstance(options, list) and all(
-        isinstance(option, str) and option.isprintable() for option in options
-    )
-    _require(path, is_strings, '"build_options" must be a list of strings')
+    shapes.check(fields, _SHAPE, f"{path} is not a usable manifest", _FIX)
+    _require(path, fields["binary"] in _TARGETS, f'"binary" must be one of {", ".join(_TARGETS)}')
+    _require(path, fields["built_from"] in fields["builds"], '"built_from" must name a release in "builds"')
+    backend, python = _TARGETS[fields["binary"]]
 
     ours = releases.pinned(backend, python).releases
     found = {}
     for version, build in fields["builds"].items():
         _require(path, re.fullmatch(_VERSION, version), f'"{version}" in "builds" is not a version')
-        _require(path, isinstance(build, dict) and "wheel_sha256" in build, f'"{version}" has no "wheel_sha256"')
         build = fields["builds"][version] = _with_clean_hashes(path, build)
         file = f"triton_windows-{version}-{abi(python)}-{abi(python)}-win_amd64.whl"
         wheel = Package(name="triton-windows", version=version, file=file, sha256=build["wheel_sha256"])
-        known = ours.get(version)
+        stated = {"driver_python_sha256": fields.get("driver_python_sha256"), **build}
+        known = ours[version] if version in ours and ours[version].wheel == wheel else Release(wheel, wheel, {}, ())
         # Our HIP adapter is not WanGP's, so of the edited sources only CUDA's can be held to the manifest.
         edited_applies = backend == CUDA and version == fields["built_from"]
-        found[version] = Release(
-            wheel=wheel,
-            headers=known.headers if known and known.wheel == wheel else wheel,
-            driver_source_sha256=build.get("driver_source_sha256"),
-            driver_python_sha256=build.get("driver_python_sha256", fields.get("driver_python_sha256")),
+        found[version] = known._replace(
+            source_hashes={field: stated[field] for field in SOURCE_FIELDS if stated.get(field)},
             also_serves=tuple(other for other in fields["builds"] if other != version),
             edited_sha256=fields.get("build_source_sha256") if edited_applies else None,
-            helper_sha256=known.helper_sha256 if known and known.wheel == wheel else None,
         )
     return Manifest(path, backend, python, Catalogue(str(path), fields["built_from"], found), fields)
 
@@ -73,20 +63,14 @@ def compose(facts: Mapping[str, object], served: Sequence[Release], given: Manif
     carried = {name: value for name, value in given.fields.items() if name not in _OF_ONE_BINARY} if given else {}
     builds = {}
     for release in sorted(served, key=lambda release: release.version):
-        ours = {
-            "wheel": release.wheel["file"],
-            "wheel_sha256": release.wheel["sha256"],
-            "driver_source_sha256": release.driver_source_sha256,
-            "driver_python_sha256": release.driver_python_sha256,
-        }
-        known = {name: value for name, value in ours.items() if value}
-        builds[release.version] = carried.get("builds", {}).get(release.version, {}) | known
+        ours = {"wheel": release.wheel["file"], "wheel_sha256": release.wheel["sha256"], **release.source_hashes}
+        builds[release.version] = carried.get("builds", {}).get(release.version, {}) | ours
     return {
         **carried,
         "format": FORMAT,
         **facts,
         "built_from": served[0].version,
-        "driver_python_sha256": served[0].driver_python_sha256,
+        "driver_python_sha256": served[0].source_hashes["driver_python_sha256"],
         "builds": builds,
     }
 

@@ -11,7 +11,7 @@ from gpuforge.errors import UsageError
 from gpuforge.provision import toolchains
 from hip_rebuild import releases
 from hip_rebuild.backends import BACKENDS, CUDA, HIP, Backend
-from hip_rebuild.helper import cross, manifests, msvc
+from hip_rebuild.helper import manifests, msvc, recipes
 from hip_rebuild.helper.manifests import Manifest
 from hip_rebuild.helper.recipes import Recipe
 from hip_rebuild.releases import Catalogue, Release
@@ -30,7 +30,6 @@ class Request(NamedTuple):
     # The user's own copy of the release's wheel, known to have the right hash.
     wheel_file: Path | None = None
     manifest: Manifest | None = None
-    toolset: msvc.Toolset | None = None
 
     @property
     def binary(self) -> str:
@@ -40,29 +39,33 @@ class Request(NamedTuple):
     def title(self) -> str:
         return f"the {self.backend.name.upper()} helper of Triton {self.release.version} for CPython {self.python}"
 
-    @property
-    def recorded_sha256(self) -> str | None:
-        """The hash that the helper should have. Only the cross build has all its inputs pinned."""
-        return None if self.toolset else self.release.helper_sha256
+    def inputs(self) -> dict[str, str]:
+        """The hash of each file that it is built from."""
+        inputs = {wheel["file"]: wheel["sha256"] for wheel in (self.release.wheel, self.release.headers)}
+        if self.manifest:
+            inputs["manifest"] = digests.of_data(self.manifest.fields)
+        if compiler := self.recipe.unpinned.get("compiler"):
+            inputs[compiler.name] = digests.of_file(compiler)
+        return inputs | toolchains.inputs(*self.recipe.toolchains.values())
 
     def key(self) -> str:
-        """A hash of everything that decides the output."""
-        tools = [*map(toolchains.identity, self.recipe.toolchains.values()), self.toolset and self.toolset.identity()]
-        sources = [self.release, self.others, self.manifest and self.manifest.fields]
-        return digests.of_data([digests.of_package(__file__), self.backend, self.binary, self.recipe, tools, sources])
+        """A hash of all that decides the output. MSVC and the SDK lie in folders that are named for their versions."""
+        tools = list(map(toolchains.identity, self.recipe.toolchains.values()))
+        sources = [self.backend, self.release, self.others, self.inputs()]
+        return digests.of_data([digests.of_package(__file__), self.recipe, tools, sources])
 
     def arguments(self, folder: Path) -> list[str]:
         """The command line that builds this again, when it is run in `folder`."""
         argv = ["--backend", self.backend.name, "--triton", self.release.version, "--python", self.python]
-        paths: dict[str, Path | None] = {}
-        if self.manifest:  # A wheel that only a manifest pins may be in no registry.
-            paths |= {"--manifest": self.manifest.path, "--wheel": self.wheel_file}
-        if self.toolset:
-            paths |= {"--msvc": self.toolset.msvc, "--sdk": self.toolset.sdk, "--clang-cl": self.toolset.clang_cl}
-            argv += ["--sdk-version", self.toolset.sdk_version]
-        argv += [
-            argument for flag, path in paths.items() if path for argument in (flag, receipts.relative(path, folder))
-        ]
+        # A wheel that only a manifest pins may be in no registry.
+        paths = {"--manifest": self.manifest.path, "--wheel": self.wheel_file} if self.manifest else {}
+        if places := self.recipe.unpinned:
+            clang_cl = places["compiler"] if self.recipe.facts["compiler"] == "clang-cl" else None
+            paths |= {"--msvc": places["msvc"], "--sdk": places["sdk"], "--clang-cl": clang_cl}
+            argv += ["--sdk-version", str(self.recipe.facts["windows_sdk"])]
+        for flag, path in paths.items():
+            if path:
+                argv += [flag, receipts.relative(path, folder)]
         return [*argv, "--output", receipts.OUTPUT]
 
 
@@ -70,8 +73,10 @@ def resolve(options: argparse.Namespace) -> list[Request]:
     """One request for each backend that the options name."""
     manifest = manifests.read(options.manifest) if options.manifest else None
     if manifest:
-        _agree(manifest, "--backend", None if options.backend == "all" else options.backend, manifest.backend.name)
-        _agree(manifest, "--python", options.python, manifest.python)
+        for name, stated in (("backend", manifest.backend.name), ("python", manifest.python)):
+            if (chosen := getattr(options, name)) not in (None, "all", stated):
+                cause = f"{manifest.path} describes {manifest.fields['binary']}, which does not fit --{name} {chosen}"
+                raise UsageError(cause, f"pass --{name} {stated}, or another manifest")
         return [_request(options, manifest.backend, manifest.python, manifest)]
     backends = list(BACKENDS.values()) if options.backend == "all" else [BACKENDS.get(options.backend, CUDA)]
     if len(backends) > 1 and options.triton in releases.pinned(HIP, HIP.python).unported:
@@ -80,29 +85,20 @@ def resolve(options: argparse.Namespace) -> list[Request]:
     return [_request(options, backend, options.python or backend.python, None) for backend in backends]
 
 
-def _agree(manifest: Manifest, flag: str, chosen: str | None, stated: str) -> None:
-    if chosen not in (None, stated):
-        raise UsageError(
-            f"{manifest.path} describes {manifest.fields['binary']}, which does not fit {flag} {chosen}",
-            f"pass {flag} {stated}, or another manifest",
-        )
-
-
 def _request(options: argparse.Namespace, backend: Backend, python: str, manifest: Manifest | None) -> Request:
     catalogue = manifest.catalogue if manifest else releases.pinned(backend, python)
     release = _release(catalogue, python, options.triton, options.wheel)
-    toolset = msvc.toolset(options, backend)
-    if toolset:
-        recipe = msvc.recipe(backend, python, toolset, manifest.fields.get("build_options", []) if manifest else [])
+    if options.msvc or options.sdk or options.sdk_version or options.clang_cl:
+        recipe = msvc.recipe(backend, python, options, manifest.fields.get("build_options", []) if manifest else [])
     else:
-        recipe = cross.recipe(backend, python)
+        recipe = recipes.cross(backend, python)
     others = tuple(map(catalogue.named, release.also_serves))
-    return Request(backend, python, release, recipe, others, options.wheel, manifest, toolset)
+    return Request(backend, python, release, recipe, others, options.wheel, manifest)
 
 
 def _release(catalogue: Catalogue, python: str, version: str | None, wheel: Path | None) -> Release:
     if not wheel:
-        return catalogue.named(version or catalogue.default)
+        return catalogue.named(version)
     text.refuse_large(wheel, _WHEEL_LIMIT)
     digest = digests.of_file(wheel)
     for release in [catalogue.named(version)] if version else catalogue.releases.values():

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from gpuforge.base import digests
-from gpuforge.base.pins import Package
 from gpuforge.errors import ForgeError, MismatchError, UsageError
 from gpuforge.provision import archives, downloads
 from gpuforge.store import cache
 from hip_rebuild.backends import PYTHONS, Backend, abi
-from hip_rebuild.helper import edits
-from hip_rebuild.releases import Catalogue, Release
+from hip_rebuild.releases import SOURCE_FIELDS, Catalogue, Release
 
+LICENCE = "*.dist-info/**/LICENSE"
 _METADATA = re.compile(r"triton_windows-([^/]+)\.dist-info/WHEEL")
 _METADATA_BYTES = 4096
 # Enough for `import triton` and its driver classes: no compilers, and no profiler.
@@ -29,11 +27,12 @@ def sources(backend: Backend, release: Release, own_copy: Path | None) -> Path:
     def unpack(folder: Path) -> None:
         wheel = own_copy or downloads.fetch(release.wheel)
         archives.extract(wheel, folder, driver)
-        archives.extract(
-            wheel if release.headers == release.wheel else downloads.fetch(release.headers), folder, libraries
-        )
-        _require(release.wheel, folder, [*driver[:2], f"{backend.folder}/include/{backend.header}"])
-        licence(release.wheel, folder)
+        with_headers = wheel if release.headers == release.wheel else downloads.fetch(release.headers)
+        archives.extract(with_headers, folder, libraries)
+        for needed in (*driver[:2], f"{backend.folder}/include/{backend.header}", LICENCE):
+            if not any(folder.glob(needed)):
+                fix = "build from a release that gpuforge pins (leave out --manifest)"
+                raise UsageError(f"{release.wheel['file']} has no {needed}", fix)
 
     return cache.entry("triton", [release.wheel["sha256"], release.headers["sha256"], driver, libraries], unpack)
 
@@ -47,17 +46,14 @@ def importable(release: Release, own_copy: Path | None) -> Path:
     )
 
 
-def licence(wheel: Package, unpacked: Path) -> Path:
-    for found in sorted(unpacked.glob("*.dist-info/**/LICENSE")):
-        return found
-    raise _incomplete(wheel, "LICENSE")
+def read_source(path: Path) -> bytes:
+    """Sources are edited and hashed with LF for CRLF, as WanGP's loader hashes them."""
+    return path.read_bytes().replace(b"\r\n", b"\n")
 
 
 def driver_hashes(backend: Backend, unpacked: Path) -> dict[str, str]:
-    """The hashes by which WanGP's loader knows a release, under its names for them."""
-    files = {"driver_source_sha256": "driver.c", "driver_python_sha256": "driver.py"}
     folder = unpacked / backend.folder
-    return {field: digests.of_bytes(edits.with_lf((folder / name).read_bytes())) for field, name in files.items()}
+    return {field: digests.of_bytes(read_source(folder / name)) for field, name in SOURCE_FIELDS.items()}
 
 
 def why_refused(wheel: Path, digest: str, catalogue: Catalogue, python: str, wanted: str | None) -> ForgeError:
@@ -82,15 +78,3 @@ def why_refused(wheel: Path, digest: str, catalogue: Catalogue, python: str, wan
 
 def _tag(python: str) -> str:
     return f"{abi(python)}-{abi(python)}-win_amd64"
-
-
-def _require(wheel: Package, unpacked: Path, names: Sequence[str]) -> None:
-    for name in names:
-        if not (unpacked / name).is_file():
-            raise _incomplete(wheel, name)
-
-
-def _incomplete(wheel: Package, name: str) -> UsageError:
-    return UsageError(
-        f"{wheel['file']} has no {name}", "build from a release that gpuforge pins (leave out --manifest)"
-    )

@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from gpuforge.base import console
 from hip_rebuild.hook import installation
-from hip_rebuild.hook.distribution import PACKAGE, Distribution
 from hip_rebuild.hook.runtime import inductor, triton_cache
-from hip_rebuild.target import facts, trials
-from hip_rebuild.target.facts import Facts, series
-from hip_rebuild.target.interpreter import Interpreter
-from hip_rebuild.target.trials import Trial
+from hip_rebuild.hook.runtime.inductor import series
+from hip_rebuild.target.interpreter import Facts, Interpreter
+from hip_rebuild.target.trials import FUNCTION, Trial
 
 _OLD_PTXAS = r"Value '(sm_\w+)' is not defined for option 'gpu-name'|Unsupported \.(?:version|target) ('?[\w.]+'?)"
 _NO_COMPILER = "InvalidCxxCompiler|CppCompileError|is not found|Python\\.h|'openssl'"
@@ -27,7 +25,7 @@ class Finding(NamedTuple):
 
 def explain(target: Interpreter, found: Facts, tried: Sequence[Trial]) -> list[Finding]:
     """Why a program would fail in that Python. The list is empty if it would not."""
-    kernels = [trial for trial in tried if trial.subject != trials.FUNCTION]
+    kernels = [trial for trial in tried if trial.subject != FUNCTION]
     findings = list(_wrong_triton(target, found, tried))
     if kernels and all(trial.no_driver for trial in kernels):
         findings += _no_gpu(kernels)
@@ -47,6 +45,13 @@ def summary(findings: Sequence[Finding]) -> tuple[str, str]:
     """The causes and the fixes, as an error gives them."""
     fixes = dict.fromkeys(finding.fix for finding in findings if finding.fix)
     return "\n".join(finding.cause for finding in findings), "; ".join(fixes)
+
+
+def too_old(target: Interpreter, found: Facts) -> Finding | None:
+    if not () < series(found.triton) < (3, 1):
+        return None
+    fix = f'upgrade it to the release that suits your PyTorch: pip install -U "{target.triton_name}>=3.1"'
+    return Finding(f"Triton {found.triton} has no compile step that the hook can replace", fix)
 
 
 def _install(target: Interpreter) -> str:
@@ -79,31 +84,29 @@ def _causes(target: Interpreter, found: Facts, trial: Trial) -> Iterator[Finding
     if trial.import_failed:
         fix = "install what that names (Triton 3.1 and 3.2 need setuptools), or install it again"
         yield Finding(f"{target.path} cannot import its {trial.import_failed}", fix)
-    elif unusable := [cache for cache in trial.caches if cache.obstacle]:
-        for cache in unusable:
-            place = f'"{cache.elsewhere}"' if cache.elsewhere else "a folder that you can write to and run programs in"
-            yield Finding(f"the cache {cache.folder} {cache.obstacle}", f"set {cache.variable} to {place}")
+    elif trial.unusable_caches:
+        yield from map(Finding._make, trial.unusable_caches)
     elif "/sbin/ldconfig" in said and not found.starts_hook:
         yield Finding("Triton looks for the driver with /sbin/ldconfig, which this system lacks", _install(target))
     elif old := re.search(_OLD_PTXAS, said):
         # Triton knows the ptxas of CUDA 13 from 3.5 on.
-        package = "nvidia-cuda-nvcc" if series(found.triton or "") >= (3, 5) else "nvidia-cuda-nvcc-cu12"
+        package = "nvidia-cuda-nvcc" if series(found.triton) >= (3, 5) else "nvidia-cuda-nvcc-cu12"
         yield Finding(
             f"the ptxas that Triton runs is too old for this GPU: it does not know {old[1] or old[2]}",
             f"set {trial.ptxas_variable} to a newer ptxas, such as the one of `pip install -U {package}`",
         )
     elif trial.reused and not found.starts_hook:
-        cause = f"Triton's cache holds a module that is damaged, or is for another Python: {trial.reused[-1]}"
+        cause = f"Triton's cache holds a module that is damaged, or is for another Python: {trial.reused}"
         yield Finding(cause, _install(target))
     elif trial.hook == "other":
         fix = f"mend your own triton.knobs.build.impl, or remove it and {_install(target)}"
         yield Finding("a hook of your own does Triton's compile step", fix)
-    elif _is_damaged(target, found):
+    elif any(installation.is_damaged(target.outer(site)) for site in found.sites):
         yield Finding("the hook is damaged, or is one of an earlier release", _install(target))
-    elif trial.subject == trials.FUNCTION:
+    elif trial.subject == FUNCTION:
         yield from _function_causes(target, found, trial)
-    elif found.triton and series(found.triton) < facts.OLDEST_TRITON:
-        yield Finding(*facts.too_old(target, found))
+    elif finding := too_old(target, found):
+        yield finding
     elif found.starts_hook:
         for reason in re.findall(r"^gpuforge: (.*), so Triton", trial.output, re.MULTILINE):
             if "'cuda.h' file not found" in reason:
@@ -122,27 +125,21 @@ def _causes(target: Interpreter, found: Facts, trial: Trial) -> Iterator[Finding
 def _function_causes(target: Interpreter, found: Facts, trial: Trial) -> Iterator[Finding]:
     if trial.steps.get("gpu") is False:
         if not found.triton:
-            yield Finding("torch.compile needs Triton for a GPU", f"install {facts.triton_name(target)} there")
+            yield Finding("torch.compile needs Triton for a GPU", f"install {target.triton_name} there")
     elif re.search(_NO_COMPILER, str(trial.error)):
         known = "{}.{} to {}.{}".format(*inductor.OLDEST, *inductor.NEWEST)
-        if not inductor.OLDEST <= series(found.torch or "") <= inductor.NEWEST:
+        if not inductor.OLDEST <= series(found.torch) <= inductor.NEWEST:
             cause = f"there is no C++ compiler that works, and the hook serves only torch {known}"
             yield Finding(cause, "install a C++ compiler and Python's headers, or one of those releases of torch")
         elif not found.starts_hook:
             yield Finding("torch.compile has no C++ compiler that works, for CPU tensors", _install(target))
 
 
-def _is_damaged(target: Interpreter, found: Facts) -> bool:
-    sites = [site for site in map(target.outer, found.sites) if (site / PACKAGE).exists()]
-    return not all(installation.is_intact(site, Distribution(target.windows)) for site in sites)
-
-
 def _damaged_entries(target: Interpreter, found: Facts, tried: Sequence[Trial]) -> Iterator[Finding]:
     """Our trial's kernel is not the user's, so the entries of theirs are looked at. With the hook, none is a cause."""
-    caches = {cache.folder for trial in tried for cache in trial.caches if cache.variable == "TRITON_CACHE_DIR"}
-    for folder in map(target.outer, sorted(caches)):
+    for folder in map(target.outer, sorted({trial.triton_cache for trial in tried if trial.triton_cache})):
         damaged = [path for path in folder.glob("*/__grp__*.json") if triton_cache.is_damaged(path)]
-        if series(found.triton or "") < (3, 4):  # Later releases build a module again if it does not load.
+        if series(found.triton) < (3, 4):  # Later releases build a module again if it does not load.
             damaged += filter(triton_cache.is_blank, [*folder.glob("*/*.so"), *folder.glob("*/*.pyd")])
         if damaged:
             entries = console.listed(sorted({str(path.parent) for path in damaged}), 3)

@@ -16,7 +16,7 @@ from pathlib import Path
 from gpuforge.base import console, digests, files, receipts, text
 from gpuforge.errors import UsageError
 from gpuforge.store import publish
-from hip_rebuild.hook.distribution import INFO, PACKAGE, PTH, Distribution
+from hip_rebuild.hook.distribution import PACKAGE, PTH, RECORD, Distribution
 
 # Release 0.1.0 had this module beside the package, and a receipt in place of RECORD.
 _EARLIER_MODULE = "gpuforge_triton_hook"
@@ -30,32 +30,34 @@ _IMPORT_SITE = (
 )
 
 
-def parts(site: Path) -> list[Path]:
-    return [site / PACKAGE, site / INFO, site / PTH]
-
-
-def is_intact(site: Path, distribution: Distribution) -> bool:
-    """Whether each file that RECORD lists is as it says, and the compiler can be run."""
-    recorded = _recorded(site)
-    runs = distribution.windows or os.access(site / PACKAGE / distribution.compiler, os.X_OK)
-    return runs and PTH in recorded and all(_matches(site / name, digest) for name, digest in recorded.items())
+def is_damaged(site: Path) -> bool:
+    """Whether the folder has a hook with no RECORD, with a file that is not as that says, or that cannot be run."""
+    recorded, zig = _recorded(site), site / PACKAGE / Distribution(windows=False).compiler
+    if PTH not in recorded or (zig.exists() and not os.access(zig, os.X_OK)):
+        return (site / PACKAGE).exists()
+    hashed = {site / name: digest for name, digest in recorded.items() if digest}
+    return not all(path.is_file() and digests.of_file(path) == digest for path, digest in hashed.items())
 
 
 def ensure(site: Path, distribution: Distribution) -> None:
     """Install it in the place of any other hook of ours. A file that the user added or changed is kept."""
     if _is_current(site, distribution):
         return
-    with publish.claim(site / PACKAGE):
+    with publish.claim(site / PACKAGE), files.scratch(files.draft(site / PACKAGE)) as draft:
         if _is_current(site, distribution):  # A parallel install was quicker.
             return
-        with files.scratch(files.draft(site / PACKAGE)) as draft:
-            names = _unpack(distribution, Path(draft))
-            _remove(site)
-            for name in sorted(names, key=lambda name: (name != f"{INFO}/RECORD", name == PTH)):
-                (site / name).parent.mkdir(parents=True, exist_ok=True)
-                if (site / name).exists():
-                    files.keep_if_edited(site / name, [digests.of_content(Path(draft, name))])
-                os.replace(Path(draft, name), site / name)
+        names = []
+        with console.progress("unpacking the hook"):
+            for name, content in distribution.files():
+                mode = 0o777 if name == f"{PACKAGE}/{distribution.compiler}" else 0o666
+                files.write(Path(draft, name), content, durable=False, mode=mode)
+                names.append(name)
+        _remove(site)
+        for name in sorted(names, key=lambda name: (name != RECORD, name == PTH)):
+            (site / name).parent.mkdir(parents=True, exist_ok=True)
+            if (site / name).exists():
+                files.keep_if_edited(site / name, [digests.of_content(Path(draft, name))])
+            os.replace(Path(draft, name), site / name)
 
 
 def remove(site: Path) -> list[Path]:
@@ -69,40 +71,20 @@ def remove(site: Path) -> list[Path]:
     return present
 
 
-def enable_site(python: Path) -> list[Path]:
-    """Make an embedded Python read .pth files. Returns the files that were changed."""
-    changed = [path for path in python.parent.glob("*._pth") if _IMPORT_SITE not in path.read_bytes()]
-    for path in changed:
-        with publish.claim(path):
-            files.write(path, path.read_bytes() + _IMPORT_SITE)
-    return changed
-
-
-def restore_site(python: Path) -> list[Path]:
-    changed = [path for path in python.parent.glob("*._pth") if _IMPORT_SITE in path.read_bytes()]
+def set_import_site(python: Path, *, wanted: bool) -> list[Path]:
+    """Add the line that makes an embedded Python read .pth files, or take it out. Returns the files that changed."""
+    changed = [path for path in python.parent.glob("*._pth") if (_IMPORT_SITE in path.read_bytes()) != wanted]
     for path in changed:
         with publish.claim(path):
             before, _, after = path.read_bytes().partition(_IMPORT_SITE)
-            files.write(path, before + (b"\r\n" if after and not before.endswith(b"\n") else b"") + after)
+            line_end = b"\r\n" if after and not before.endswith(b"\n") else b""
+            files.write(path, before + (_IMPORT_SITE if wanted else line_end) + after)
     return changed
 
 
 def _is_current(site: Path, distribution: Distribution) -> bool:
     receipt = _receipt(site)
-    return receipt is not None and receipt.key == distribution.key() and is_intact(site, distribution)
-
-
-def _unpack(distribution: Distribution, folder: Path) -> list[str]:
-    names = []
-    with console.progress("unpacking the hook"):
-        for name, content in distribution.files(installer="gpuforge"):
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_bytes(content)
-            names.append(name)
-    compiler = folder / PACKAGE / distribution.compiler
-    mode = compiler.stat().st_mode
-    compiler.chmod(mode | (mode & 0o444) >> 2)  # Whoever may read it may run it.
-    return names
+    return receipt is not None and receipt.key == distribution.key() and not is_damaged(site)
 
 
 def _remove(site: Path) -> None:
@@ -112,12 +94,8 @@ def _remove(site: Path) -> None:
         if (digest := ours[name]) and not name.endswith(lists):
             files.keep_if_edited(site / name, [digest])
         (site / name).unlink(missing_ok=True)
-    for bytecode in site.glob(f"__pycache__/{_EARLIER_MODULE}.*.pyc"):
-        bytecode.unlink()
-        with suppress(OSError):
-            bytecode.parent.rmdir()
     files.discard(site / PACKAGE / "__pycache__")
-    for top in [site / PACKAGE, *site.glob(f"{PACKAGE}-*.dist-info")]:
+    for top in [site / PACKAGE, site / "__pycache__", *site.glob(f"{PACKAGE}-*.dist-info")]:
         for folder, _, _ in os.walk(top, topdown=False):
             with suppress(OSError):  # It still holds a file of the user's.
                 os.rmdir(folder)
@@ -139,7 +117,7 @@ def _recorded(site: Path) -> dict[str, str | None]:
 def _unrecorded(site: Path) -> dict[str, str | None]:
     """The files of a hook that has no RECORD: by its receipt if that is left, and otherwise by their names."""
     found: dict[str, str | None] = dict.fromkeys([PTH, f"{_EARLIER_MODULE}.py", f"{PACKAGE}/{receipts.NAME}"])
-    for path in site.glob(f"{PACKAGE}-*.dist-info/**/*"):
+    for path in [*site.glob(f"{PACKAGE}-*.dist-info/**/*"), *site.glob(f"__pycache__/{_EARLIER_MODULE}.*.pyc")]:
         if path.is_file():
             found[path.relative_to(site).as_posix()] = None
     if receipt := _receipt(site):
@@ -151,11 +129,6 @@ def _unrecorded(site: Path) -> dict[str, str | None]:
 
 
 def _receipt(site: Path) -> receipts.Receipt | None:
-    try:
-        return receipts.read_if_any(receipts.inside(site / PACKAGE))
-    except UsageError:
-        return None
-
-
-def _matches(path: Path, digest: str | None) -> bool:
-    return digest is None or (path.is_file() and digests.of_file(path) == digest)
+    with suppress(UsageError, OSError):  # A damaged receipt is as good as none.
+        return receipts.read(receipts.inside(site / PACKAGE))
+    return None

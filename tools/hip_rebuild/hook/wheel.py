@@ -10,9 +10,8 @@ from pathlib import Path
 
 from gpuforge.base import console, digests, receipts
 from gpuforge.base.receipts import Receipt
-from gpuforge.errors import UsageError
 from gpuforge.store import publish
-from hip_rebuild.helper.outputs import TOOL
+from hip_rebuild import TOOL
 from hip_rebuild.hook.distribution import PACKAGE, Distribution
 
 _UNIX = 3
@@ -20,8 +19,6 @@ _UNIX = 3
 
 def run(options: argparse.Namespace) -> None:
     folder = (options.output or Path("build", TOOL, "wheels")).resolve()
-    if folder.exists() and not folder.is_dir():
-        raise UsageError(f"{folder} is not a folder", "name a folder as --output")
     wheels = []
     for system in [options.system] if options.system else ["linux", "windows"]:
         distribution = Distribution(system == "windows")

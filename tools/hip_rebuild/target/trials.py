@@ -20,17 +20,9 @@ from hip_rebuild.target.interpreter import Interpreter
 FUNCTION = "torch.compile"
 
 
-class Cache(NamedTuple):
-    """A cache of the user's. Paths are as the target names them."""
-
-    variable: str
-    folder: str
-    # What makes it unusable, as the end of a sentence, and a folder that would do instead.
-    obstacle: str | None
-    elsewhere: str | None
-
-
 class Trial(NamedTuple):
+    """Paths are as the target names them."""
+
     # A backend's name, or FUNCTION.
     subject: str
     # Whether each step worked, in order, with None for one that was not reached.
@@ -46,9 +38,11 @@ class Trial(NamedTuple):
     hook: str | None = None
     # What the user's own C compiler would lack, as sentences.
     lacks: Sequence[str] = ()
-    caches: Sequence[Cache] = ()
-    # The modules that Triton took from the user's cache. After a failure, they are listed only if they caused it.
-    reused: Sequence[str] = ()
+    # The cause and the fix for each cache that cannot hold a module.
+    unusable_caches: Sequence[Sequence[str]] = ()
+    triton_cache: str | None = None
+    # The last module that Triton took from that cache. After a failure, it is named only if it was the cause.
+    reused: str | None = None
     ptxas_variable: str = "TRITON_PTXAS_PATH"
 
 
@@ -62,44 +56,30 @@ def run(target: Interpreter, subject: str) -> Trial:
     if trial.error and trial.reused:
         fresh = _run_once(target, subject, fresh=True)
         if sum(map(bool, fresh.steps.values())) <= sum(map(bool, trial.steps.values())):
-            return trial._replace(reused=())
+            return trial._replace(reused=None)
     return trial
 
 
 def _run_once(target: Interpreter, subject: str, *, fresh: bool) -> Trial:
     """If `fresh`, the process sees none of the entries in Triton's cache."""
     scratch = Path(tempfile.mkdtemp(prefix="gpuforge-status-"))
-    job = {"subject": subject, "fresh": fresh, "scratch": target.inner(scratch)}
-    script = "try_function" if subject == FUNCTION else "try_kernel"
-    crash = None
+    steps = dict.fromkeys(["cpu", "gpu"] if subject == FUNCTION else ["helper", "kernel", "launcher"])
+    job = {"subject": subject, "steps": steps, "fresh": fresh, "scratch": target.inner(scratch)}
+    seen: dict[str, Any] = {"steps": steps}
     try:
         with console.progress(f"trying {subject}"):
-            output = target.ask(script, job, "the trial").output
+            _, seen["output"] = target.ask("trial", job, "the trial")
     except BuildError as error:
-        crash, _, output = error.cause.partition("\n")
+        seen["error"], _, seen["output"] = error.cause.replace("the trial failed", "the process died").partition("\n")
     finally:
-        seen = _read_journal(scratch)
-        _clear_up(target, seen.pop("scratches", []), seen.pop("made", []))
-        files.discard(scratch)
-    if crash:
-        seen["error"] = crash.replace("the trial failed", "the process died")
-    seen["caches"] = [Cache(**cache) for cache in seen.get("caches", [])]
-    return Trial(subject, **{"steps": {}, **seen}, output=output)
-
-
-def _read_journal(scratch: Path) -> dict[str, Any]:
-    """Each line is an object, whose fields replace those of the lines before."""
-    seen: dict[str, Any] = {}
-    with suppress(FileNotFoundError, ValueError):
-        for line in (scratch / "journal").read_bytes().splitlines():
-            seen |= json.loads(line)
-    return seen
-
-
-def _clear_up(target: Interpreter, scratches: Sequence[str], made: Sequence[str]) -> None:
-    """We do this for the process, since it may have died, and Windows lets no program delete a DLL that it uses."""
-    for folder in scratches:
-        files.discard(target.outer(folder))
-    for folder in reversed(made):
-        with suppress(OSError):  # Another program has put something in it meanwhile.
-            target.outer(folder).rmdir()
+        with suppress(FileNotFoundError, ValueError):
+            for line in (scratch / "journal").read_bytes().splitlines():
+                for field, value in json.loads(line).items():  # A list grows, and any other value is replaced.
+                    seen[field] = seen.get(field, []) + value if isinstance(value, list) else value
+        # We clear up for the process, since it may have died, and Windows lets no program delete a DLL that it uses.
+        for folder in [scratch, *map(target.outer, seen.pop("scratches", []))]:
+            files.discard(folder)
+        for name in sorted(seen.pop("made", []), reverse=True):
+            with suppress(OSError):  # Another program has put something in it meanwhile.
+                target.outer(name).rmdir()
+    return Trial(subject, **seen)

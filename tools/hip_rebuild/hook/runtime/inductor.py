@@ -28,7 +28,7 @@ _PROBE = "#include <Python.h>\n#include <omp.h>\n#include <new>\nint threads() {
 def attach(builder: Any) -> None:
     """`builder` is the module torch._inductor.cpp_builder, which has just been executed."""
     torch = sys.modules["torch"]
-    if not OLDEST <= tuple(map(int, re.findall(r"\d+", torch.__version__)[:2])) <= NEWEST:
+    if not OLDEST <= series(torch.__version__) <= NEWEST:
         return
     # Inductor chooses its options by this name, and takes only cl's kind on Windows. The name is also in the keys of
     # its cache, which must change when our toolchain does.
@@ -57,6 +57,11 @@ def attach(builder: Any) -> None:
     builder.get_cpp_compiler, builder._get_python_include_dirs = get_cpp_compiler, python_include_dirs
     builder.subprocess = Subprocess(name, cxx.main)
     builder.shlex = SimpleNamespace(**vars(shlex) | {"split": split})
+
+
+def series(version: str | None) -> tuple[int, ...]:
+    """The major and the minor number."""
+    return tuple(map(int, re.findall(r"\d+", version or "")[:2]))
 
 
 def _split(command_line: str, folders: list[Path]) -> list[str]:

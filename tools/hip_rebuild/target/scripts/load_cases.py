@@ -1,30 +1,18 @@
-"""Calls through a helper in the real Triton, against the stand-in driver in example/.
-
-A helper binds to its driver once, so each case gets a process of its own.
-"""
+"""The cases of the load test. Each calls through a helper in the real Triton, against a stand-in driver."""
 
 from __future__ import annotations
 
 import ctypes
 import importlib
-import json
 import os
 import shutil
-import subprocess
-import sys
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 AWKWARD = "Zoë's GPU 驱动"
-CASE_TIMEOUT = 120
-
-
-def expect(what: str, got: object, wanted: object) -> None:
-    if got != wanted:
-        raise AssertionError(f"{what}: got {got!r}, wanted {wanted!r}")
+NO_DRIVER = "a driver that does not exist"
 
 
 def error_of(action: Callable[[], object], kind: type[Exception]) -> Any:
@@ -42,9 +30,8 @@ class Case:
         self.backend = job["backend"]
         self.helper = Path(job["helper"])
         self.standin = Path(job["standin"])
-        self.driver: Any = importlib.import_module(
-            f"triton.backends.{'amd' if self.backend == 'hip' else 'nvidia'}.driver"
-        )
+        vendor = "amd" if self.backend == "hip" else "nvidia"
+        self.driver: Any = importlib.import_module(f"triton.backends.{vendor}.driver")
 
     def copy_standin(self, folder: str) -> Path:
         # The default, copy2, calls CopyFile2, which Wine 8 lacks.
@@ -60,15 +47,15 @@ class Case:
         """Query a device, load a kernel, provoke an error and launch: all must reach `standin`."""
         utils = self.start()
         device = utils.get_device_properties(0)
-        expect("device", (device["multiprocessor_count"], device["warpSize"]), (42, 32))
-        expect("kernel", utils.load_binary("kernel", b"image", 0, 0)[:3], (0x1000, 0x2000, 24))
+        assert (device["multiprocessor_count"], device["warpSize"]) == (42, 32), device
+        assert utils.load_binary("kernel", b"image", 0, 0)[:3] == (0x1000, 0x2000, 24)
         error = error_of(lambda: utils.load_binary("absent", b"image", 0, 0), RuntimeError)
-        expect("the driver's words are in the error", "stand-in error" in str(error), True)
+        assert "stand-in error" in str(error), error
         # Before 3.7 the launcher is not in the helper: Triton compiles one for each kernel.
         if hasattr(utils, "launch"):
             self.launch(utils)
             seen = (ctypes.c_char * 256).in_dll(ctypes.CDLL(str(standin)), "standin_launch").value.decode()
-            expect("launch", seen, "0x2000 grid=5,6,7 threads=128 shared=512 (0x123456789a, -3, 1099511627776, 1.50)")
+            assert seen == "0x2000 grid=5,6,7 threads=128 shared=512 (0x123456789a, -3, 1099511627776, 1.50)", seen
 
     def launch(self, utils: Any) -> None:
         """Go through Triton's own launcher, which knows the calling convention of its release."""
@@ -105,7 +92,7 @@ def hip_missing(case: Case) -> None:
     # Triton refuses a TRITON_LIBHIP_PATH that does not exist, but passes on whatever rocm_sdk answers.
     path = str(Path(AWKWARD, "amdhip64.dll").absolute())
     case.driver._get_hip_library_from_rocm_sdk = lambda: path
-    expect("the path in the error", error_of(case.start, OSError).filename, path)
+    assert error_of(case.start, OSError).filename == path
 
 
 def cuda_in(case: Case, folder: str, spell: Callable[[Path], str]) -> None:
@@ -131,29 +118,10 @@ CASES: dict[str, dict[str, Callable[[Case], None]]] = {
     "cuda": {
         "a path with spaces and non-ASCII letters": lambda case: cuda_in(case, AWKWARD, str),
         "a path with no backslash": lambda case: cuda_in(case, "driver", Path.as_posix),
-        "a driver that does not exist": cuda_missing,
+        NO_DRIVER: cuda_missing,
     },
 }
 
 
-def run_apart(job: dict[str, str], number: int, case: str) -> str | None:
-    """Why the case failed, or None."""
-    folder = Path(f"case-{number}").absolute()
-    folder.mkdir()
-    environment = {**os.environ, "TRITON_CACHE_DIR": "cache"}
-    # Triton writes the runtime's path into a file, in an encoding that must be able to spell it.
-    options = ["-Xutf8", "-Xfaulthandler", "-Wignore", "-B"]
-    command = [sys.executable, *options, sys.argv[0], __name__, json.dumps({**job, "case": case})]
-    done = subprocess.run(command, cwd=folder, env=environment, input=b"", capture_output=True, timeout=CASE_TIMEOUT)
-    return f"exit code {done.returncode:#x}\n{done.stderr.decode(errors='replace')}" if done.returncode else None
-
-
-def main(job: dict[str, str]) -> dict[str, str | None]:
-    cases = dict(CASES[job["backend"]])
-    if "case" in job:
-        cases[job["case"]](Case(job))
-        return {}
-    if Path(os.environ["SYSTEMROOT"], "System32", "nvcuda.dll").exists():
-        cases.pop("a driver that does not exist", None)
-    with ThreadPoolExecutor(len(cases)) as pool:
-        return dict(zip(cases, pool.map(lambda pair: run_apart(job, *pair), enumerate(cases)), strict=True))
+def main(job: dict[str, str]) -> None:
+    CASES[job["backend"]][job["case"]](Case(job))
