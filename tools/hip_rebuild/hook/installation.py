@@ -49,8 +49,9 @@ def ensure(site: Path, distribution: Distribution) -> None:
         names = []
         with console.progress("unpacking the hook"):
             for name, content in distribution.files():
-                mode = 0o777 if name == f"{PACKAGE}/{distribution.compiler}" else 0o666
-                files.write(Path(draft, name), content, durable=False, mode=mode)
+                Path(draft, name).parent.mkdir(parents=True, exist_ok=True)
+                Path(draft, name).touch(0o777 if name == f"{PACKAGE}/{distribution.compiler}" else 0o666)
+                Path(draft, name).write_bytes(content)
                 names.append(name)
         _remove(site)
         for name in sorted(names, key=lambda name: (name != RECORD, name == PTH)):
