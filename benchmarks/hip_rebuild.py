@@ -46,7 +46,7 @@ def bare_build(name: str, folder: Path) -> Callable[[], object]:
     [wanted] = request.resolve(cli.parser().parse_args(["--backend", name]))
     shutil.copytree(build.helper(wanted), folder)
     shutil.copytree(wheels.sources(wanted.backend, wanted.release, None) / wanted.backend.folder, folder / "triton")
-    where = build.places(wanted.recipe.toolchains, folder / "triton")
+    where = build.places(wanted.recipe, folder / "triton")
     commands = [[recipes.expand(argument, where) for argument in command] for command in wanted.recipe.commands]
     return lambda: [measuring.command(*command, cwd=folder)() for command in commands]
 
@@ -90,22 +90,26 @@ def hook(folder: Path) -> Iterator[Ratio]:
 def compiled_functions(folder: Path) -> Iterator[Ratio]:
     """The tests' functions of CPU tensors, on one PyTorch: with the hook's compiler, and with g++ left in charge."""
     machine = machines.LinuxWithTorch(folder)
-    machine.folder = machine.folder.rename(folder / "python")  # With g++, Inductor fails in a path with a space.
     machine.install()
     gcc = {"CXX": "g++", "PATH": os.environ["PATH"], "CPATH": str(machine.hook / "python" / machine.version)}
-    machine.compile_functions("pointwise")  # This writes PyTorch's bytecode.
+    # conda-forge keeps Sleef apart from PyTorch. Without this, g++ would fail Inductor's probe and use no vectors.
+    gcc["LD_PRELOAD"] = str(machine.prefix / "lib/libsleef.so")
+    vectors = machine.compile_functions("pointwise", env=gcc)["vectors"]  # This also writes PyTorch's bytecode.
+    assert vectors.startswith("avx")
     reports: dict[str, list[Any]] = {"hook": [], "g++": []}
     for _ in range(2):
         for name, variables in (("hook", {}), ("g++", gcc)):
             with tempfile.TemporaryDirectory(dir=folder) as empty_cache:
                 report = machine.compile_functions(env={**variables, "TMPDIR": empty_cache, "REPEATS": "300"})
-            assert (report["compiler"] == "g++") == (name == "g++")
+            assert (report["compiler"] == "g++") == (name == "g++") and report["vectors"] == vectors
             reports[name].append(report["functions"])
 
     def least(name: str, call: str) -> list[float]:
         return [min(each[function][call] for each in reports[name]) for function in reports[name][0]]
 
     yield Ratio("torch.compile: first calls / with g++", sum(least("hook", "first")), sum(least("g++", "first")), 0.9)
+    for function, *seconds in zip(reports["hook"][0], least("hook", "later"), least("g++", "later"), strict=True):
+        yield Ratio(f"  {function}", seconds[0] * 1e3, seconds[1] * 1e3, None, "ms")
     hooked, stock = (statistics.geometric_mean(least(name, "later")) * 1e3 for name in reports)
     yield Ratio("torch.compile: compiled code, geometric mean / with g++", hooked, stock, 1.05, "ms")
 
@@ -118,7 +122,7 @@ def first_launch(machine: Any, variables: Mapping[str, str]) -> None:
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        ratios = [*hook(folder), *compiled_functions(folder / "torch")]
+        ratios = [*compiled_functions(folder / "torch"), *hook(folder)]
         os.environ["GPUFORGE_CACHE"] = str(folder / "cache")
         memory = cold_peak_memory(folder)
         measuring.report([*ratios, *(ratio for name in BACKENDS for ratio in times(name, folder)), memory])
