@@ -15,6 +15,10 @@ torch.__version__ = sys.argv[1] or torch.__version__
 from torch._inductor import cpp_builder
 print(cpp_builder.get_cpp_compiler())
 """
+BUILD_ONE = """
+from torch._inductor.codecache import CppCodeCache
+print(CppCodeCache.load('#include <Python.h>\\nextern "C" int answer() { return 42; }').answer())
+"""
 # Each thread marks what it did, under every kind of directive that Inductor writes.
 THREADS = r'''
 import ctypes, torch
@@ -70,6 +74,18 @@ def test_functions_equal_eager_with_vectors_and_threads(machine):
     assert any("#pragma omp parallel" in source and "Vectorized" in source for source in sources)
 
 
+def test_status_names_a_file_that_a_crash_left_empty(machine, tmp_path):
+    env = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path)}
+    machine.compile_functions("pointwise", env=env)
+    [module] = tmp_path.glob("*/*.main.so")
+    module.write_bytes(b"")
+    assert machine.run(machines.CPU_FUNCTIONS, "pointwise", env=env).returncode
+    report = json.loads(machine.tool("status", "--json", env=machine.bare | env).stdout)
+    assert (report["ok"], report["cure"]) == (False, f'delete "{module}"')
+    module.unlink()
+    machine.compile_functions("pointwise", env=env)
+
+
 def test_threads_share_the_work_and_follow_torchs_setting(machine):
     done = machine.run("-c", THREADS)
     wanted = ["[1, 1, 1, 2, 2, 3, 3] [1, 2, 3, 1, 2, 3, 1] [3, 2]", "[1, 2] [1, 2] [3, 2]"]
@@ -81,18 +97,19 @@ def test_python_headers_of_the_machine_are_passed_over(machine):
     headers = machine.folder / "include/python3.12"
     headers.mkdir()
     (headers / "Python.h").write_text("#include <x86_64-linux-gnu/python3.12/pyconfig.h>\n")
-    build = "from torch._inductor.codecache import CppCodeCache; CppCodeCache.load('#include <Python.h>')"
-    done = machine.run("-c", build)
+    done = machine.run("-c", BUILD_ONE)
     shutil.rmtree(headers)
-    assert done.returncode == 0, done.stderr
+    assert done.stdout == "42\n", done.stderr
 
 
 @pytest.mark.own_gcc
 def test_a_compiler_of_the_users_is_left_in_charge_only_if_it_works(machine):
+    """Inductor quotes neither torch's folder nor the temporary one, which have a space and an apostrophe here."""
     own = {"CXX": "g++", "PATH": os.environ["PATH"]}
     assert machine.run("-c", WHICH_COMPILER, "", env=own).stdout.startswith("gpuforge-")  # There is no Python.h.
     own["CPATH"] = str(machine.hook / "python" / machine.version)
-    assert machine.run("-c", WHICH_COMPILER, "", env=own).stdout == "g++\n"
+    done = machine.run("-c", WHICH_COMPILER + BUILD_ONE, "", env=own)
+    assert done.stdout == "g++\n42\n", done.stderr
 
 
 def test_on_a_release_that_it_does_not_know_it_steps_aside(machine):

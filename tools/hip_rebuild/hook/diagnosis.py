@@ -15,6 +15,8 @@ from hip_rebuild.target.trials import FUNCTION, Trial
 
 _OLD_PTXAS = r"Value '(sm_\w+)' is not defined for option 'gpu-name'|Unsupported \.(?:version|target) ('?[\w.]+'?)"
 _NO_COMPILER = "InvalidCxxCompiler|CppCompileError|is not found|Python\\.h|'openssl'"
+# What Inductor takes from its cache unchecked.
+_COMPILED = ("??/*.py", "??/*.so", "??/*.pyd", "*.gch")
 
 
 class Finding(NamedTuple):
@@ -36,8 +38,7 @@ def explain(target: Interpreter, found: Facts, tried: Sequence[Trial]) -> list[F
             # A compiler's or a loader's own words say more than the exception that follows them.
             said = re.findall(r"^.*\b(?:error|fatal)\b.*: .*$", trial.output, re.MULTILINE)[:1]
             findings += [*known, *map(Finding, said), Finding(f"{trial.subject}: {trial.error[:300]}", fix)]
-    if not found.starts_hook:
-        findings += _damaged_entries(target, found, tried)
+        findings += _damaged_entries(target, found, trial)
     return list(dict.fromkeys(findings))
 
 
@@ -135,12 +136,16 @@ def _function_causes(target: Interpreter, found: Facts, trial: Trial) -> Iterato
             yield Finding("torch.compile has no C++ compiler that works, for CPU tensors", _install(target))
 
 
-def _damaged_entries(target: Interpreter, found: Facts, tried: Sequence[Trial]) -> Iterator[Finding]:
-    """Our trial's kernel is not the user's, so the entries of theirs are looked at. With the hook, none is a cause."""
-    for folder in map(target.outer, sorted({trial.triton_cache for trial in tried if trial.triton_cache})):
+def _damaged_entries(target: Interpreter, found: Facts, trial: Trial) -> Iterator[Finding]:
+    """What a trial compiles is not the user's code, so the entries of theirs are looked at."""
+    if trial.triton_cache and not found.starts_hook:  # The hook builds such entries again.
+        folder = target.outer(trial.triton_cache)
         damaged = [path for path in folder.glob("*/__grp__*.json") if triton_cache.is_damaged(path)]
         if series(found.triton) < (3, 4):  # Later releases build a module again if it does not load.
             damaged += filter(triton_cache.is_blank, [*folder.glob("*/*.so"), *folder.glob("*/*.pyd")])
         if damaged:
             entries = console.listed(sorted({str(path.parent) for path in damaged}), 3)
             yield Finding(f"Triton's cache has damaged entries, whose kernels fail: {entries}", _install(target))
+    paths = (path for name in trial.inductor_caches for each in _COMPILED for path in target.outer(name).glob(each))
+    for path in sorted(filter(triton_cache.is_blank, paths)):
+        yield Finding(f"Inductor's cache has an empty file, which it will not make again: {path}", f'delete "{path}"')

@@ -43,6 +43,8 @@ class Trial(NamedTuple):
     triton_cache: str | None = None
     # The last module that Triton took from that cache. After a failure, it is named only if it was the cause.
     reused: str | None = None
+    # Inductor's cache, and its folder of precompiled headers.
+    inductor_caches: Sequence[str] = ()
     ptxas_variable: str = "TRITON_PTXAS_PATH"
 
 

@@ -40,7 +40,7 @@ def attach(builder: Any) -> None:
             return stock_compiler(*arguments, **keywords)
         try:
             theirs = stock_compiler(*arguments, **keywords)
-        except (RuntimeError, OSError):
+        except (RuntimeError, OSError, ValueError):  # The last comes from output that Inductor cannot decode.
             return name
         # Some releases let the compiler be a command of several words, such as `ccache g++`.
         command = builder._compiler_command(theirs) if hasattr(builder, "_compiler_command") else [theirs]

@@ -70,6 +70,9 @@ def main(job: dict[str, Any]) -> None:
 
 def try_function(journal: Journal, fresh: bool) -> None:
     cache = os.environ.get("TORCHINDUCTOR_CACHE_DIR") or default_inductor_cache()
+    journal.note(
+        inductor_caches=[os.path.abspath(cache), os.path.join(default_inductor_cache(), "precompiled_headers")]
+    )
     os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch_in(journal, cache, "TORCHINDUCTOR_CACHE_DIR")
     # Inductor keeps its precompiled headers in the temporary folder, whatever that variable says.
     tempfile.tempdir = str(journal.scratch)
