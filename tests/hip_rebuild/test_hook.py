@@ -97,9 +97,8 @@ def test_eight_processes_share_an_empty_cache(cured):
 
 
 @pytest.mark.slow
-def test_it_survives_an_upgrade_of_triton_and_then_builds_cpp(linux):
-    machine = linux("3.14").add_triton("3.6.0")
-    machine.install()
+def test_one_hook_serves_another_python_and_builds_cpp_for_a_newer_triton(linux, installed):
+    machine = linux("3.14").add_hook(installed)
     machines.assert_launched(machine.add_triton("3.9.0").launch())
 
     prelude = '#include <iostream>\n#include <map>\nstatic std::map<std::string, long> known{{"answer", 42}};'
@@ -107,6 +106,24 @@ def test_it_survives_an_upgrade_of_triton_and_then_builds_cpp(linux):
     # Triton's own way must still be told the language, which it does not pass to a hook.
     done = build_module(machine, "1", "#include <no_such_header>", {"CXX": "no-such-cxx"}, language="c++")
     assert len(our_lines(done)) == 1 and "no-such-cxx" in done.stderr
+
+
+@pytest.mark.slow
+def test_cpp_runs_on_a_library_that_is_older_than_its_headers(linux, installed):
+    """GCC 8's has neither std::filesystem nor the function that throws this exception."""
+    machine = linux("3.14").add_triton("3.9.0").add_hook(installed)
+    old = {"LD_PRELOAD": str(machines.toolchains.ensure("test-old-libstdcxx") / "lib/libstdc++.so.6")}
+    prelude = """
+        #include <filesystem>
+        static long find() {
+          try { std::allocator<long>().allocate(-1); }
+          catch (const std::bad_alloc &) { return std::stol(std::filesystem::path("/a/42.txt").stem()); }
+          return 0;
+        }
+    """
+    done = build_module(machine, "find()", prelude, old, language="c++")
+    assert (done.stdout, done.stderr) == ("42\n", "")
+    assert b"GLIBCXX_3.4.29" not in next(machine.triton_cache.glob("*/sample*.so")).read_bytes()
 
 
 @pytest.mark.slow
@@ -142,9 +159,8 @@ def test_a_broken_hook_says_so_and_steps_aside(cured, lost):
 
 
 @pytest.mark.slow
-def test_before_the_setting_existed_it_steps_aside_too(linux):
-    machine = linux("3.10").add_triton("3.1.0")
-    machine.install()
+def test_before_the_setting_existed_it_steps_aside_too(linux, installed):
+    machine = linux("3.10").add_triton("3.1.0").add_hook(installed)
     shutil.rmtree(machine.hook / "python")
     done = machine.launch()
     assert "'Python.h' file not found" in our_lines(done)[0] and f"'{machines.STALE_CC}'" in done.stderr

@@ -1,6 +1,7 @@
 """`status` fails when a kernel does and names the cause. Each test then applies the printed fix, and launches one."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -175,8 +176,25 @@ def test_a_torch_that_requires_another_triton(linux, installed):
     assert_works(machine.add_triton(wanted))
 
 
-def test_a_triton_that_takes_cudas_headers_from_its_prefix(cured):
-    """conda-forge packages it so."""
-    (cured.folder / "targets/x86_64-linux").mkdir(parents=True)
-    (cured.own_triton() / "backends/nvidia/include").rename(cured.folder / "targets/x86_64-linux/include")
-    assert_works(cured)
+def test_a_triton_that_leaves_cudas_headers_to_the_machine(cured, tmp_path):
+    """conda-forge packages it so. Each place is then tried alone, with the machine's own headers hidden."""
+    disks.require_namespaces()
+    toolkit = tmp_path / "toolkit"
+    toolkit.mkdir()
+    (cured.own_triton() / "backends/nvidia/include").rename(toolkit / "include")
+
+    def after(command):
+        shutil.rmtree(cured.triton_cache, ignore_errors=True)
+        script = f'PATH={os.defpath}; mount -t tmpfs none /usr/include && {command} && PATH= exec "$@"'
+        return [shutil.which("unshare"), "--map-root-user", "--mount", "/bin/sh", "-c", script, str(toolkit)]
+
+    hide = "mount -t tmpfs none /usr/local"
+    cured.env.pop("CUDA_HOME", None)
+    if not os.path.exists("/usr/local/cuda"):
+        assert "set CUDA_HOME" in assert_fails(cured, "'cuda.h' file not found", before=after("true"))
+    machines.assert_launched(launch(cured, before=after(hide), env={"CUDA_HOME": str(toolkit)}))
+    machines.assert_launched(launch(cured, before=after(f'{hide} && ln -s "$0" /usr/local/cuda')))
+    machines.assert_launched(launch(cured, before=after(f'{hide} && ln -s "$0"/include/* /usr/include')))
+    (cured.folder / "targets").mkdir()
+    (cured.folder / "targets/x86_64-linux").symlink_to(toolkit)
+    machines.assert_launched(launch(cured, before=after(hide)))

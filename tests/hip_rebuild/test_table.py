@@ -42,6 +42,9 @@ def test_a_kernel_launches_only_with_the_hook(request, system, triton, python):
         before = machine.launch(backend)
         assert before.returncode and "_build" in before.stderr and "FileNotFoundError" in before.stderr, before.stderr
 
-    machine.install()
+    if system == "linux":
+        machine.add_hook(request.getfixturevalue("installed"))
+    else:
+        machine.install()
     for backend in backends:
         machines.assert_launched(machine.launch(backend))

@@ -79,5 +79,5 @@ def test_status_names_what_an_embedded_python_lacks(windows):
 def test_functions_of_cpu_tensors_equal_eager(windows):
     machine = windows("3.12").add_torch()
     machine.install()
-    report = machine.compile_functions("special", "variance", "bf16", "gather")
+    report = machine.compile_functions("special+variance+gather", "bf16")
     assert report["compiler"].startswith("gpuforge-") and report["vectors"].startswith("avx")

@@ -1,7 +1,8 @@
 """`cpu_functions.py [NAME ...]`, in a Python with PyTorch: compile functions of CPU tensors, and compare with eager.
 
 It prints one JSON object: the compiler, the vector instructions, and for each function the seconds of its first call,
-or its error. With REPEATS set, it also has the least seconds of that many later calls.
+or its error. With REPEATS set, it also has the least seconds of that many later calls. A NAME such as
+`sum+gather` puts those functions in one graph.
 """
 
 import json
@@ -81,8 +82,14 @@ def timed(function, arguments):
     return time.perf_counter() - start, result
 
 
+def together(names):
+    """Several cases as one function, which is compiled only once."""
+    cases = [CASES[name] for name in names]
+    return lambda _: [function(*calls[0]) for function, calls in cases], [(X,)]
+
+
 def check(name):
-    function, calls = CASES[name]
+    function, calls = together(name.split("+")) if "+" in name else CASES[name]
     compiled = torch.compile(function, fullgraph=True, dynamic=len(calls) > 1)
     tolerance = {} if name in ("bf16", "f16", "f64") else {"atol": 1e-3, "rtol": 1e-3}
     seconds = []

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from gpuforge.base import digests, pins
@@ -77,11 +78,15 @@ class Machine:
         return self
 
     def own_triton(self):
-        """Turn the link to Triton into a copy, which a test may change."""
+        """Turn the link to Triton into a folder whose entries a test may move. Its Python files are copies."""
+
+        def place(source, target):
+            (shutil.copyfile if source.endswith(".py") else os.symlink)(source, target)
+
         folder = self.site / "triton"
         shared = folder.resolve()
         folder.unlink()
-        return shutil.copytree(shared, folder)
+        return shutil.copytree(shared, folder, copy_function=place)
 
     def start(self, *argv, env=None, before=()):
         command = [*before, *self.launcher, self.python, *argv]
@@ -119,6 +124,13 @@ class Machine:
         """Become a copy of a machine in another folder. They share their files: replace one, and never edit it."""
         shutil.rmtree(self.folder)
         shutil.copytree(other.folder, self.folder, symlinks=True, copy_function=os.link)
+        return self
+
+    def add_hook(self, other):
+        """Share the hook of another machine of this system, which is much quicker than to install it."""
+        for path in other.site.glob("gpuforge_triton*"):
+            copy = partial(shutil.copytree, copy_function=os.link) if path.is_dir() else os.link
+            copy(path, self.site / path.name)
         return self
 
     def listing(self):
@@ -181,7 +193,7 @@ class LinuxWithTorch(Linux):
         (self.site / "prefix.pth").write_text(
             "import sys, sysconfig; sysconfig.get_config_vars()['prefix'] = sys.prefix"
         )
-        self.temporary = folder / "temporary files"
+        self.temporary = folder / "Zoë's files - copy"
         self.temporary.mkdir(parents=True)
         # Bytecode must stay out of the cache's sealed folders, and torch is slow to import without it.
         self.env |= {"TMPDIR": str(self.temporary), "PYTHONPYCACHEPREFIX": str(folder / "bytecode")}
