@@ -89,7 +89,7 @@ def opened(name: str | None) -> Iterator[Interpreter]:
     name = name or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     if not name:
         raise UsageError("nothing says which Python is meant, and no environment is active", _FIX)
-    candidates = [*(Path(name, inner) for inner in _IN_AN_ENVIRONMENT), name, shutil.which(name) or name]
+    candidates = [*(os.path.join(name, inner) for inner in _IN_AN_ENVIRONMENT), name, shutil.which(name) or name]
     found = next(filter(os.path.isfile, candidates), None)
     if not found:
         cause = f"the folder {name} has no Python" if os.path.isdir(name) else f"there is no program {name}"
