@@ -53,14 +53,20 @@ class BodyWriter:
         self._add(self._tests.low_limit())
         for label, lines in self._stubs.items():
             self._add([f"{label}:", *lines])
-        # Unmetered code may call a standalone function in an endless loop, so the function looks at the limit whenever
-        # it returns.
-        pays = self._plan.role is Role.STANDALONE and self._options.hashes_paths
         for label, opcode in self._endings.items():
-            pay = self._tests.pay() if pays else self._lines.finish() if self._lines else []
-            self._add([f"{label}:", *pay, *flush.flush(self._options, self._shard, self._plan.expected), f"{opcode};"])
+            self._add([f"{label}:", *self._finish(), f"{opcode};"])
         self._keep(closing.statements)
         return "".join(self._text)
+
+    def _finish(self) -> list[str]:
+        plan, lines = self._plan, self._lines
+        if lines and lines.tallies and not plan.expected:
+            return lines.finish(self._shard)
+        # Unmetered code may call a standalone function in an endless loop, so the function looks at the limit whenever
+        # it returns.
+        pays = plan.role is Role.STANDALONE and self._options.hashes_paths
+        before = self._tests.pay() if pays else lines.finish(None) if lines else []
+        return [*before, *flush.flush(self._options, self._shard, plan.expected)]
 
     def _block(self, number: int, copy: int) -> None:
         """Write one block. `copy` says which copy of its loop this is, and is 0 for the original."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from ptx_fuel.analysis.lines import FIELD_BITS, LinePlan, Tally
+from collections.abc import Sequence
+
+from ptx_fuel.analysis.lines import FIELD_BITS, LinePlan
 from ptx_fuel.emit import flush
 from ptx_fuel.emit.counter_array import CounterArray
 from ptx_fuel.emit.options import Options
-from ptx_fuel.emit.registers import OWED, TALLY, WORD, A, B, C, D, Q, X, Z
+from ptx_fuel.emit.registers import FUEL, TALLY, WORD, A, Address, B, C, D, Q, X, Y, Z
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Edge
 
@@ -17,10 +19,10 @@ class LineCounters:
     def __init__(self, plan: LinePlan, options: Options) -> None:
         assert isinstance(options.totals, CounterArray)
         self._plan, self._options, self._first = plan, options, options.totals.lines()
-        self._tallies = {f"{TALLY}{number}": tally for number, tally in enumerate(plan.tallies)}
+        self.tallies = {f"{TALLY}{number}": tally for number, tally in enumerate(plan.tallies)}
         self._additions = {
             edge: f"add.u32 {register}, {register}, {1 << FIELD_BITS * field};"
-            for register, tally in self._tallies.items()
+            for register, tally in self.tallies.items()
             for field, edge in enumerate(tally.edges)
         }
 
@@ -31,7 +33,7 @@ class LineCounters:
         entry = self._first._replace(offset=self._first.offset + WORD * self._plan.entry)
         lines = [f"mov.u32 {A}, %ctaid.x;", f"setp.ne.u32 {Q}, {A}, 0;"]
         lines += editing.unless(Q, flush.pay_for_launch([1], entry))
-        for register in self._tallies:
+        for register in self.tallies:
             lines += [f".reg .b32 {register};", f"mov.u32 {register}, 0;"]
         return lines
 
@@ -39,33 +41,31 @@ class LineCounters:
         """Count the threads that take an edge, which are those for which `guard` holds."""
         additions = [self._additions[edge]] if edge in self._additions else []
         lines = self._count_lanes(self._plan.edges[edge]) if edge in self._plan.edges and not additions else []
-        for register, tally in self._tallies.items():
-            if edge in tally.emptied_on:
-                lines += [*self._add_tally(register, tally), f"mov.u32 {register}, 0;"]
+        if emptied := [register for register, tally in self.tallies.items() if edge in tally.emptied_on]:
+            lines += [*self._add_sums(emptied), *(f"mov.u32 {register}, 0;" for register in emptied)]
         return [*(f"@{guard} {line}" if guard else line for line in additions), *editing.only_if(guard, lines)]
 
     def pay(self) -> list[str]:
         """Empty the tallies without fields. Threads pay often enough that a warp's sum of one fits in 32 bits."""
         lines = self._own_shard()
-        for register, tally in self._tallies.items():
+        for register, tally in self.tallies.items():
             if not tally.has_fields:
                 lines += [*self._add(self._plan.edges[tally.edges[0]], register), f"mov.u32 {register}, 0;"]
         return lines
 
     def stop(self, block: int) -> list[str]:
         """What a thread runs by itself when it is stopped. A block where threads can finish has no counter for that."""
-        lines = self._own_shard()
-        for register, tally in self._tallies.items():
-            bits = FIELD_BITS if tally.has_fields else 32
-            for field in range(len(tally.edges)):
-                lines += [
-                    f"bfe.u32 {A}, {register}, {bits * field}, {bits};",
-                    *self._add(self._plan.edges[tally.edges[0]] + field, A),
-                ]
-        return [*lines, *self._add(self._plan.stops[block], "1")] if block in self._plan.stops else lines
+        lines = [*self._own_shard(), *(self._add(self._plan.stops[block], "1") if block in self._plan.stops else [])]
+        alone = [f"mov.u32 {C}, 0;", f"mov.u32 {D}, 1;"]
+        return [*lines, *alone, *self._add_fields(list(self.tallies))] if self.tallies else lines
 
-    def finish(self) -> list[str]:
-        return [line for register, tally in self._tallies.items() for line in self._add_tally(register, tally)]
+    def finish(self, shard: Address | None) -> list[str]:
+        """Add the tallies to their counters. Given the kernel's `shard`, this also takes the place of its flush."""
+        if shard:
+            return self._add_sums(list(self.tallies), shard)
+        lines = [f"mov.u32 {A}, 0;", *(f"or.b32 {A}, {A}, {register};" for register in self.tallies)]
+        lines += [f"setp.ne.u32 {Q}, {A}, 0;", f"activemask.b32 {D};", f"vote.sync.any.pred {Q}, {Q}, {D};"]
+        return [*lines, *editing.only_if(Q, self._add_sums(list(self.tallies)))] if self.tallies else []
 
     def _own_shard(self) -> list[str]:
         """Choose a shard for a thread that adds by itself. With its lane in that choice, ptxas adds no code to sum."""
@@ -81,20 +81,40 @@ class LineCounters:
         lines = [f"activemask.b32 {D};", *flush.lowest_lane(), *flush.own_shard(self._first, self._options, C)]
         return [*lines, f"popc.b32 {B}, {D};", *self._add(counter, B, Q)]
 
-    def _add_tally(self, register: str, tally: Tally) -> list[str]:
-        """Sum a tally over the active lanes. Unless that gives 0, the Nth of those lanes adds field N to its counter.
+    def _add_sums(self, registers: Sequence[str], shard: Address | None = None) -> list[str]:
+        """Sum these tallies over the active lanes, which then share the work of adding the sums to the counters."""
+        summed = [*registers, FUEL] if shard else registers
+        lines = [f"activemask.b32 {D};", *(f"redux.sync.add.u32 {each}, {each}, {D};" for each in summed)]
+        lines += [*flush.lowest_lane(), f"popc.b32 {C}, {C};", f"popc.b32 {D}, {D};"]
+        return [*lines, *flush.own_shard(self._first, self._options, "0"), *self._add_fields(registers, shard)]
 
-        One instruction then makes all the additions. If there are fewer lanes than fields, the lanes go round again.
+    def _add_fields(self, registers: Sequence[str], shard: Address | None = None) -> list[str]:
+        """Add tallies to their consecutive counters in the shard Z, and the fuel counter to `shard` if it is given.
+
+        Of D lanes, number C takes the Cth counter, so that one instruction makes all the additions. If there are fewer
+        lanes than counters, the lanes go round again.
         """
-        add = [*flush.lowest_lane(), *flush.own_shard(self._first, self._options, "0" if tally.has_fields else C)]
-        if not tally.has_fields:
-            add += self._add(self._plan.edges[tally.edges[0]], OWED, Q)
-        else:
-            add += [f"popc.b32 {C}, {C};", f"popc.b32 {D}, {D};", f"mad.wide.u32 {Z}, {C}, {WORD}, {Z};"]
-            add += [f"mul.lo.u32 {C}, {C}, {FIELD_BITS};", "$__fuel_field:", '.pragma "nounroll";']
-            add += [f"shr.u32 {A}, {OWED}, {C};", f"and.b32 {A}, {A}, {(1 << FIELD_BITS) - 1};"]
-            add += [f"setp.ne.u32 {Q}, {A}, 0;", *self._add(self._plan.edges[tally.edges[0]], A, Q)]
-            add += [f"mad.wide.u32 {Z}, {D}, {WORD}, {Z};", f"mad.lo.u32 {C}, {D}, {FIELD_BITS}, {C};"]
-            add += [f"setp.lt.u32 {Q}, {C}, {FIELD_BITS * len(tally.edges)};", f"@{Q} bra $__fuel_field;"]
-        lines = [f"activemask.b32 {D};", f"redux.sync.add.u32 {OWED}, {register}, {D};", f"setp.eq.u32 {Q}, {OWED}, 0;"]
-        return [*lines, *editing.unless(Q, add)]
+        first = self._plan.edges[self.tallies[registers[0]].edges[0]]
+        fields, whole, count = [f"mov.u32 {A}, 0;"], [f"mov.u32 {B}, {C};"], 0
+        for register in registers:
+            tally = self.tallies[register]
+            index = self._plan.edges[tally.edges[0]] - first
+            count = index + len(tally.edges)
+            if tally.has_fields:  # For a lane whose field is in another tally, the shift is too long, and gives 0.
+                fields += [f"mad.lo.s32 {B}, {C}, {FIELD_BITS}, {-FIELD_BITS * index};"]
+                fields += [f"shr.u32 {B}, {register}, {B};", f"or.b32 {A}, {A}, {B};"]
+            else:
+                whole += [f"setp.eq.u32 {Q}, {C}, {index};", f"@{Q} mov.u32 {A}, {register};"]
+        if shard:
+            distance = (shard.offset - self._first.offset) // WORD - first
+            whole += [f"setp.eq.u32 {Q}, {C}, {count};", f"@{Q} mov.u32 {A}, {FUEL};", f"@{Q} mov.s32 {B}, {distance};"]
+            count += 1
+        lines = ["{", "$__fuel_field:", '.pragma "nounroll";', *fields, f"and.b32 {A}, {A}, {(1 << FIELD_BITS) - 1};"]
+        lines += [
+            *whole,
+            f"mad.wide.s32 {Y}, {B}, {WORD}, {Z};",
+            f"mul.wide.u32 {X}, {A}, 1;",
+            f"setp.ne.u32 {Q}, {A}, 0;",
+        ]
+        lines += [f"@{Q} red.global.add.u64 [{Y}+{self._first.offset + WORD * first}], {X};", f"add.u32 {C}, {C}, {D};"]
+        return [*lines, f"setp.lt.u32 {Q}, {C}, {count};", f"@{Q} bra $__fuel_field;", "}"]
