@@ -6,7 +6,9 @@ so that result is widened into an array of bytes which holds them too. ptxas kee
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 
 from ptx_fuel.analysis.calls import POINTER
 from ptx_fuel.emit.options import Options
@@ -16,6 +18,7 @@ from ptx_fuel.ptx.prototypes import Result
 from ptx_fuel.ptx.statements import PtxError, Statement
 
 _RESULT, _RETURNED = "__fuel_result", "__fuel_result_in"
+_DESTINATION = re.compile(r"(?:@\S+ )?\S+ (\S+),")
 
 
 def header(statement: Statement, options: Options) -> Statement:
@@ -30,8 +33,8 @@ def header(statement: Statement, options: Options) -> Statement:
 class CallEditor:
     """Edits the calls in one function's body, and writes that function's own side of the convention."""
 
-    def __init__(self, function: Function, options: Options) -> None:
-        self._function, self._options, self._calls = function, options, options.calls
+    def __init__(self, function: Function, options: Options, *, is_small: bool) -> None:
+        self._function, self._options, self._calls, self._is_small = function, options, options.calls, is_small
         self._prototypes = options.prototypes.of_calls(function)
         self._parameters = {token for each in function.body if each.name == ".param" for token in each.operands}
         self._replaced: set[str] = set()
@@ -46,11 +49,27 @@ class CallEditor:
         return [*lines, *(f"ld.param.b32 {register}, [{_incoming(register)}];" for register in self._options.arguments)]
 
     def give_back(self) -> list[str]:
-        """The lines that store the counter in the widened result, before a `ret`."""
+        """The lines that complete the widened result, before a `ret`."""
         result = prototypes.result(self._function.header)
         lines = [f"st.param.{result.type} [{_RESULT}], {result.name};"] if result.is_register else []
+        return lines if self._is_small else [*lines, *self._stores.values()]
+
+    def keeping_result(self, lines: Iterable[str]) -> Iterator[str]:
+        """Yield the meter's lines. In a small function, each change of its counter is also stored in its result.
+
+        ptxas then keeps the counter in one register across the call. One store at the end would cost two moves a call.
+        """
+        for line in lines:
+            yield line
+            if self._is_small and (written := _DESTINATION.match(line)) and written[1] in self._stores:
+                yield self._stores[written[1]]
+
+    @cached_property
+    def _stores(self) -> dict[str, str]:
+        """For each register that is given back, the line that stores it in the widened result."""
+        result = prototypes.result(self._function.header)
         _, places = _widened(_result_name(result), result, self._options)
-        return [*lines, *(f"st.param.b32 [{address}], {register};" for register, address in places)]
+        return {register: f"st.param.b32 [{address}], {register};" for register, address in places}
 
     def sources(self, statements: Sequence[Statement]) -> Iterator[str]:
         """Yield the text of a block's statements, with each call of a sharing function rewritten."""

@@ -28,7 +28,7 @@ class BodyWriter:
         self._plan, self._options, self._blocks = plan, options, plan.graph.blocks
         self._lines = LineCounters(lines, options) if lines else None
         self._paid, _, self._shard = options.addresses(plan.function)
-        self._calls = CallEditor(plan.function, options)
+        self._calls = CallEditor(plan.function, options, is_small=plan.prepaid)
         # Choosing the slice takes a branch, which at the very top of a kernel would delay its first loads. So where it
         # can, a kernel chooses after its first block of instructions.
         first, second = self._blocks[1], self._blocks[min(2, len(self._blocks) - 1)]
@@ -297,7 +297,7 @@ class BodyWriter:
         self._text += (statement.source for statement in statements)
 
     def _add(self, lines: Sequence[str]) -> None:
-        self._text.append(editing.inserted(lines))
+        self._text.append(editing.inserted(self._calls.keeping_result(lines)))
 
 
 def _trips_added(loop: LoopPlan, copy: int) -> int:

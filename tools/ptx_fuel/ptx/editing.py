@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from ptx_fuel.ptx.prototypes import result_tokens
 from ptx_fuel.ptx.statements import Kind, Statement
@@ -11,7 +11,7 @@ from ptx_fuel.ptx.statements import Kind, Statement
 _NAMED = (".branchtargets", ".calltargets", ".callprototype")
 
 
-def inserted(lines: Sequence[str]) -> str:
+def inserted(lines: Iterable[str]) -> str:
     """Format new lines as text that can follow any statement."""
     return "".join(f"\n{line}" if line.endswith(":") else f"\n\t{line}" for line in lines)
 
