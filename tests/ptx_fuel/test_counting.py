@@ -8,6 +8,7 @@ import pytest
 
 import ptx_fuel
 from ptx_fuel.analysis import charges
+from ptx_fuel.emit import host_totals
 from ptx_fuel_support import programs
 from ptx_fuel_support.emulator import Machine, Trap
 
@@ -88,6 +89,20 @@ def test_grid_stride_loops(kernel, n, target):
     assert_exact(programs.compiled("awkward.cu").replace("sm_75", target), kernel=kernel, block=36, n=n)
 
 
+@pytest.mark.parametrize(
+    "choice", ["", "setp.lt.u32 %q, %n, %x;\n@%q bra S;\nst.u32 [%out], %i;\nS:"], ids=["no", "if"]
+)
+def test_a_thread_of_one_trip_exits_at_the_latch_and_changes_no_total(choice):
+    body = f"mul.lo.u32 %y, %y, 2;\nL:\n{choice}\nadd.s32 %i, %i, %y;\nsetp.lt.s32 %p, %i, %n;\n@%p bra L;\nret;"
+    ptx = programs.kernel(body).replace(".pred %p", ".pred %p, %q")
+    early = metered(ptx)
+    late = re.sub(r"(\$__fuel_copy0_\d+:.*?)@%__fuel_p0 exit;", r"\1", early, count=1, flags=re.DOTALL)
+    (first, _), (second, _) = (launch(text, block=1, n=2) for text in (early, late))
+    assert first.executed < second.executed
+    assert first.totals() == second.totals()
+    assert_exact(ptx, block=5, n=17)
+
+
 def test_a_thread_that_starts_after_a_stop_leaves_a_grid_stride_loop_after_one_trip():
     """It has looked at the stop flag and paid nothing. Without that look it would spend a whole slice first."""
     machine = Machine(metered(programs.compiled("endless.cu"), 10**9))
@@ -111,6 +126,25 @@ def test_a_loop_that_looks_counted_is_exact_or_is_stopped(seed):
             launch(ptx, grid=1, block=1, patience=limit)
     else:
         assert totals.fuel == launch(ptx, grid=1, block=1)[0].executed
+
+
+@pytest.mark.parametrize(
+    ("start", "test"),
+    [("%n", "ne.s32 %p, %x, %n"), ("0", "lt.s32 %p, %x, 100000"), ("%n", "le.u32 %p, %x, 4294967295")],
+    ids=["begins at its bound", "many fixed trips", "wraps past its bound"],
+)
+def test_a_long_counted_loop_is_stopped(start, test):
+    ptx = programs.kernel(f"mov.u32 %x, {start};\nL: add.s32 %x, %x, 1;\nsetp.{test};\n@%p bra L;\nret;")
+    assert launch(metered(ptx, 600), grid=1, block=1, n=2**32 - 5, patience=4000)[0].totals().status == "out of fuel"
+
+
+@pytest.mark.parametrize("block", [20, 32], ids=["part of a warp", "a whole warp"])
+@pytest.mark.parametrize("trips", ["%n", "%i"], ids=["alike", "unlike"])
+def test_every_way_to_sum_a_warp_gives_the_same_totals(trips, block):
+    ptx = programs.kernel(f"mov.u32 %x, 0;\nL: add.s32 %x, %x, 1;\nsetp.lt.s32 %p, %x, {trips};\n@%p bra L;\nret;")
+    shape = {"grid": 3, "block": block, "n": 4}
+    seen = {launch(metered(ptx.replace("sm_75", sm)), **shape)[0].totals() for sm in ("sm_60", "sm_75", "sm_80")}
+    assert [totals.fuel for totals in seen] == [launch(ptx, **shape)[0].executed]
 
 
 @pytest.mark.parametrize("seed", programs.seeds(50, 200))
@@ -190,8 +224,9 @@ def test_what_is_skipped_and_what_is_not_add_up(source, kernel):
         assert sum(machine.totals().fuel for machine, _ in runs) == plain.executed
 
 
-def test_totals_run_on_across_launches_and_take_the_hosts_share():
-    machine = Machine(metered(programs.compiled("awkward.ptx")))
+@pytest.mark.parametrize("host", ["", host_totals.plain_contract()], ids=["our two kernels", "the module's"])
+def test_totals_run_on_across_launches_and_take_the_hosts_share(host):
+    machine = Machine(metered(programs.compiled("awkward.ptx") + host))
     out, words = machine.allocate(400), machine.allocate(24)
     seen = []
     for _ in range(2):

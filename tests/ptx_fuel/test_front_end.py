@@ -178,11 +178,13 @@ def test_every_cycle_passes_through_a_header(seed):
         ("add.s32 %x, %x, 1; mov.b64 {%z, %n}, %out; setp.lt.s32 %p, %x, %n;", False),
         ("{ .reg .b32 %x; add.s32 %x, %x, 1; } setp.lt.s32 %p, %x, %n;", False),
         ("add.s32 %x, %x, 010; setp.ne.s32 %p, %x, 20;", False),
+        ("add.s32 %r1, %r1, 1; setp.lt.s32 %p, %r1, %n;", True),
+        ("add.s32 %r1, %r1, 1; mov.u32 %r01, 0; setp.lt.s32 %p, %r1, %n;", False),
         ("add.sat.s32 %x, %x, 1; setp.le.s32 %p, %x, %n;", False),
     ],
 )
 def test_only_a_loop_beyond_doubt_is_counted(trip, is_counted):
-    graph = Graph(parse(kernel(f"L: {trip} @%p bra L;")).definitions()["k"])
+    graph = Graph(parse(kernel(f"L: {trip} @%p bra L;").replace("%i, %n,", "%r<2>, %i, %n,")).definitions()["k"])
     [loop] = loops.find(graph)
     assert bool(induction.counted(induction.Trip(graph, loop, induction.Registers(graph)))) == is_counted
 

@@ -167,6 +167,13 @@ def test_loops_that_wait_are_named(profile):
     assert {str(each.message).split()[0] for each in caught if "can vary" in str(each.message)} == waiting
 
 
+def test_a_loop_does_not_wait_just_because_an_atomic_decides_whether_its_inner_loop_runs():
+    inner = "IN: add.s32 %y, %y, 1;\nsetp.lt.s32 %q, %y, %n;\n@%q bra IN;"
+    choice = f"atom.add.u32 %x, [%out], 1;\nsetp.eq.u32 %skip, %x, 0;\n@%skip bra ON;\n{inner}"
+    ptx = programs.kernel(f"L: {choice}\nON: add.s32 %i, %i, 1;\nsetp.lt.s32 %p, %i, %n;\n@%p bra L;")
+    assert not metering.findings(parse(ptx), "weighted")["k"].varies
+
+
 def test_loops_that_wait_are_named_without_optimization():
     found = metering.findings(parse(programs.compiled("waiting.cu", "-G")), "weighted")
     assert all(each.waiting_loops for name, each in found.items() if name.startswith("waits") and "block" not in name)

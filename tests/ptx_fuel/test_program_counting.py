@@ -103,19 +103,32 @@ def test_lines_stay_true_when_threads_pay_and_are_stopped(seed, target):
     assert sum(surplus) <= (66 if counts.kernels["k"][1] else 0)
 
 
+@pytest.mark.parametrize(("divisors", "tallies"), [(range(2, 9), 2), ([3], 2), ([], 1)], ids=["many", "one", "none"])
 @pytest.mark.parametrize("n", [30, 700])
-def test_lines_in_a_grid_stride_loop_with_many_branches(n):
+def test_lines_in_a_grid_stride_loop_with_branches(n, divisors, tallies):
     branches = "".join(
-        f"rem.u32 %x, %i, {k};\nsetp.eq.u32 %p, %x, 0;\n@%p bra S{k};\nst.u32 [%out], %x;\nS{k}:\n" for k in range(2, 9)
+        f"rem.u32 %x, %i, {k};\nsetp.eq.u32 %p, %x, 0;\n@%p bra S{k};\nst.u32 [%out], %x;\nS{k}:\n" for k in divisors
     )
     body = f"L:\n{branches}add.s32 %i, %i, %y;\nsetp.lt.s32 %on, %i, %n;\n@%on bra L;\nret;"
     ptx = with_a_line_each(programs.kernel(body).replace(".pred %p", ".pred %on, %p").replace("sm_75", "sm_90"))
     program, (counting, places) = Program(ptx, lines=True), naive.counting_lines(ptx)
     reference = Machine(counting)
-    assert launch(program.machine, "k", 1, 35, n) == launch(reference, "k", 1, 35, n)
+    assert launch(program.machine, "k", 2, 35, n) == launch(reference, "k", 2, 35, n)
     expected = naive.by_line(places, reference.read(reference.symbols[naive.LINES], 8 * len(places)))
     assert {place: sums[:2] for place, sums in program.counts().lines.items()} == expected
-    assert meter_program(ptx, tag="t", lines=True)[0].count(".reg .b32 %__fuel_tally") == 2
+    assert program.counts().kernels["k"][0] == sum(total for _, total in expected.values())
+    assert meter_program(ptx, tag="t", lines=True)[0].count(".reg .b32 %__fuel_tally") == tallies
+
+
+def test_a_loops_tally_is_emptied_when_its_thread_pays():
+    """Each tally begins as if after 2^30 trips, so the sum over a warp at the end would overflow."""
+    body = "mov.u32 %x, 0;\n.loc 1 1 0\nL: add.u32 %x, %x, 1;\n.loc 1 0 0\nsetp.lt.u32 %p, %x, %n;\n@%p bra L;\nret;"
+    ptx = programs.kernel(body, before='.file 1 "k.cu"').replace("sm_75", "sm_90")
+    program, (text, _) = Program(ptx, lines=True), meter_program(ptx, "count", tag="t", lines=True)
+    program.machine = Machine(text.replace("%__fuel_tally0, 0;", f"%__fuel_tally0, {2**30};", 1))
+    program.set_limit(10_000)
+    launch(program.machine, "k", 1, 8, 200)
+    assert program.counts().lines["k.cu", 1][0] == 8 * (2**30 + 200)
 
 
 def test_lines_after_a_loop_that_was_stopped_are_not_reached():

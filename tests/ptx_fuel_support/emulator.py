@@ -155,6 +155,8 @@ class Machine:
             if any(each[0] != "bar" for each in waiting.values()):
                 return None
             return dict.fromkeys(waiting, sum(sum(each[1:]) for each in waiting.values()))
+        if kind == "wait":  # All the lanes that remain must wait for a `wgmma` together.
+            return dict.fromkeys(warp) if all(waiting[other] == waiting[tid] for other in warp) else None
         if kind in ("mma", "wgmma"):
             size = 32 if kind == "mma" else 128
             group = [other for other in waiting if other // size == tid // size]
@@ -218,7 +220,9 @@ class Machine:
                 raise Trap
             elif words[:2] == ["bar", "red"]:
                 registers[operands[0]] = yield (op, value(operands[2]))
-            elif words[:2] == ["wgmma", "wait_group"] or op in ("membar", "nanosleep"):
+            elif words[:2] == ["wgmma", "wait_group"]:
+                yield ("wait", at)
+            elif op in ("membar", "nanosleep"):
                 pass
             elif op in ("exit", "bar", "mma", "wgmma"):
                 yield (op,)
@@ -247,7 +251,9 @@ class Machine:
                 registers[operands[0]] = sum(lanes.values()) % (1 << 32)
             elif op == "match":
                 lanes = yield (op, value(operands[2]), value(operands[1]))
-                registers[operands[0].partition("|")[2]] = int(len(set(lanes.values())) == 1)
+                mask, _, is_alike = operands[0].partition("|")
+                registers[is_alike] = int(len(set(lanes.values())) == 1)
+                registers[mask] = value(operands[2]) if registers[is_alike] else 0
             elif op == "shfl":
                 own, lane = value(operands[1]), special["%laneid"]
                 lanes = yield (op, value(operands[4]), own)

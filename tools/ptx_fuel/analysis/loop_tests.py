@@ -13,7 +13,7 @@ from ptx_fuel.ptx.flow import Block, Graph
 from ptx_fuel.ptx.statements import Kind, Statement
 
 # A counted loop of more instructions than this gets no second copy, since a test on every trip adds little to it.
-_LARGEST_COPIED = 48
+_LARGEST_COPIED = 96
 # A small loop is unrolled until about this many instructions share one test.
 _PER_TEST = 32
 _MOST_COPIES = 4

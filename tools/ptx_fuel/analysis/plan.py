@@ -118,6 +118,8 @@ class Plan:
         # then expected only if the kernel has few branches, which makes the guess safe.
         is_worth_a_guess = not planner.has_cheap_flush or len(self.charges.edges) <= _FEW_BRANCHES
         is_predictable = function.is_kernel and not self.may_recurse and not sharing
+        # If the expected path ends with a loop, this maps its latch to what a thread owes there.
+        self.early_exits: dict[int, ExpectedPath] = {}
         self.expected = self._expected() if is_predictable and is_worth_a_guess else None
 
     def _expected(self) -> ExpectedPath | None:
@@ -125,12 +127,21 @@ class Plan:
         route = self.longest_path()
         if not route or any(block in self.loops and not self.loops[block].strides for block in route):
             return None  # A grid-stride loop often makes one trip, but other loops seldom do.
-        fuel, path = self.charges.entry, self.hash.seed
-        for edge in itertools.pairwise(route):
-            fuel, path = fuel + self.charges.edges.get(edge, 0), path ^ self.hash.edges.get(edge, 0)
-            if edge[1] in self.loops or edge[1] in self.hash.mixing:
-                path = path_hash.mixed(path)
-        return ExpectedPath(fuel, path, len(self.charges.edges) <= 1)
+        fuel, path, is_simple = self.charges.entry, self.hash.seed, len(self.charges.edges) <= 1
+        for source, target in itertools.pairwise(route):
+            loop, block = self.loop_of.get(source), self.graph.blocks[source]
+            is_last = target in self.bare_returns and target == block.next and not self.deferred
+            if loop and is_last and loop.test is Test.BACK_EDGE and source in loop.latches:
+                # A loop of one block has charged for the next trip by then, and is hashing its fuel.
+                owed = (fuel + loop.trip_cost, (path - fuel) % (1 << 32)) if loop.single_block else (fuel, path)
+                self.early_exits[source] = ExpectedPath(*owed, is_simple)
+            path = path_hash.mixed(path) if loop and loop.single_block else path
+            fuel, path = (
+                fuel + self.charges.edges.get((source, target), 0),
+                path ^ self.hash.edges.get((source, target), 0),
+            )
+            path = path_hash.mixed(path) if target in self.hash.mixing else path
+        return ExpectedPath(fuel, path, is_simple)
 
     def longest_path(self) -> list[int]:
         """The blocks of the path to an exit that has most instructions and no back edge. There may be none."""

@@ -13,7 +13,7 @@ from ptx_fuel.emit import counter, flush, limit, slices
 from ptx_fuel.emit.calling_convention import CallEditor
 from ptx_fuel.emit.line_counters import LineCounters
 from ptx_fuel.emit.options import Options
-from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS
+from ptx_fuel.emit.registers import DECLARATIONS, DEFERRED, FUEL, KERNEL, PATH, TRIPS, P
 from ptx_fuel.ptx import editing
 from ptx_fuel.ptx.flow import Block, Edge
 from ptx_fuel.ptx.statements import Kind, Statement
@@ -29,14 +29,14 @@ class BodyWriter:
         self._lines = LineCounters(lines, options) if lines else None
         self._paid, _, self._shard = options.addresses(plan.function)
         self._calls = CallEditor(plan.function, options, is_small=plan.prepaid)
-        # Choosing the slice takes a branch, which at the very top of a kernel would delay its first loads. So where it
-        # can, a kernel chooses after its first block of instructions.
+        # `_start` takes a branch, which at the very top of a kernel would delay its first loads. So where it can, it
+        # stands after the kernel's first block of instructions.
         first, second = self._blocks[1], self._blocks[min(2, len(self._blocks) - 1)]
         is_plain = plan.graph.predecessors[1] == [0] and not first.call and second.depth == 1
-        self._chooses_late = plan.role is Role.KERNEL and is_plain
+        self._starts_late = plan.role is Role.KERNEL and is_plain
         self._text: list[str] = []
         self._tables = itertools.count()
-        self._tests = self._tests_in(0, stopped_in=int(self._chooses_late))
+        self._tests = self._tests_in(0, stopped_in=int(self._starts_late))
         self._indexed = {target for block in self._blocks if _is_indexed(block) for target in block.targets}
         self._endings: dict[str, str] = {}  # This maps the label of each flush to the `ret` or `exit` that follows it.
         self._stubs: dict[str, list[str]] = {}  # This maps the label of each stub to its lines. See `_ending`.
@@ -60,13 +60,17 @@ class BodyWriter:
 
     def _finish(self) -> list[str]:
         plan, lines = self._plan, self._lines
-        if lines and lines.tallies and not plan.expected:
-            return lines.finish(self._shard)
+        if lines and lines.tallies:
+            return lines.flush(self._shard, plan.expected)
         # Unmetered code may call a standalone function in an endless loop, so the function looks at the limit whenever
         # it returns.
         pays = plan.role is Role.STANDALONE and self._options.hashes_paths
-        before = self._tests.pay() if pays else lines.finish(None) if lines else []
-        return [*before, *flush.flush(self._options, self._shard, plan.expected)]
+        return [*(self._tests.pay() if pays else []), *flush.flush(self._options, self._shard, plan.expected)]
+
+    def _start(self) -> list[str]:
+        """Count the threads that enter, and choose the slice."""
+        lines = self._lines.enter(is_kernel=self._plan.role is Role.KERNEL) if self._lines else []
+        return [*lines, *self._tests.choose_slice()]
 
     def _block(self, number: int, copy: int) -> None:
         """Write one block. `copy` says which copy of its loop this is, and is 0 for the original."""
@@ -89,8 +93,8 @@ class BodyWriter:
             self._add(self._entry())
         if number in plan.tested_calls:
             self._add(self._tests_in(number).test())
-        if number == 1 and self._chooses_late:
-            self._add(self._tests.choose_slice())
+        if number == 1 and self._starts_late:
+            self._add(self._start())
         self._add(self._trip_end(number, copy))
         if transfer:
             self._transfer(number, copy, transfer)
@@ -116,7 +120,7 @@ class BodyWriter:
     def _entry(self) -> list[str]:
         """Declare the meter's registers, and give them their first values."""
         plan, options, tests, name = self._plan, self._options, self._tests, self._plan.function.name
-        lines = [*DECLARATIONS, *(self._lines.enter(is_kernel=plan.role is Role.KERNEL) if self._lines else [])]
+        lines = [*DECLARATIONS, *(self._lines.declarations() if self._lines else [])]
         if plan.role is Role.SHARING:
             # A call that may cost nothing must not change the signature, just as the trips of a free loop do not.
             is_hashed = options.hashes_paths and plan.charges.entry > 0
@@ -128,7 +132,7 @@ class BodyWriter:
             lines += [f"mov.u32 {FUEL}, {plan.charges.entry};", f"mov.u32 {own};"]
             lines += [f"mov.u32 {TRIPS}, 0;"] if options.counts_free_trips else []
             lines += tests.note_stack() if plan.callees else []
-        lines += [] if self._chooses_late else tests.choose_slice()
+        lines += [] if self._starts_late else self._start()
         # A function that calls may recurse, so it tests the limit as a loop does.
         if plan.may_recurse and plan.role is Role.SHARING:
             lines += [*tests.test_stack(), *tests.test(), *tests.count_free_trip()]
@@ -157,8 +161,11 @@ class BodyWriter:
         source = self._blocks[sources[0]]
         is_fork = len(self._plan.graph.successors[sources[0]]) == 2 and not _is_indexed(source)
         loop = self._plan.loops.get(sources[0])
-        leads_to_loop = any(target in self._plan.loops for target in self._plan.graph.successors[block])
-        return is_fork and not leads_to_loop and not (loop and loop.single_block)
+        # A block that leads to a loop or to the kernel's end is better skipped by a branch.
+        is_last = any(
+            at in self._plan.loops or at in self._plan.bare_returns for at in self._plan.graph.successors[block]
+        )
+        return is_fork and not is_last and not (loop and loop.single_block)
 
     def _is_charged_on_arrival(self, block: int) -> bool:
         is_only_way = len(self._plan.graph.predecessors[block]) == 1 and block not in self._plan.bare_returns
@@ -188,24 +195,41 @@ class BodyWriter:
 
     def _transfer(self, number: int, copy: int, transfer: Statement) -> None:
         """Write the instruction that ends a block, with the charges of the edges that it takes."""
-        block = self._blocks[number]
         if transfer.opcode == "bra":
-            target = block.targets[0]
-            self._add(self._departure((number, target), transfer.guard))
-            if block.next is not None and self._is_charged_before_branch(block.next):
-                self._add(self._charge((number, block.next), editing.negated(transfer.guard)))
-            label, loop = self._diverted(number, target, copy), self._plan.loops.get(target)
-            if label and loop and number in loop.latches and loop.tests_latch and loop.is_tested(loop.after(copy)):
-                self._text.append(transfer.lead)
-                self._add(self._tests_in(number, stopped_in=target).branch_back(transfer.guard, label, loop.test))
-            else:
-                self._keep([editing.with_last_operand(transfer, label) if label else transfer])
+            self._branch(number, copy, transfer)
         elif transfer.opcode == "brx":
             self._indexed_branch(number, transfer)
         elif transfer.opcode == "trap":
             self._keep([transfer])
         else:
             self._text.append(transfer.lead + "\n\t".join(self._leaving(number, transfer.opcode, transfer.guard)))
+
+    def _branch(self, number: int, copy: int, branch: Statement) -> None:
+        block, guard = self._blocks[number], branch.guard
+        edge = number, block.targets[0]
+        label, loop = self._diverted(*edge, copy), self._plan.loops.get(edge[1])
+        is_tested = loop and number in loop.latches and loop.tests_latch and loop.is_tested(loop.after(copy))
+        test = loop.test if loop and label and is_tested else Test.NONE
+        self._add([*self._early_exit(number, guard), *([] if test is Test.BACK_EDGE else self._departure(edge, guard))])
+        if block.next is not None and self._is_charged_before_branch(block.next):
+            self._add(self._charge((number, block.next), editing.negated(guard)))
+        if test is Test.NONE:
+            self._keep([editing.with_last_operand(branch, label) if label else branch])
+            return
+        tests = self._tests_in(number, stopped_in=edge[1])
+        self._text.append(branch.lead)
+        if test is Test.LATCH:
+            self._add(tests.branch_back(guard, f"bra {label};"))
+        else:  # A thread that makes one trip then runs none of the loop's code.
+            self._add(editing.only_if(guard, [*self._departure(edge), *tests.test(), f"bra {label};"]))
+
+    def _early_exit(self, number: int, guard: str) -> list[str]:
+        """Let a thread of the expected path exit at the latch of its last loop, without a branch to the flush."""
+        expected, lines = self._plan.early_exits.get(number), self._lines
+        if not expected or (lines and lines.take_edge((number, self._blocks[number].next or 0), "")):
+            return []
+        tallies = [*lines.tallies] if lines else []
+        return [*flush.is_expected(self._options, expected, tallies, editing.negated(guard)), f"@{P} exit;"]
 
     def _indexed_branch(self, number: int, branch: Statement) -> None:
         """Write a `brx` whose every case first goes to a stub, which charges that case's edge."""

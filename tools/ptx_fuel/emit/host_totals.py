@@ -6,6 +6,8 @@ path hashes. finalize_kernel moves what those sums have gained since its last ru
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ptx_fuel.contract import ERROR, FINALIZE, FUEL, GLOBALS, INITIALIZE, LIMIT, OUT_OF_FUEL, SIGNATURE
 from ptx_fuel.emit.registers import Address, Addresses
 from ptx_fuel.ptx.module import Function
@@ -83,16 +85,16 @@ class HostTotals:
         return Addresses(Address(FUEL), Address(ERROR), Address(SHARDS))
 
 
-def prologue(kernel: Function, profile: str, charge: int) -> list[str]:
+def prologue(kernel: Function, profile: str, charge: int, *, is_ours: bool) -> list[str]:
     """The code that goes at the top of initialize_kernel or finalize_kernel.
 
     `charge` is fuel that TIG's network would charge for that kernel itself. It shows in the next reading.
     """
-    parameters = kernel.parameters()
+    parameters = [each.name for each in kernel.parameters()]
     if not kernel.is_kernel or len(parameters) != (1 if kernel.name == INITIALIZE else 3):
         contract = f"{INITIALIZE}(u64 seed) and {FINALIZE}(u64 *fuel, u64 *signature, u64 *error)"
         raise PtxError(kernel.header.line, f"{kernel.name} is not the host's: those are {contract}", "rename it")
-    lines = _reset() if kernel.name == INITIALIZE else _fold(parameters[0].name, profile)
+    lines = _reset() if kernel.name == INITIALIZE else _fold(parameters, profile, is_ours)
     return ["{", *lines, *([f"red.global.add.u64 [{SHARDS}], {charge};"] if charge else []), "}"]
 
 
@@ -105,21 +107,23 @@ def _reset() -> list[str]:
     return [*pairs, f"st.global.u64 [{FREE_TRIPS}], 0;", f"st.global.u64 [{_LAST_TOTAL}], 0;"]
 
 
-def _fold(host_fuel: str, profile: str) -> list[str]:
+def _fold(parameters: Sequence[str], profile: str, is_ours: bool) -> list[str]:
     """Sum the shards into the host's globals, and set the error if the total is past the limit.
 
     The signature is xor-ed with a hash of the new sum of path hashes and with a hash of the previous sum. The previous
-    one cancels, so the result does not depend on how often this runs.
+    one cancels, so the result does not depend on how often this runs. If the kernel `is_ours`, this code does its job
+    too, which saves a second trip to memory.
     """
-    fuel, paths, old_fuel, old_paths, total, signature, host, part = (f"%__fuel_{number}" for number in range(8))
+    fuel, paths, old_fuel, old_paths, total, signature, error, host, given, part = (f"%__fuel_{n}" for n in range(10))
+    pointers = [f"%__fuel_host{number}" for number in range(3)]
     lines = [
-        f".reg .b64 %__fuel_<8>, %__fuel_fuel<{SHARD_COUNT}>, %__fuel_paths<{SHARD_COUNT}>;",
+        f".reg .b64 %__fuel_<10>, %__fuel_host<3>, %__fuel_fuel<{SHARD_COUNT}>, %__fuel_paths<{SHARD_COUNT}>;",
         ".reg .pred %__fuel_over;",
-        f"ld.param.u64 {host}, [{host_fuel}];",
-        f"cvta.to.global.u64 {host}, {host};",
-        f"ld.global.u64 {host}, [{host}];",
-        f"ld.global.u64 {total}, [{FUEL}];",
-        f"ld.global.u64 {signature}, [{SIGNATURE}];",
+        *(f"ld.param.u64 {pointer}, [{name}];" for pointer, name in zip(pointers, parameters, strict=True)),
+        *(f"cvta.to.global.u64 {pointer}, {pointer};" for pointer in pointers),
+        f"ld.global.u64 {host}, [{pointers[0]}];",
+        f"ld.global.u64 {given}, [{pointers[1]}];",
+        *(f"ld.global.u64 {value}, [{name}];" for value, name in zip((signature, total, error), GLOBALS, strict=True)),
         f"ld.global.v2.u64 {{{old_fuel}, {old_paths}}}, [{_FOLDED}];",
         *(f"ld.global.v2.u64 {{%__fuel_fuel{n}, %__fuel_paths{n}}}, [{at}];" for n, at in enumerate(_shards())),
         f"mov.u64 {fuel}, 0;",
@@ -135,16 +139,16 @@ def _fold(host_fuel: str, profile: str) -> list[str]:
             f"xor.b64 {value}, {value}, {part};",
             f"xor.b64 {signature}, {signature}, {value};",
         ]
-    return [
-        *lines,
-        f"add.u64 {total}, {total}, {fuel};",
-        f"sub.u64 {total}, {total}, {old_fuel};",
-        f"add.u64 {host}, {host}, {total};",
-        *(_network_verdict(total, host, part) if profile == "tig" else [f"setp.gt.u64 %__fuel_over, {host}, {LIMIT};"]),
-        f"@%__fuel_over st.global.u64 [{ERROR}], {OUT_OF_FUEL};",
-        f"st.global.u64 [{FUEL}], {total};",
-        f"st.global.u64 [{SIGNATURE}], {signature};",
-    ]
+    lines += [f"add.u64 {total}, {total}, {fuel};", f"sub.u64 {total}, {total}, {old_fuel};"]
+    lines += [f"add.u64 {host}, {host}, {total};"]
+    lines += (
+        _network_verdict(total, host, part) if profile == "tig" else [f"setp.gt.u64 %__fuel_over, {host}, {LIMIT};"]
+    )
+    lines += [f"selp.b64 {error}, {OUT_OF_FUEL}, {error}, %__fuel_over;", f"xor.b64 {given}, {given}, {signature};"]
+    totals = (host, given, error) if is_ours else (total, signature, error)
+    for places in ([FUEL, SIGNATURE, ERROR], pointers) if is_ours else ([FUEL, SIGNATURE, ERROR],):
+        lines += [f"st.global.u64 [{place}], {value};" for place, value in zip(places, totals, strict=True)]
+    return [*lines, "ret;"] if is_ours else lines
 
 
 def _network_verdict(total: str, with_host: str, last: str) -> list[str]:

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 from ptx_fuel import contract
-from ptx_fuel.analysis.loop_tests import Test
 from ptx_fuel.analysis.plan import Plan, Role
 from ptx_fuel.emit import counter, flush, host_totals, slices
 from ptx_fuel.emit.line_counters import LineCounters
 from ptx_fuel.emit.options import Options
-from ptx_fuel.emit.registers import FUEL, PATH, SLICE, TOP, TRIPS, A, Address, B, C, D, P, Q, X, Y
+from ptx_fuel.emit.registers import FUEL, PATH, SLICE, TOP, TRIPS, WARP, A, Address, B, C, D, P, Q, X, Y
 from ptx_fuel.ptx import editing
 
 # Under `tig`, a thread adds its free trips to their total in batches of this many. It is stopped when that total passes
 # twice the limit plus the margin.
 TIG_BATCH, TIG_MARGIN = 1 << 16, 1 << 22
-_WARP = "0xffffffff"
 
 
 class LimitTests:
@@ -103,12 +101,10 @@ class LimitTests:
         """Pay if the fuel counter has reached the slice."""
         return [*self._is_within_slice(), *self._agree("all"), *editing.unless(P, self._slice_is_spent())]
 
-    def branch_back(self, guard: str, label: str, test: Test) -> list[str]:
-        """Replace a loop's `@guard bra label` by one that tests the limit, at the latch or on the back edge."""
-        if test is Test.BACK_EDGE:
-            return editing.only_if(guard, [*self.test(), f"bra {label};"])
-        slow = editing.only_if(guard, [*self._slice_is_spent(), f"bra {label};"])
-        return [*self._is_within_slice(guard), f"@{P} bra {label};", *slow]
+    def branch_back(self, guard: str, branch: str) -> list[str]:
+        """Make a loop's `branch` under a condition that includes the test as well as `guard`, which adds no branch."""
+        slow = editing.only_if(guard, [*self._slice_is_spent(), branch])
+        return [*self._is_within_slice(guard), f"@{P} {branch}", *slow]
 
     def count_free_trip(self, *, at_once: bool = False) -> list[str]:
         """Count a trip that may cost nothing. The limit bounds such trips too, or a free loop would never stop."""
@@ -131,8 +127,8 @@ class LimitTests:
 
     def check_warp(self, guard: str) -> list[str]:
         """Before a matrix instruction, exit if a lane of the warp is missing and the stop flag is set."""
-        lines = [f"setp.eq.u32 {P}, 0, 0;", f"vote.sync.ballot.b32 {A}, {P}, {_WARP};"]
-        lines += [f"setp.eq.u32 {P}, {A}, {_WARP};", *editing.unless(P, [*self._read_flag(), *self._leave()])]
+        lines = [f"setp.eq.u32 {P}, 0, 0;", f"vote.sync.ballot.b32 {A}, {P}, {WARP};"]
+        lines += [f"setp.eq.u32 {P}, {A}, {WARP};", *editing.unless(P, [*self._read_flag(), *self._leave()])]
         return editing.only_if(guard, lines)
 
     def barrier(self, *, checks: bool) -> list[str]:
@@ -153,7 +149,7 @@ class LimitTests:
 
     def _add_and_test(self, total: Address, amount: str, margin: int = 0) -> list[str]:
         """Add the register `amount` to a total, and stop if the total, less `margin`, is past the limit."""
-        lines = [*total.setup(), f"cvt.u64.u32 {X}, {amount};"]
+        lines = [*total.setup(), f"mul.wide.u32 {X}, {amount}, 1;"]  # Given a `cvt`, ptxas would keep it in a pair.
         if self._plan.role is Role.STANDALONE:  # It may pay at every call, so one trip to memory is better than two.
             lines += [f"atom.global.add.u64 {Y}, {total.operand()}, {X};", f"add.u64 {Y}, {Y}, {X};"]
         else:
@@ -187,14 +183,14 @@ class LimitTests:
 
         Only a whole warp can wait for a `wgmma`, so its lanes must pay and stop together.
         """
-        return [f"vote.sync.{mode}.pred {P}, {P}, {_WARP};"] if self._drains and not self._plan.stop.traps else []
+        return [f"vote.sync.{mode}.pred {P}, {P}, {WARP};"] if self._drains and not self._plan.stop.traps else []
 
     def _leave(self) -> list[str]:
         """If P is set, end the thread, by `exit` or by `trap` as the plan says."""
         stop, expected = self._plan.stop, self._plan.expected
         lines = []
         if self._drains and stop.traps:  # If only part of a warp waited for the `wgmma`, it would wait for ever.
-            lines += [f"activemask.b32 {A};", f"setp.ne.u32 {Q}, {A}, {_WARP};", f"@{Q} trap;"]
+            lines += [f"activemask.b32 {A};", f"setp.ne.u32 {Q}, {A}, {WARP};", f"@{Q} trap;"]
         if self._drains:  # If a thread could exit with a `wgmma` in flight, ptxas would serialize them all.
             lines += ["wgmma.wait_group.sync.aligned 0;"]
         lines += flush.withdraw(expected, self._shard) if expected and not stop.traps else []

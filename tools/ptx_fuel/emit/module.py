@@ -43,7 +43,7 @@ def text(
     defined = module.definitions()
     for name, source in host_totals.KERNELS.items():
         if has_host and name not in defined:
-            pieces += ["\n", _with_prologue(parse(source).definitions()[name], options.profile, 0), "\n"]
+            pieces += ["\n", _with_prologue(parse(source).definitions()[name], options.profile, 0, is_ours=True), "\n"]
     return "".join(pieces)
 
 
@@ -66,7 +66,7 @@ def _preamble(options: Options, has_host: bool) -> str:
     return "\n".join(["", "", *lines, *options.totals.declarations(), ""])
 
 
-def _with_prologue(kernel: Function, profile: str, charge: int) -> str:
+def _with_prologue(kernel: Function, profile: str, charge: int, *, is_ours: bool = False) -> str:
     """The text of initialize_kernel or finalize_kernel, with the meter's code before its first instruction."""
     if not kernel.body:
         return kernel.source
@@ -75,5 +75,5 @@ def _with_prologue(kernel: Function, profile: str, charge: int) -> str:
     # Without these bounds, ptxas saves registers by loading the shards a few at a time, which is slower.
     is_free = {".maxntid", ".reqntid", ".minnctapersm", ".maxnreg"}.isdisjoint(kernel.header.operands)
     bounds = "\n.maxntid 256\n.minnctapersm 1" if is_free else ""
-    prologue = editing.inserted(host_totals.prologue(kernel, profile, charge))
+    prologue = editing.inserted(host_totals.prologue(kernel, profile, charge, is_ours=is_ours))
     return "".join([kernel.header.source, bounds, *texts[:first], prologue, *texts[first:]])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 WORD = 8
+WARP = "0xffffffff"  # This is the mask of all 32 lanes.
 
 # These keep their values throughout a function. ptxas drops those that the function does not use.
 FUEL = "%__fuel_owed"  # The fuel counter holds what the thread has spent and not yet added to a total.
@@ -18,12 +19,12 @@ DEFERRED = "%__fuel_deferred"
 TALLY = "%__fuel_tally"  # With a number after it, this counts edges for the line counters.
 
 # These are scratch registers: 32-bit ones, 64-bit ones and predicates. None keeps a value across the user's code.
-OWED, HASH, A, B, C, D = (f"%__fuel_r{number}" for number in range(6))
+OWED, HASH, A, B, C, D, MASK = (f"%__fuel_r{number}" for number in range(7))
 X, Y, Z = (f"%__fuel_d{number}" for number in range(3))
 P, Q = (f"%__fuel_p{number}" for number in range(2))
 
 DECLARATIONS = (
-    f".reg .b32 {FUEL}, {SLICE}, {PATH}, {KERNEL}, {TRIPS}, {TOP}, %__fuel_r<6>;",
+    f".reg .b32 {FUEL}, {SLICE}, {PATH}, {KERNEL}, {TRIPS}, {TOP}, %__fuel_r<7>;",
     f".reg .b64 {DEFERRED}, %__fuel_d<3>;",
     ".reg .pred %__fuel_p<2>;",
 )

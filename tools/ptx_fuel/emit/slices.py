@@ -49,11 +49,10 @@ def unless_within_slice(loop: Counted, trip_cost: int, label: str) -> list[str]:
     if loop.relation == "ne":  # A loop that tests for inequality ends only if it lands on its bound.
         lines += [f"sub.s{bits} {distance}, {distance}, {abs(step)};"] if loop.steps_first else []
         lines += [f"rem.u{bits} {other}, {distance}, {abs(step)};", f"setp.eq.u{bits} {Q}, {other}, 0;"]
-    else:  # The register must not begin beyond the bound, nor wrap round as it steps over it.
+    else:  # The register must not wrap round as it steps over the bound.
         kind = f"{'s' if loop.signed else 'u'}{bits}"
         lines += [f"add.s{bits} {other}, {loop.bound}, {step};"]
         lines += [f"setp.{'gt' if rising else 'lt'}.{kind} {Q}, {other}, {loop.bound};"]
-        lines += [f"setp.le.and.{kind} {Q}, {near}, {far}, {Q};"]
     return [
         *lines,
         f"shr.u{bits} {distance}, {distance}, {abs(step).bit_length() - 1};",
