@@ -85,7 +85,7 @@ def test_the_tree_rocm_and_git_settings_are_as_they_were(built):
 
 
 def test_a_rerun_starts_no_program(built):
-    code = "import subprocess; from rocm_jax.cli import main; del subprocess.Popen.__init__; main()"
+    code = "import sys; sys.modules['subprocess'] = None; from rocm_jax.cli import main; main()"
     built.program, program = [built.program[0], "-S", "-c", code], built.program
     try:
         rerun = built.build(*BOTH, "--remote-cache=http://127.0.0.1:9", "--bazel-option", "--jobs=2").ok()

@@ -40,7 +40,7 @@ def test_all_problems_at_once(tmp_path):
         "no working CPython 3.99",
         "cannot execute cc1plus",
         "file/wheels: cannot write there",
-        "installing pins/locks/rocm_jax_repair.txt failed",
+        "installing the lock rocm_jax_repair failed",
     ]
     outcome.refused(2, *expected)
     assert outcome.err.count("\nfix: ") == len(expected)

@@ -10,7 +10,7 @@ import pytest
 
 from gpuforge.base import digests, receipts
 from rocm_jax import cli
-from rocm_jax.wheel import wheelhouse
+from rocm_jax.wheel import publishing, wheelhouse
 from rocm_jax_support import made_wheels, pinned
 from rocm_jax_support.audits import report
 from rocm_jax_support.sites import Site, contents
@@ -96,7 +96,7 @@ def test_a_publication_killed_at_any_rename_is_finished_by_the_next(tmp_path):
         for path in paths:
             path.write_text(content)
         finished = finished_wheels(paths, content)
-        wheelhouse.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
+        publishing.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
 
     def killed_after(renames, folder):
         if not os.fork():
@@ -152,7 +152,7 @@ def test_what_the_user_changed_in_the_wheelhouse_is_kept(tmp_path, capfd):
     def publish(name, content):
         (tmp_path / name).write_text(content)
         finished = finished_wheels([tmp_path / name], content)
-        wheelhouse.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
+        publishing.publish(str(folder), receipts.Receipt("rocm_jax", content, {}, [], {}), finished)
         return capfd.readouterr().err
 
     assert publish("a.whl", "one") + publish("a.whl", "two") == ""

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
         assert self.code == code, self.err
         assert "fix: " in self.err
         for phrase in phrases:
-            assert phrase in self.err
+            assert phrase in self.err, self.err
         return self
 
     @property

@@ -42,7 +42,7 @@ def parser() -> argparse.ArgumentParser:
     add("--gfx11", action=switch, help=f"build for RDNA3, which has no FP8 (default: as {GFX11}=1 says)")
     add("--fuse", action=switch, help=f"run d4r's scripts with {FUSE}=1 (default: as the environment has it)")
     add("-D", "--define", metavar="NAME[=V]", action="append", type=_define, help="define a macro in native shaders")
-    add("-j", "--jobs", metavar="N", type=_count, help="steps at once, besides one dump (default: one for each core)")
+    add("-j", "--jobs", metavar="N", type=_count, help="steps at once, besides one dump (default: the cores, plus 1)")
     add("--dry-run", action="store_true", help="print the steps and whether each would run; change nothing")
     add("--json", action="store_true", help="print one JSON object")
 
@@ -70,7 +70,8 @@ def _dispatch(grammar: argparse.ArgumentParser, argv: Sequence[str] | None) -> N
         raise MissingError("rr-native needs Linux", "on Windows, use d4r's build_native_model.py")
     given = [name for name, value in vars(options).items() if value != grammar.get_default(name)]
     of_dll, of_capture = ([name for name in given if name in names] for names in (_DLL_OPTIONS, _CAPTURE_OPTIONS))
-    options.jobs = options.jobs or len(os.sched_getaffinity(0))
+    # The spare step keeps a core busy while another step's result is stored, and when an odd one is left at the end.
+    options.jobs = options.jobs or len(os.sched_getaffinity(0)) + 1
     if options.capture in ("check", "restore"):
         _refuse(options.capture, [name for name in given if name not in ("capture", "model", "json", "jobs")])
     elif options.dll or (of_dll and options.capture == "example"):

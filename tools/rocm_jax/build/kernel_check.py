@@ -1,5 +1,6 @@
-"""Compiling one tiny kernel for every target, with the hipcc that Bazel will use."""
+"""Whether ROCm can compile for every target: by its device libraries, and by a tiny kernel given to its hipcc."""
 
+import difflib
 import os
 import re
 import tempfile
@@ -10,6 +11,7 @@ from gpuforge.binaries import gfx
 from gpuforge.errors import ChildError, MissingError, UsageError
 from rocm_jax.build.plan import Plan
 from rocm_jax.inputs.jax_tree import ROCM_RC
+from rocm_jax.inputs.rocm import Rocm
 
 _KERNEL = b"""#if __has_include(<hip/hip_runtime.h>)
 #include <hip/hip_runtime.h>
@@ -18,6 +20,20 @@ extern "C" __attribute__((global)) void probe(int *cell) { *cell += 1; }
 """
 _SECONDS = 600
 _MOST_LINES = 8
+
+
+def checked_target(rocm: Rocm, target: str) -> str:
+    """hipcc links a device library for each processor, so those libraries list what it can compile for."""
+    bitcode = os.path.join(rocm.path, "amdgcn", "bitcode")
+    names = " ".join(os.listdir(bitcode)) if os.path.isdir(bitcode) else ""
+    own = {"gfx" + number for number in re.findall(r"oclc_isa_version_(\S+)\.bc", names)}
+    name, known = gfx.processor(gfx.checked(target)), own or set(gfx.processors())
+    # A strict target shares its processor's library, and whether ROCm knows it is left to the kernel that is compiled.
+    if name not in (gfx.SPIRV, *known) and name.replace("-strict", "") not in own:
+        close = ", ".join(difflib.get_close_matches(name, sorted(known), cutoff=0.8))
+        cause = f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU"
+        raise UsageError(cause, "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""))
+    return target
 
 
 def run(plan: Plan) -> None:

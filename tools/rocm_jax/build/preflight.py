@@ -1,4 +1,4 @@
-"""The checks that have to run a program or write a file. With the probe's, they all come before any build."""
+"""The checks that an up-to-date run can do without. With the probe's, they all come before any build."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ from rocm_jax.build.plan import Plan
 from rocm_jax.build.probe import Findings
 from rocm_jax.build.progress import Progress
 from rocm_jax.inputs import compilers, interpreters, jax_tree
-from rocm_jax.wheel import repair, wheelhouse
+from rocm_jax.wheel import publishing, repair
 
 
 def run(found: Findings, options: argparse.Namespace, problems: Problems) -> Tuple[Dict[str, str], Optional[Path]]:
@@ -26,9 +26,12 @@ def run(found: Findings, options: argparse.Namespace, problems: Problems) -> Tup
         if not interpreters.ask(path)[0]:
             problems.add(MissingError(f"--python {path} is not a working CPython", "name the interpreter's executable"))
     tried = {version: problems.attempt(interpreters.find, version, options.python) for version in found.pythons}
-    pythons, plan = {version: path for version, path in tried.items() if path}, found.plan
+    pythons = {version: path for version, path in tried.items() if path}
+    sound = [each for each in found.gpu_targets if problems.attempt(kernel_check.checked_target, found.rocm, each)]
+    plan = found.plan and found.plan._replace(gpu_targets=sound)
+    problems.attempt(manylinux.check, options.plat)
     problems.attempt(zstd.library)
-    problems.attempt(repair.check_writable, found.wheelhouse)
+    problems.attempt(publishing.check_writable, found.wheelhouse)
     done = problems.attempt(Progress, plan) if plan else None
     if plan and done:
         problems.attempt(_check_no_overwrite, plan, done)
@@ -60,7 +63,7 @@ def _check_no_overwrite(plan: Plan, done: Progress) -> None:
         return is_for_platform and any(plan.has_version(artifact, name.version) for artifact in own)
 
     known = {*map(digests.of_file, done.finished.values()), *published.values()}
-    wheelhouse.check_no_overwrite(plan.wheelhouse, to_be_written, known)
+    publishing.check_no_overwrite(plan.wheelhouse, to_be_written, known)
 
 
 def _caveats(plan: Plan, options: argparse.Namespace) -> Iterator[str]:

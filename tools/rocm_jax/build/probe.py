@@ -6,7 +6,6 @@ import os
 import re
 from typing import Dict, List, NamedTuple, Optional
 
-from gpuforge.audit import manylinux
 from gpuforge.base import digests, locations
 from gpuforge.errors import Problems, UsageError
 from rocm_jax.build import selection
@@ -23,6 +22,8 @@ class Findings(NamedTuple):
 
     wheelhouse: str
     pythons: List[str]
+    rocm: rocm.Rocm
+    gpu_targets: List[str]
     plan: Optional[Plan]
     # Whether the plan's command line is fit for the shell that build.py hands it to.
     is_shell_safe: bool
@@ -32,8 +33,7 @@ def run(options: argparse.Namespace, problems: Problems) -> Findings:
     tree = problems.attempt(jax_tree.read, os.path.abspath(options.jax_path))
     pythons = selection.pythons(options.python_versions, tree, problems)
     installation = rocm.find(options.rocm_version, options.rocm_path, options.rocm_sdk, problems)
-    named_targets = problems.attempt(rocm.named_targets, options.gpu_targets or [rocm.DEFAULT_TARGETS]) or []
-    gpu_targets = [each for each in named_targets if problems.attempt(rocm.checked_target, installation, each)]
+    gpu_targets = problems.attempt(rocm.named_targets, options.gpu_targets or [rocm.DEFAULT_TARGETS]) or []
     kind = problems.attempt(selection.compiler_kind, options, tree) or compilers.HERMETIC
     # The build.py of JAX 0.6.0 insists on a clang++-N beside clang-N, which LLVM does not install.
     found = problems.attempt(compilers.find, kind, options.clang_path, bool(tree and tree.version == "0.6.0"))
@@ -47,7 +47,6 @@ def run(options: argparse.Namespace, problems: Problems) -> Findings:
     for each in unsafe:
         fix = 'use a path without ", $, ` or a backslash'
         problems.add(UsageError(f"JAX's build.py would let a shell read the path of {each}", fix))
-    problems.attempt(manylinux.check, options.plat)
     folder = os.path.abspath(options.wheelhouse or os.path.join(options.jax_path, "wheelhouse"))
     jax_sources = problems.attempt(sources.read, tree.path, jax_tree.source_patterns(tree)) if tree else None
 
@@ -62,7 +61,7 @@ def run(options: argparse.Namespace, problems: Problems) -> Findings:
             options.plat, folder, roles, published, suffix, git_hash, toolchain={}, repositories={}, inputs={},
         )  # fmt: skip
         plan = problems.attempt(_keyed, plan, system_files)
-    return Findings(folder, pythons, plan, is_shell_safe=bool(found) and not unsafe)
+    return Findings(folder, pythons, installation, gpu_targets, plan, is_shell_safe=bool(found) and not unsafe)
 
 
 def _keyed(plan: Plan, system_files: List[str]) -> Plan:

@@ -1,9 +1,11 @@
 """`rocm-jax JAX_PATH`, when there is work to do: printing the plan, or carrying it out and publishing the wheels."""
 
 import argparse
+import os
 from typing import Dict, List
 
-from gpuforge.base import console, processes, receipts
+from gpuforge.base import console, files, processes, receipts, text
+from gpuforge.binaries import gfx
 from gpuforge.errors import Problems
 from gpuforge.store import cache
 from rocm_jax.build import preflight, probe
@@ -11,7 +13,7 @@ from rocm_jax.build.pipeline import Pipeline
 from rocm_jax.build.plan import PURE_COMMAND, Artifact, Plan, build_command, recorded_commands
 from rocm_jax.build.progress import Progress
 from rocm_jax.inputs import bazel, jax_tree, rocm
-from rocm_jax.wheel import repair, repair_lock, wheelhouse
+from rocm_jax.wheel import publishing, repair, repair_lock, wheelhouse
 
 
 def run(found: probe.Findings, options: argparse.Namespace, problems: Problems) -> None:
@@ -26,7 +28,7 @@ def run(found: probe.Findings, options: argparse.Namespace, problems: Problems) 
         console.result([], {"ready": True}, as_json=options.json)
         return
     if options.write_rocm_targets:
-        rocm.write_targets(plan.rocm, plan.gpu_targets)
+        _write_targets(plan)
     with cache.workspace("rocm-builds", plan.compile_key) as workspace:
         finished, commands = {}, recorded_commands(plan)
         for artifact, wheel in Pipeline(plan, tools, workspace).run(pythons).items():
@@ -35,7 +37,7 @@ def run(found: probe.Findings, options: argparse.Namespace, problems: Problems) 
                 commands += repair.recorded_commands(wheel, plan.platform)
         inputs = {**plan.inputs, **repair_lock.receipt_inputs(), **dict(plan.published.values())}
         recipe = receipts.Receipt(wheelhouse.TOOL, plan.key, {}, _arguments(plan, options), inputs, commands)
-        wheelhouse.show(plan.wheelhouse, wheelhouse.publish(plan.wheelhouse, recipe, finished), options.json)
+        wheelhouse.show(plan.wheelhouse, publishing.publish(plan.wheelhouse, recipe, finished), options.json)
 
 
 def _show(plan: Plan, pythons: Dict[str, str], as_json: bool) -> None:
@@ -60,6 +62,17 @@ def _show(plan: Plan, pythons: Dict[str, str], as_json: bool) -> None:
     lines += [f"# {action} {artifact}" for artifact, action in actions.items()]
     lines += [f"# RC holds {option}" for option in private_options]
     console.result([*lines, *map(processes.quoted, commands)], details, as_json=as_json)
+
+
+def _write_targets(plan: Plan) -> None:
+    """Name the GPUs for rocm_agent_enumerator, which some builds ask on a machine that has none."""
+    path, version_file = (os.path.join(plan.rocm.path, name) for name in ("bin/target.lst", rocm.VERSION_FILE))
+    listing = "".join(name + "\n" for name in gfx.ordered(map(gfx.processor, plan.gpu_targets)))
+    if text.read_if_any(path) != listing:
+        console.note(f"writing {path}")
+        files.write(path, listing.encode())
+    if not os.path.exists(version_file):
+        files.write(version_file, b"")
 
 
 def _arguments(plan: Plan, options: argparse.Namespace) -> List[str]:

@@ -11,7 +11,7 @@ from gpuforge.base import digests, files, receipts
 from gpuforge.errors import Problems, UsageError
 from gpuforge.store import cache
 from rocm_jax.audit import checks
-from rocm_jax.wheel import repair, repair_lock, wheelhouse
+from rocm_jax.wheel import publishing, repair, repair_lock, wheelhouse
 
 
 def run(options: argparse.Namespace) -> None:
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> None:
         for one, other in itertools.combinations(given, 2):
             if os.path.basename(one.path).rpartition("-")[0] == os.path.basename(other.path).rpartition("-")[0]:
                 problems.add(UsageError(f"{one.path} and {other.path} would get the same name", "repair only one"))
-        problems.attempt(repair.check_writable, folder)
+        problems.attempt(publishing.check_writable, folder)
         problems.raise_if_any()
         tools = repair.ensure_tools(options.python)
         repair.check_platform(tools, options.plat)
@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> None:
         inputs = {**{os.path.basename(path): digest for path, digest in hashes.items()}, **repair_lock.receipt_inputs()}
         commands = [command for wheel in given for command in repair.recorded_commands(wheel, options.plat)]
         recipe = receipts.Receipt(wheelhouse.TOOL, key, {}, arguments, inputs, commands)
-        published = wheelhouse.publish(folder, recipe, finished)
+        published = publishing.publish(folder, recipe, finished)
     wheelhouse.show(folder, published, options.json)
 
 

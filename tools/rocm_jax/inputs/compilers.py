@@ -4,9 +4,10 @@ import glob
 import os
 import re
 import shutil
+from pathlib import Path
 from typing import List, NamedTuple, Optional
 
-from gpuforge.base import digests, files, memos, text
+from gpuforge.base import digests, memos, text
 from gpuforge.errors import ChildError, MissingError
 
 GCC, CLANG = "gcc", "clang"
@@ -74,7 +75,7 @@ def _files_used(compiler: Compiler) -> List[str]:
     argv = [compiler.path, "-std=c++17", "-shared", "-fPIC", "probe.cc", "-lstdc++", "-o", "probe.so"]
     step = f"compiling C++17 with {compiler.path}"
     with tempfile.TemporaryDirectory() as scratch:
-        files.write(os.path.join(scratch, "probe.cc"), _PROGRAM, durable=False)
+        Path(scratch, "probe.cc").write_bytes(_PROGRAM)
         try:
             linked = processes.run([*argv, "-MD", "-MF", "probe.d", "-Wl,--trace"], step=step, cwd=scratch, timeout=60)
         except ChildError as error:

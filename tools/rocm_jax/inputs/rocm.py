@@ -6,7 +6,7 @@ import shutil
 from typing import List, NamedTuple, Optional, Sequence
 
 from gpuforge.audit.gpus import topology
-from gpuforge.base import console, digests, files, memos, text
+from gpuforge.base import digests, memos, text
 from gpuforge.binaries import gfx
 from gpuforge.errors import MissingError, Problems, UsageError
 
@@ -20,8 +20,7 @@ _DEFAULT_VERSION = "6.1.1"
 _SDK = "rocm-sdk"
 # The numbers, and then what a nightly or a release candidate adds, as in 10.1.0a20260807.
 _VERSION = r"([1-9][0-9]?(?:\.[0-9]+){0,2})(?:(?:a|b|rc)[0-9]+)?(?:\.(?:post|dev)[0-9]+)*(?:\+[\w.-]+)?"
-_VERSION_FILE = ".info/version"
-_TARGETS_FILE = "bin/target.lst"
+VERSION_FILE = ".info/version"
 
 
 class Rocm(NamedTuple):
@@ -74,7 +73,7 @@ def locate(version: Optional[str], path: Optional[str], base: str = "/opt") -> R
     """The installation at `path`, else the one in `base`. With no `version`, ROCm 7 and newer say their own."""
     versioned = os.path.join(base, f"rocm-{version or _DEFAULT_VERSION}")
     root = os.path.realpath(path or (versioned if os.path.isdir(versioned) else f"{base}/rocm"))
-    found = Rocm(root, _DEFAULT_VERSION, (text.read_if_any(os.path.join(root, _VERSION_FILE)) or "").strip())
+    found = Rocm(root, _DEFAULT_VERSION, (text.read_if_any(os.path.join(root, VERSION_FILE)) or "").strip())
     if version is None and re.fullmatch(_VERSION, found.release) and _numbers(found.release)[0] > _OLDEST_MAJOR:
         version = found.release
     return found if version is None else found._replace(version=version)
@@ -100,35 +99,6 @@ def named_targets(listings: Sequence[str]) -> List[str]:
     names = gfx.named(listings)
     local = map(gfx.processor, topology.gpus()) if "local" in names else []
     return gfx.ordered([*local, *(name for name in names if name != "local")])
-
-
-def checked_target(rocm: Rocm, target: str) -> str:
-    """hipcc links a device library for each processor, so those libraries list what it can compile for."""
-    bitcode = os.path.join(rocm.path, "amdgcn", "bitcode")
-    names = " ".join(os.listdir(bitcode)) if os.path.isdir(bitcode) else ""
-    own = {"gfx" + number for number in re.findall(r"oclc_isa_version_(\S+)\.bc", names)}
-    name = gfx.processor(gfx.checked(target))
-    # A strict target shares its processor's library, and whether ROCm knows it is left to the kernel that is compiled.
-    is_known = name.replace("-strict", "") in own if own else name in gfx.processors()
-    if name != gfx.SPIRV and not is_known and name not in own:
-        import difflib  # It is slow to import, and an up-to-date run does not need it.
-
-        close = ", ".join(difflib.get_close_matches(name, sorted(own or gfx.processors()), cutoff=0.8))
-        cause = f"the ROCm at {rocm.path} cannot compile for {name}" if own else f"{name} is not a known AMD GPU"
-        raise UsageError(cause, "pass --gpu-targets without it" + (f"; similar names are {close}" if close else ""))
-    return target
-
-
-def write_targets(rocm: Rocm, gpu_targets: Sequence[str]) -> None:
-    """Name the GPUs for rocm_agent_enumerator, which some builds ask on a machine that has none."""
-    path = os.path.join(rocm.path, _TARGETS_FILE)
-    listing = "".join(name + "\n" for name in gfx.ordered(map(gfx.processor, gpu_targets)))
-    if text.read_if_any(path) != listing:
-        console.note(f"writing {path}")
-        files.write(path, listing.encode())
-    version_file = os.path.join(rocm.path, _VERSION_FILE)
-    if not os.path.exists(version_file):
-        files.write(version_file, b"")
 
 
 def _ask_sdk(*arguments: str) -> str:

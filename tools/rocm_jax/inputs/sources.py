@@ -94,9 +94,10 @@ def _listing(root: str, patterns: Sequence[str]) -> Dict[str, List[int]]:
                 walk(below, f"{name}/", ancestors | {folder})
 
     start = os.path.join(top, "")
-    for path in (path for pattern in patterns for path in glob.glob(glob.escape(start) + pattern)):
-        if os.path.isfile(path):
-            found[path[len(start) :]] = digests.stamp(os.stat(path))
-        elif os.path.isdir(path):
-            walk(os.path.realpath(path), os.path.join(path[len(start) :], ""), frozenset())
+    for pattern in patterns:
+        for path in glob.glob(glob.escape(start) + pattern) if re.search(r"[*[]", pattern) else [start + pattern]:
+            if os.path.isfile(path):
+                found[path[len(start) :]] = digests.stamp(os.stat(path))
+            elif os.path.isdir(path):
+                walk(os.path.realpath(path), os.path.join(path[len(start) :], ""), frozenset())
     return found

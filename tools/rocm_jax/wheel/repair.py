@@ -15,7 +15,7 @@ from typing import List, Optional, Sequence
 
 from gpuforge.audit import manylinux, packages, tags, wheels
 from gpuforge.audit.gpus import amd
-from gpuforge.base import console, digests, locations, processes
+from gpuforge.base import console, digests, processes
 from gpuforge.errors import BuildError, ChildError, UsageError
 from gpuforge.store import venvs
 from rocm_jax.audit import reports
@@ -38,16 +38,6 @@ def run_tool(tools: Path, arguments: Sequence[str], step: str, scratch: str, cwd
     env.update(SOURCE_DATE_EPOCH=_EPOCH, JAX_RELEASE="1", JAXLIB_RELEASE="1", PYTHONUTF8="1")
     argv = [str(tools), "-I", "-X", "utf8", "-m", *arguments]
     processes.stream(argv, step=step, cwd=cwd or scratch, env=env, umask=0o022)  # Modes end up in wheels.
-
-
-def check_writable(folder: str) -> None:
-    """Try the wheelhouse for real, and make nothing: permissions do not show a full disk or root's squashed rights."""
-    existing = str(locations.nearest_existing(Path(folder)))
-    try:
-        with tempfile.TemporaryFile(dir=existing, prefix=".rocm-jax-", buffering=0) as probe:
-            probe.write(b"\0")
-    except OSError as error:
-        raise OSError(error.errno, f"cannot write there ({error.strerror})", folder) from None
 
 
 def check_platform(tools: Path, platform: str) -> None:
