@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -154,10 +155,14 @@ def test_each_backend_has_its_own_cpython_even_if_the_machine_has_none(shell):
 
 def test_a_users_own_invoke_and_nox_hand_over_to_the_pinned_ones(stranger, shell, world, home):
     own = home / "own"
-    stranger.out('"$1" -m venv "$2"', Path(shell.env["CHECKOUT"], ".venv/bin/python"), own)
-    lock = Path(shell.env["CHECKOUT"], "pins/locks/runner.txt")
-    stranger.out('"$1/bin/python" -m pip install -q --no-compile -r "$2"', own, lock)
-    stranger.out('"$1/bin/python" -m pip uninstall -qy py-rattler pyyaml', own)
+    venv = Path(shell.env["CHECKOUT"], ".venv")
+    stranger.out('"$1" -m venv --without-pip "$2"', venv / "bin/python", own)
+    for package in venv.glob("lib/*/site-packages/*"):
+        if not re.search("gpuforge|rattler|yaml", package.name):
+            (own / package.relative_to(venv)).symlink_to(package)
+    for module in ("invoke", "nox"):
+        (own / "bin" / module).write_text(f'#!/bin/sh\nexec "${{0%/*}}/python" -m {module} "$@"\n')
+        (own / "bin" / module).chmod(0o755)
     for entry_point in (ENTRY_POINTS["task"], ENTRY_POINTS["session"]):
         assert shell.with_programs(own / "bin").out(f'{entry_point} "$ORIGIN"') == str(world.checkout)
         assert shell.with_programs(own / "bin").run(f"{entry_point} --no-such-option").returncode == 2

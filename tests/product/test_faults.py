@@ -21,6 +21,9 @@ from gpuforge_support.shells import finish
 
 pytestmark = pytest.mark.slow
 
+# This is what the task `verify` starts. Going through invoke would double the time of each of the many calls.
+VERIFY = 'python -m gpuforge.commands verify "$1"'
+
 
 class Reference(NamedTuple):
     outputs: dict
@@ -47,9 +50,14 @@ def reference(job, stranger, checkout, tmp_path_factory):
 @pytest.fixture
 def shell(shell, job, reference):
     job.prepare(shell.cwd)
-    forget_results(Path(shell.env["GPUFORGE_CACHE"]))
     shell.env["OUT"] = "résult $dir/out put"
     return shell
+
+
+@pytest.fixture
+def no_results(shell):
+    """For a test of the build itself. A test of publishing can take what an earlier test has built."""
+    forget_results(Path(shell.env["GPUFORGE_CACHE"]))
 
 
 @pytest.fixture
@@ -65,7 +73,7 @@ def receipt_in(folder):
 def verified(shell, folder=None):
     """The hashes of the outputs, which must be those in their receipt."""
     receipt = receipt_in(shell.cwd / (folder or shell.env["OUT"]))
-    shell.out('gpuforge verify "$1"', receipt)
+    shell.out(VERIFY, receipt)
     return receipts.read(receipt).outputs
 
 
@@ -73,11 +81,11 @@ def litter(folder):
     return [path.name for path in folder.rglob(".*") if "gpuforge" in path.name or "rocm-jax" in path.name]
 
 
-def test_the_bytes_are_the_same_anywhere_and_when_rebuilt(shell, job, reference):
+def test_the_bytes_are_the_same_anywhere_and_when_rebuilt(shell, job, reference, no_results):
     path = shell.out(job.command).split("\n")[0]
     assert verified(shell) == reference.outputs
     before = tree(shell.cwd / shell.env["OUT"])
-    report = json.loads(shell.out('gpuforge verify "$1" --rebuild --json', path))
+    report = json.loads(shell.out(f"{VERIFY} --rebuild --json", path))
     assert (report["ok"], report["rebuild_differs"]) == (True, [])
     assert tree(shell.cwd / shell.env["OUT"]) == before
 
@@ -98,15 +106,15 @@ def test_only_a_rebuild_sees_through_a_forged_receipt(shell, job, reference):
         (folder / name).write_text("forged")
         forged = registries.sha256(folder / name)
     receipt = receipt_in(folder)
-    assert shell.run('gpuforge verify "$1"', receipt).returncode == 3
+    assert shell.run(VERIFY, receipt).returncode == 3
     receipt.write_text(receipt.read_text().replace(digest, forged))
-    assert shell.run('gpuforge verify "$1"', receipt).returncode == 0
-    done = shell.run('gpuforge verify "$1" --rebuild --json', receipt)
+    assert shell.run(VERIFY, receipt).returncode == 0
+    done = shell.run(f"{VERIFY} --rebuild --json", receipt)
     assert done.returncode == 3, done.stderr
     assert name in json.loads(done.stdout)["rebuild_differs"]
 
 
-def test_parallel_runs_all_succeed(shell, job, reference):
+def test_parallel_runs_all_succeed(shell, job, reference, no_results):
     outputs = [shell.env["OUT"]] * 3 + ["another"]
     running = [shell.start(job.command, OUT=output) for output in outputs]
     runs = [finish(process) for process in running]
@@ -138,7 +146,7 @@ def test_after_kill_9_a_rerun_finishes(shell, job, reference, kill):
 def test_a_full_disk_keeps_the_earlier_output_and_a_rerun_finishes(shell, job, reference, disk, leaving):
     shell.out(f"{disk.enter} {job.command}")
     receipt = disk.folder / receipt_in(disk.view / "out put").relative_to(disk.view)
-    check = f'{disk.enter} gpuforge verify "$1"'
+    check = f"{disk.enter} {VERIFY}"
     disk.fill(leaving)
     done = shell.run(f"{disk.enter} {job.command} {job.variation}")
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
@@ -169,7 +177,7 @@ def test_a_read_only_output_is_refused_unless_it_is_up_to_date(shell, job, disk)
     assert "fix: " in done.stderr
 
 
-def test_a_warm_cache_needs_no_network(shell, job, reference):
+def test_a_warm_cache_needs_no_network(shell, job, reference, no_results):
     disks.require_namespaces()
     shell.out(f"unshare --map-root-user --net {job.command}")
     assert verified(shell) == reference.outputs
