@@ -34,7 +34,7 @@ def test_an_unchanged_rerun_loads_nothing_heavy(command):
         r"\| +(\S+)$", command("example", pinned=True, PYTHONPROFILEIMPORTTIME="1").stderr, re.MULTILINE
     )
     assert "ptx_fuel.compiling.outputs" in loaded
-    assert {"rattler", "requests", "ptx_fuel.metering"}.isdisjoint(loaded)
+    assert {"rattler", "requests", "subprocess", "ptx_fuel.metering"}.isdisjoint(loaded)
 
 
 @pytest.mark.slow

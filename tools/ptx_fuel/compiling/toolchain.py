@@ -1,25 +1,25 @@
-"""Which nvcc and ptxas to use: the pinned ones, or the user's."""
+"""Which nvcc and ptxas to use: the pinned ones, or the user's.
+
+An up-to-date rerun loads this and starts no program, so the two functions that do start one import what they need.
+"""
 
 from __future__ import annotations
 
 import os
-import platform
 import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from gpuforge.base import console, digests, locations, processes
+from gpuforge.base import console, digests, locations
 from gpuforge.errors import MissingError
 from gpuforge.provision import toolchains
 from ptx_fuel.compiling.sources import OPTION_VARIABLES
-from ptx_fuel.compiling.steps import Steps
 
 _PIN, _TIG_PIN, _HOST_PIN = "nvcc", "nvcc-tig", "gxx"
 # A .ptx file may come from a newer compiler than the pinned nvcc, whose own ptxas reads up to this version.
 _NEWER_PTXAS_PIN, _NEWEST_PTX = "ptxas", (9, 0)
 _PROGRAMS = {_PIN: "nvidia/cu13/bin", _TIG_PIN: "bin", _NEWER_PTXAS_PIN: "nvidia/cu13/bin"}
 _NEWEST_GCC = {_PIN: 15, _TIG_PIN: 13}
-_MACHINE = platform.machine()
 _GPU_DRIVER = Path("/dev/nvidiactl")
 
 
@@ -33,7 +33,11 @@ class Toolchain(NamedTuple):
     def key(self) -> list[object]:
         """What changes when the programs do. Unlike `inputs`, it covers every pin that might be used."""
         pins = (locations.PINS / "toolchains" / f"{name}.json" for name in (self.pin, _HOST_PIN, _NEWER_PTXAS_PIN))
-        return [self, _MACHINE, *(digests.of_file(path) for path in (self.own_nvcc, self.own_ptxas, *pins) if path)]
+        return [
+            self,
+            toolchains.host(),
+            *(digests.of_file(path) for path in (self.own_nvcc, self.own_ptxas, *pins) if path),
+        ]
 
     def inputs(self, *, for_ptx: bool = False) -> dict[str, str]:
         """Hashes for a receipt, with nothing fetched or started. `for_ptx` says that the source is PTX."""
@@ -78,14 +82,16 @@ def choose(nvcc: str | None, ptxas: str | None, *, prefer_installed: bool = Fals
 def for_tig(nvcc: str | None, ptxas: str | None) -> Toolchain:
     """TIG's own release of nvcc, because another emits other instructions, and so gives another bill."""
     chosen = choose(nvcc, ptxas)
-    if nvcc or _MACHINE == "x86_64":
+    if nvcc or toolchains.host() == "linux-64":
         return chosen._replace(pin=_TIG_PIN)
-    console.warn(f"TIG's nvcc 12.6 is not pinned for {_MACHINE}: name it with --nvcc for the network's bill")
+    console.warn(f"TIG's nvcc 12.6 is not pinned for {toolchains.host()}: name it with --nvcc for the network's bill")
     return chosen
 
 
 def host_compiler(toolchain: Toolchain) -> list[str]:
     """The flags that give nvcc the pinned GCC, if the user names none and the machine has none that nvcc accepts."""
+    from gpuforge.base import processes
+
     options = " ".join(variable_flags())
     if os.environ.get("NVCC_CCBIN") or "-ccbin" in options or "--compiler-bindir" in options:
         return []
@@ -124,6 +130,9 @@ def _program(name: str) -> Path:
 
 def _ptxas_of(wrapper: Path) -> Path:
     """Distributions put a script called nvcc on the path. The real one says where it is."""
+    from gpuforge.base import processes
+    from ptx_fuel.compiling.steps import Steps
+
     plan = processes.run([wrapper, "--dryrun", "-ptx", "-x", "cu", os.devnull], step="asking nvcc", check=False)
     if found := Steps.of(plan.stderr).which("ptxas"):
         return Path(found)
