@@ -87,6 +87,7 @@ def installed(tmp_path_factory):
     machine = machines.Linux(tmp_path_factory.mktemp("installed"), "3.12").add_triton("3.6.0")
     machine.before = machine.listing()
     machine.printed = machine.install("--json", env={"LD_LIBRARY_PATH": ""})
+    machine.bytecode = [path.name.partition(".")[0] for path in machine.hook.glob("__pycache__/*")]
     yield machine
     shutil.rmtree(machine.folder)
 

@@ -52,6 +52,7 @@ def test_what_install_prints(installed):
     assert {installed.folder / name for name in made if (installed.folder / name).parent == installed.site} == {*paths}
     assert result["hook"]["bytes"] < 300e6 and "no GPU was found" in installed.printed.stderr
     assert verify.main([str(installed.hook)]) == 0
+    assert sorted(installed.bytecode) == sorted(path.stem for path in installed.hook.glob("*.py"))
 
 
 def test_its_settings_have_the_stored_format(installed):
@@ -128,7 +129,8 @@ def test_cpp_runs_on_a_library_that_is_older_than_its_headers(linux, installed):
 
 @pytest.mark.slow
 def test_options_that_triton_keeps_from_a_hook_still_apply(cured):
-    done = build_module(cured, "ANSWER", ccflags=["-DANSWER=42"], env={"CPATH": "/nonexistent", "LDEMULATION": "arm"})
+    # The variable is meant for the user's own clang.
+    done = build_module(cured, "ANSWER", ccflags=["-DANSWER=42"], env={"CCC_OVERRIDE_OPTIONS": "+-DANSWER=7"})
     assert (done.stdout, done.stderr) == ("42\n", "")
 
 

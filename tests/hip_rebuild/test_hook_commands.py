@@ -14,6 +14,7 @@ from gpuforge.base import locations, receipts
 from gpuforge.commands import verify
 from gpuforge.provision import toolchains
 from gpuforge_support import disks
+from hip_rebuild.hook import installation
 from hip_rebuild_support import machines, running
 
 
@@ -156,6 +157,16 @@ def test_the_hook_of_the_last_release_is_replaced(linux, installed, tmp_path):
     assert copy.tool("uninstall").returncode == 0 and copy.listing() == installed.before
     machine.install()
     assert machine.listing() == installed.listing()
+
+
+def test_a_line_that_the_user_added_after_our_import_of_site_stays_a_line(tmp_path):
+    pth = tmp_path / "python312._pth"
+    pth.write_bytes(b"python312.zip")
+    assert installation.set_import_site(tmp_path / "python.exe", wanted=True) == [pth]
+    assert installation.set_import_site(tmp_path / "python.exe", wanted=True) == []
+    pth.write_bytes(pth.read_bytes() + b"mine\r\n")
+    installation.set_import_site(tmp_path / "python.exe", wanted=False)
+    assert pth.read_bytes() == b"python312.zip\r\nmine\r\n"
 
 
 DIE_AT_NTH_CHANGE = """

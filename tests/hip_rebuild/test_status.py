@@ -120,6 +120,12 @@ def test_a_cache_with_a_bad_helper_or_one_of_another_python(linux, installed, tm
 def test_a_cache_entry_that_a_crash_left_empty(linux, installed):
     machine = with_gcc(linux().add_triton("3.6.0"), installed)
     assert_works(machine)
+    # A sound helper from the cache is not blamed when the next step fails.
+    [launcher] = machine.triton_cache.glob("*/__triton_launcher*.so")
+    launcher.rename(aside := launcher.with_name("aside"))
+    assert_fails(machine, "CC is stale", env={"CC": machines.STALE_CC})
+    aside.rename(launcher)
+
     [group] = machine.triton_cache.glob("*/__grp__kernel.json")
     group.write_bytes(b"")
     apply_install(machine, assert_fails(machine, str(group.parent)))
@@ -143,6 +149,17 @@ def test_a_cache_on_a_mount_that_cannot_hold_modules(cured, tmp_path, options, c
     before = mounted(options, cured.triton_cache)
     variable, folder = re.fullmatch('set (.*) to "(.*)"', assert_fails(cured, cause, before=before)).groups()
     machines.assert_launched(launch(cured, before=before, env={variable: folder}))
+
+
+def test_a_read_only_cache_serves_what_the_users_compiler_left_in_it(cured):
+    disks.require_namespaces()
+    machines.assert_launched(launch(cured))
+    for module in list(cured.triton_cache.glob("*/*.so")):
+        module.rename(module.with_name(re.sub(r"\.gpuforge-glibc[\d.]+", ".", module.name)))
+    assert not list(cured.triton_cache.glob("*/*gpuforge*"))
+    script = f'PATH={os.defpath}; mount --bind "$0" "$0" && mount -o remount,bind,ro "$0" && PATH= exec "$@"'
+    read_only = [shutil.which("unshare"), "--map-root-user", "--mount", "/bin/sh", "-c", script, cured.triton_cache]
+    machines.assert_launched(launch(cured, before=read_only))
 
 
 def test_a_temporary_folder_that_is_noexec_does_no_harm(cured, tmp_path):

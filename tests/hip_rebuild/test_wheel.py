@@ -15,6 +15,7 @@ from gpuforge import __version__
 from gpuforge.base import digests
 from gpuforge.commands import verify
 from gpuforge.provision import downloads, toolchains
+from hip_rebuild.hook import distribution
 from hip_rebuild_support import machines, running
 
 INFO = f"gpuforge_triton-{__version__}.dist-info"
@@ -36,6 +37,14 @@ def test_a_dry_run_names_both_wheels_and_writes_nothing(tmp_path):
     plan = json.loads(running.run("wheel", "--dry-run", "--json", cwd=tmp_path).stdout)["wheels"]
     assert [each["path"].rpartition("-")[2] for each in plan] == ["manylinux_2_17_x86_64.whl", "win_amd64.whl"]
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("name", ["licences/NOTICE.txt", "c/omp.h", "runtime/cxx.py"])
+def test_a_change_to_any_of_our_files_makes_it_out_of_date(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(distribution, "_HERE", shutil.copytree(distribution._HERE, tmp_path / "hook"))
+    before = distribution.Distribution(windows=False).key()
+    (tmp_path / "hook" / name).write_text("changed")
+    assert distribution.Distribution(windows=False).key() != before
 
 
 @pytest.mark.slow
@@ -60,6 +69,8 @@ def test_it_is_a_sound_wheel_with_its_licences(wheels, system, own):
 @pytest.mark.slow
 def test_it_is_the_same_from_another_checkout_and_install_writes_the_same_files(wheels, installed, tmp_path):
     env = running.checkout(tmp_path / "copy") | {"TZ": "Asia/Tokyo"}
+    for path in (tmp_path / "copy/tools/hip_rebuild/hook").glob("*/*.*"):  # Git on Windows may end lines so.
+        path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     argv = ["wheel", "--system", "linux", "--json"]
     first, again = (json.loads(running.run(*argv, cwd=tmp_path, env=env, umask=0o077).stdout) for _ in range(2))
     assert first["wheels"][0]["sha256"] == digests.of_content(wheels("linux"))

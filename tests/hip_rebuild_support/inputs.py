@@ -45,6 +45,7 @@ _RECORDER = """
 import json, os, pathlib, shutil, sys
 here = pathlib.Path(__file__).parent
 (here / "call.json").write_text(json.dumps({"argv": sys.argv[1:], "env": dict(os.environ), "files": os.listdir()}))
+print("compiling with", *sys.argv[1:])
 if not (here / "result.pyd").exists():
     sys.exit("fatal error C1083: stand-in failure")
 [output] = [argument.removeprefix("/OUT:") for argument in sys.argv if argument.startswith("/OUT:")]
