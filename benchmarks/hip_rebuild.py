@@ -78,7 +78,7 @@ def hook(folder: Path) -> Iterator[Ratio]:
             "gcc": partial(first_launch, stock, gcc),
         }
         measuring.medians(launches, 1)  # This writes Triton's bytecode.
-        took = measuring.medians(launches, 5)
+        took = measuring.medians(launches, 11)
         yield Ratio(f"Triton {triton}: first launch with the hook / with gcc", took["hook"], took["gcc"], 1)
 
     starts = {name: measuring.command(each.python, "-c", "pass") for name, each in (("hook", hooked), ("no", stock))}

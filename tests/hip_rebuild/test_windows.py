@@ -31,6 +31,7 @@ def test_from_a_download_to_a_working_triton_with_only_an_embedded_python(window
     machine.env = {name: value for name, value in machine.env.items() if not name.startswith(("PIP_", "GPUFORGE_"))}
     env = wine_host.mirror(tmp_path / "mirror", "3.10", running.default_release("hip").wheel)
     env["GPUFORGE_CACHE"] = machine.inner(tmp_path / "caché")
+    wine_host.lend_headers(tmp_path / "caché")
     before = machine.listing()
 
     def run(action, *options):

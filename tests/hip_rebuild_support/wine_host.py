@@ -29,6 +29,14 @@ def add_missing_dll(environment, scratch):
     shutil.copy(scratch / "bcryptprimitives.dll", Path(environment["WINEPREFIX"], "drive_c/windows/system32"))
 
 
+def lend_headers(cache_folder):
+    """Wine is slow to unpack a CPython, so only the oldest and the newest are left for it to do."""
+    for python in PYTHONS[1:-1]:
+        for system in ("linux", "windows"):
+            slot = toolchains.ensure(f"{system}-python-{python}-headers").parent
+            shutil.copytree(slot, cache_folder / "v1/slots/toolchains" / slot.name)
+
+
 def locked_wheels(python, names=None):
     """A folder with the wheels that the runner's lock names for that CPython on Windows."""
     wanted = [

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import os
 import re
 import tempfile
@@ -103,19 +102,11 @@ def _compile_and_link(arguments: Sequence[str], cwd: str | None, work: Path) -> 
 
 def _runtime(objects: Sequence[str], work: Path) -> list[str]:
     """What puts OpenMP on the threads that PyTorch already has, and on Windows lets its MSVC libraries link."""
+    source = toolchain.HERE / "include" / ("msvc_runtime.cpp" if toolchain.WINDOWS else "kmpc_on_gomp.cpp")
     glue = work / "glue.o"
-    glue.write_bytes(_glue())
+    glue.write_bytes(toolchain.built_once("c++", "-c", str(source)))
     if toolchain.WINDOWS:
         openmp = toolchain.import_library("libiomp5md.dll", rb"(?:__kmpc|omp_[gs]et|omp_in)_\w+", objects, work)
         return [str(glue), openmp, "-nodefaultlib"]
     # conda-forge's libgomp is a link to LLVM's runtime, which has the same functions.
     return [str(glue), *(toolchain.loaded_libraries("libgomp") or toolchain.loaded_libraries("libi?omp5?[.]"))[:1]]
-
-
-@functools.cache
-def _glue() -> bytes:
-    """To compile this again for each function would add a tenth to its time."""
-    source = toolchain.HERE / "include" / ("msvc_runtime.cpp" if toolchain.WINDOWS else "kmpc_on_gomp.cpp")
-    with tempfile.TemporaryDirectory() as work:
-        toolchain.clang("c++", ["-c", str(source), "-o", "glue.o"], work)
-        return Path(work, "glue.o").read_bytes()

@@ -13,6 +13,7 @@ import re
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -86,10 +87,16 @@ def import_library(dll: str, pattern: bytes, objects: Sequence[str], work: Path)
     return str(library)
 
 
-def empty_library(soname: str, work: Path) -> str:
-    """A shared object with no code. A module that is linked against it loads the real one of that name."""
-    _run(settings()["link"], [f"-soname={soname}", "-b", "binary", __file__, "-o", str(work / soname)])
-    return str(work / soname)
+@functools.cache
+def built_once(job: str, *arguments: str) -> bytes:
+    """The output of a step that is the same for every module. `job` is "link" or a language."""
+    with tempfile.TemporaryDirectory() as work:
+        arguments += ("-o", os.path.join(work, "output"))
+        if job == "link":
+            _run(settings()["link"], arguments)
+        else:
+            clang(job, arguments)
+        return Path(arguments[-1]).read_bytes()
 
 
 def loaded_libraries(pattern: str) -> list[str]:

@@ -104,8 +104,9 @@ def build_module(
             # Triton's own cuda.lib needs MSVC's runtime.
             inputs += [toolchain.import_library("nvcuda.dll", rb"cu[A-Z]\w*", inputs, work), "-delayload:nvcuda.dll"]
         elif uses_cuda:
-            # A slim image has no libcuda.so to link against.
-            inputs.append(toolchain.empty_library("libcuda.so.1", work))
+            # A slim image has no libcuda.so to link against. A library with no code and the driver's name will do.
+            inputs.append(str(work / "libcuda.so"))
+            Path(inputs[-1]).write_bytes(toolchain.built_once("link", "-soname=libcuda.so.1", "-b", "binary", __file__))
         folders = [os.path.abspath(folder) for folder in library_dirs if folder]
         warnings = toolchain.link(output, inputs, folders, [each for each in libraries if each not in _CUDA], work)
 
