@@ -33,8 +33,7 @@ def call(folder, *argv, code=0, **variables):
         name: str(folder / path) for name, path in (caches | {"GPUFORGE_CACHE": "ours"}).items()
     }
     environment |= {"PYTHONPATH": f"{locations.PACKAGES}:{KERNELS.parents[1]}", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
-    # The plain run must take XLA's default kernels too, since a tuned one may sum in another order.
-    environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_FLAGS": "--xla_gpu_autotune_level=0"}
+    environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
     done = subprocess.run(
         list(map(str, argv)), env=environment | variables, capture_output=True, text=True, timeout=400
     )
