@@ -140,6 +140,9 @@ def test_a_source_edited_during_the_build_is_not_passed_off_as_the_old_one(site)
     site.build(script={"edit": "jaxlib/extension.c"}).refused(1, f"{source} changed during the build")
     source.write_bytes(original)
     assert [wheel["action"] for wheel in site.build("--dry-run", "--json").json["wheels"]] == ["reuse", *["build"] * 3]
+    site.built()
+    site.build().ok()
+    assert site.built() == EVERYTHING
 
 
 @pytest.mark.parametrize(

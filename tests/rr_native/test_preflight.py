@@ -8,6 +8,7 @@ import pytest
 
 from gpuforge.base import pins, receipts
 from rr_native import example
+from rr_native.inputs import dll
 from rr_native_support.sites import replace, run, tree
 
 
@@ -149,6 +150,14 @@ def test_a_huge_file_and_a_pipe_are_refused_unread(dll_site):
     dll_site.dll.unlink()
     os.mkfifo(dll_site.dll)
     assert "is not a file" in refusal(dll_site)
+
+
+def test_a_dll_that_is_replaced_while_its_kernels_are_read(dll_site, monkeypatch):
+    dll_site.dll.write_bytes(dll_site.dll.read_bytes() + os.urandom(16))  # No memo has its kernels.
+    read = dll.kernels
+    monkeypatch.setattr(dll, "kernels", lambda image: dll_site.dll.write_bytes(image + b"more") and read(image))
+    done = dll_site.run("--dry-run")
+    assert done.returncode == 2 and "changed while it was being read" in done.stderr
 
 
 def test_any_kernels_takes_another_version_but_not_one_that_lacks_the_preset(dll_site):

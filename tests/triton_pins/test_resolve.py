@@ -203,6 +203,16 @@ def test_a_release_falls_back_on_rocms_internal_branch(world, checkout, tool, ve
     assert "has no release/3.5.x or release/internal/3.5.x" in tool("resolve", "--release").err
 
 
+def test_a_release_stays_on_its_commit_until_torch_asks_for_another_version(world, checkout):
+    write_torch(world.torch, world.pin, "3.4.0")
+    first = checkout("--release", "--no-submodules")["commit"]
+    newer = commit(world.origin, {"fix.txt": "for 3.4.1\n"})
+    git(world.origin, "branch", "--force", "release/3.4.x", newer)
+    assert checkout("--release", "--no-submodules")["commit"] == first != newer
+    write_torch(world.torch, world.pin, "3.4.1")
+    assert checkout("--release", "--no-submodules")["commit"] == newer
+
+
 @pytest.mark.parametrize(
     ("device", "origin", "required"),
     [("xpu", "intel/intel-xpu-backend-for-triton.git", "3.4.1+git{:.8}"), ("cpu", "triton-lang/triton-cpu.git", "")],
