@@ -41,13 +41,17 @@ def gather(plan: Plan, top: Repository, remote: Remote, commit: str, origins: se
     top.create()
     origins.add(remote.url)
     mirror.supply(remote, top, commit, plan.depth)
-    head, patches = commits.stack(top, commit, plan)
-    children = submodules.declared(top, head, remote.url) if plan.submodules else []
-    level = [Target(top, remote, commit, head, children, plan.commits_build_env, patches)]
     with ThreadPoolExecutor(plan.jobs) as pool:
+        stacking = pool.submit(commits.stack, top, commit, plan)
+        try:  # Only a patch can change the submodules, so without one they are read meanwhile.
+            declaring = stacking.result()[0] if plan.patches else commit
+            children = submodules.declared(top, declaring, remote.url) if plan.submodules else []
+        finally:
+            head, patches = stacking.result()
+        level = [Target(top, remote, commit, head, children, plan.commits_build_env, patches)]
         while level:
             pairs = [(parent, child) for parent in level for child in parent.children]
-            for parent, child in pairs:
+            for parent, child in pairs:  # This comes before the parent's checkout changes its configuration.
                 child.repository(parent.repository).create(like=parent.repository)
             yield from level
             level = list(pool.map(lambda pair: submodule(*pair), pairs))

@@ -10,7 +10,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpuforge.checkouts import objects
@@ -65,21 +64,19 @@ class Hunk(NamedTuple):
             yield hunk
 
 
-@dataclass
 class Section:
     """What a patch does to one file. A path is empty where the file does not exist."""
 
-    # The patch's text since the last hunk of the section before.
-    header: list[bytes] = field(default_factory=list)
-    old_path: str = ""
-    new_path: str = ""
-    # The start of the file's hash before the patch and after it, if the patch gives them.
-    blobs: tuple[bytes, ...] = ()
-    # The definitions whose first line the hunks so far have changed.
-    redefined: set[bytes] = field(default_factory=set)
-    hunks: list[Hunk] = field(default_factory=list)
-    # The text of those hunks.
-    source: list[bytes] = field(default_factory=list)
+    def __init__(self) -> None:
+        # The patch's text since the last hunk of the section before, and that of this section's hunks.
+        self.header: list[bytes] = []
+        self.source: list[bytes] = []
+        self.hunks: list[Hunk] = []
+        self.old_path = self.new_path = ""
+        # The start of the file's hash before the patch and after it, if the patch gives them.
+        self.blobs: tuple[bytes, ...] = ()
+        # The definitions whose first line the hunks so far have changed.
+        self.redefined: set[bytes] = set()
 
 
 def split(content: bytes) -> list[bytes]:
