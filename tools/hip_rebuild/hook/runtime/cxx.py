@@ -96,7 +96,7 @@ def _compile_and_link(arguments: Sequence[str], cwd: str | None, work: Path) -> 
         if not file.endswith(_OBJECTS):
             toolchain.clang("c++", [*options, "-c", file, "-o", objects[-1]], cwd)
     inputs = [*objects, *_runtime(objects, work), *for_linker]
-    libraries = [name for name in libraries if name != "gomp"]
+    libraries = [*(name for name in libraries if name != "gomp"), "stdc++"]
     toolchain.link(Path(cwd or "", output), inputs, folders, libraries, work)
 
 

@@ -66,15 +66,17 @@ def link(output: Path, inputs: Sequence[str], folders: Sequence[str], libraries:
     if WINDOWS:
         names = [name.removesuffix(".lib") for name in libraries]
         arguments = [f"-out:{output}", f"-implib:{work / 'module.lib'}", *(f"-libpath:{each}" for each in folders)]
-        arguments += [*inputs, *(f"{name}.lib" for name in names if not re.fullmatch(r"python3\d*", name))]
+        arguments += [*inputs, *(f"{name}.lib" for name in names if not re.fullmatch(r"python3\d*|stdc\+\+", name))]
         arguments += [str(PYTHON_HEADERS / "python{}{}.lib".format(*sys.version_info)), *settings()["runtime"]]
     else:
         arguments = ["-o", str(output), *inputs, *(f"-L{folder}" for folder in folders)]
         for name in libraries:
             if name not in SYSTEM_LIBRARIES:
                 arguments.append(f"-l:{name}" if re.search(r"\.(so(\.\d+)*|a)$", name) else f"-l{name}")
-        # The archive supplies only what our headers need and an older libstdc++.so lacks.
-        arguments += ["--as-needed", *_system_libraries(), str(HERE / "lib" / "libstdc++.a")]
+        arguments += ["--as-needed", *_system_libraries()]
+        if "stdc++" in libraries:
+            # The archive supplies only what our headers need and an older libstdc++.so lacks. It is slow to read.
+            arguments.append(str(HERE / "lib" / "libstdc++.a"))
     return _run(settings()["link"], arguments)
 
 

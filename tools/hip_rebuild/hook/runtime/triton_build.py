@@ -108,7 +108,8 @@ def build_module(
             inputs.append(str(work / "libcuda.so"))
             Path(inputs[-1]).write_bytes(toolchain.built_once("link", "-soname=libcuda.so.1", "-b", "binary", __file__))
         folders = [os.path.abspath(folder) for folder in library_dirs if folder]
-        warnings = toolchain.link(output, inputs, folders, [each for each in libraries if each not in _CUDA], work)
+        linked = [each for each in libraries if each not in _CUDA] + ([] if source.suffix == ".c" else ["stdc++"])
+        warnings = toolchain.link(output, inputs, folders, linked, work)
 
     # A module that links but cannot be loaded would stay in Triton's cache, where gcc's would have worked.
     supplied = "_?Py|cu[A-Z]" if uses_cuda else "_?Py"
