@@ -72,11 +72,11 @@ class Recorder:
         """Whether a trap or a fault has ended a CUDA context of this process. No kernel works after that."""
         return bool(self._attachment and records.header(self._attachment.journal).lost)
 
-    def start(self, *, children: bool = True, stderr: int | None = None, instead: Sequence[str] = ()) -> None:
+    def start(self, *, children: bool = True, instead: Sequence[str] = ()) -> None:
         """Raises `MissingError` without a GPU. With `children`, this sets variables in `os.environ` until `stop`.
 
-        A kernel that has no meter and passes `seconds` ends the process, and is named on the descriptor `stderr`. With
-        `instead`, that command replaces the process, and finds the kernel's name in $PTX_FUEL_HUNG.
+        A kernel that has no meter and passes `seconds` ends the process, and is named on stderr. With `instead`, that
+        command replaces the process, and finds the kernel's name in $PTX_FUEL_HUNG.
         """
         if not children:  # Without those variables, a later start of CUDA would not bring in the collector.
             native.check_gpu(in_this_process=True)
@@ -84,8 +84,6 @@ class Recorder:
             self._attachment = attachment.of_process(os.getpid())
             self._session, self._tally = self._attachment.session, self._attachment.tally
             self._attachment.add(self._listener, self._settings)
-            if stderr is not None:
-                ctypes.c_int.in_dll(self._attachment.library, "fuel_stderr").value = stderr
             if instead:
                 self._instead = (ctypes.c_char_p * (len(instead) + 1))(*map(os.fsencode, instead))
                 self._attachment.replacement.value = ctypes.addressof(self._instead)

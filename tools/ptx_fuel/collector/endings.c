@@ -19,7 +19,6 @@
 
 volatile Board *board;
 volatile int trials;
-EXPORTED int fuel_stderr = STDERR_FILENO;
 EXPORTED char **fuel_instead; /* This command takes the place of a process whose kernel cannot be stopped. */
 
 static sem_t asked;
@@ -113,7 +112,7 @@ void end_if_stopped(void) {
 static void abandon(const char *kernel) {
     pthread_sigmask(SIG_SETMASK, &programs_mask, NULL);
     if (fuel_instead && !setenv("PTX_FUEL_HUNG", kernel, 1)) execv(fuel_instead[0], fuel_instead);
-    dprintf(fuel_stderr, "ptx-fuel: %s is past its time limit and cannot be stopped, so the process ends\n", kernel);
+    dprintf(STDERR_FILENO, "ptx-fuel: %s is past its time limit and cannot be stopped, so the process ends\n", kernel);
     _exit(1);
 }
 
