@@ -134,7 +134,10 @@ def test_xla_takes_the_options_and_only_a_plain_run_writes_to_jaxs_cache(tmp_pat
         print(json.dumps(dict(jax._src.compiler.get_compile_options(1, 1).env_option_overrides)))
     """
     printed, _ = run(tmp_path, code)
-    assert (json.loads(printed)["xla_gpu_generate_line_info"], (tmp_path / "mine").exists()) == (True, False)
+    options, timed = json.loads(printed), json.loads(run(tmp_path, code, "--autotune")[0])
+    assert options["xla_gpu_generate_line_info"] is timed["xla_gpu_generate_line_info"] is True
+    assert (options["xla_gpu_autotune_level"], timed.get("xla_gpu_autotune_level")) == (0, None)
+    assert not (tmp_path / "mine").exists()
     plain = [environments.ensure("3.12", "ptx_fuel_producers"), "program.py"]
     subprocess.run(plain, cwd=tmp_path, env=machine.environment(), check=True)
     assert tree(tmp_path / "mine")
@@ -157,7 +160,6 @@ def test_xlas_trials_run_without_a_meter_and_do_not_count(tmp_path):
         metered, compiler = gpu.Module(modules.plain()), jax._src.compiler
         options, module = compiler.get_compile_options(1, 1), jax.jit(abs).lower(1).compiler_ir()
         compiler.backend_compile_and_load(types.SimpleNamespace(**globals()), module, None, options, [])
-        print(options.executable_build_options.debug_options.xla_gpu_per_fusion_autotune_cache_dir)
     """
-    printed, record = run(tmp_path, code, "--profile=count")
-    assert (counts(record), printed.endswith("/jax-choices\n")) == ({"once": (2, 8)}, True)
+    _, record = run(tmp_path, code, "--profile=count", "--autotune")
+    assert counts(record) == {"once": (2, 8)}

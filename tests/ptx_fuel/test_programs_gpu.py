@@ -34,6 +34,9 @@ def call(folder, *argv, code=0, **variables):
     }
     environment |= {"PYTHONPATH": f"{locations.PACKAGES}:{KERNELS.parents[1]}", "TORCHINDUCTOR_COMPILE_THREADS": "2"}
     environment |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    # A tuned kernel may sum in another order, so the plain run takes XLA's default ones too.
+    if "exec" not in argv:
+        environment["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
     done = subprocess.run(
         list(map(str, argv)), env=environment | variables, capture_output=True, text=True, timeout=400
     )

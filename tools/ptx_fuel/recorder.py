@@ -60,8 +60,7 @@ class Recorder:
         limit = None if limit is None else checked_limit(limit)
         self._run = Run([sys.executable, *sys.orig_argv[1:]], profile, limit, seconds=seconds, root=os.getcwd())
         self._listener = attachment.Listener(NO_LIMIT if limit is None else limit, seconds or 0, [])
-        self._settings = {"profile": profile, "lines": lines, "autotune": autotune, "sass": sass}
-        self._settings |= {"alarm": True, "portable": True}
+        self._settings = {"profile": profile, "lines": lines, "autotune": autotune, "sass": sass, "alarm": True}
         self._name, self._contexts, self._processes = "", list[Context](), list[Process]()
         self._attachment: attachment.Attachment | None = None
         self._instead: ctypes.Array[ctypes.c_char_p] | None = None
@@ -103,7 +102,7 @@ class Recorder:
         self._tally = Tally(self._session.folder)
         native.check_gpu(in_this_process=False)
         # A kernel that need not listen for the alarm has a few more registers for itself.
-        settings = self._settings | {"alarm": self._listener[:2] != (NO_LIMIT, 0), "portable": False}
+        settings = self._settings | {"alarm": self._listener[:2] != (NO_LIMIT, 0)}
         return self._session.environment(settings, *self._listener[:2])
 
     def is_over(self) -> bool:

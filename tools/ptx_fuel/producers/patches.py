@@ -147,8 +147,8 @@ def _ask_numba_for_lines(dispatcher: Any) -> None:
 def _ask_jax_for_lines(compiler: Any) -> None:
     """XLA_FLAGS would do the same, but programs overwrite it, and an XLA that does not know a flag aborts.
 
-    Fuel cannot choose for XLA, whose candidates include cuBLAS's. So it chooses by time once, and that is remembered.
-    Where the counts must be `portable` to another machine, it does not choose at all.
+    Fuel cannot choose for XLA, whose candidates include cuBLAS's, and two choices by time differ even on one machine.
+    So it takes its default kernels.
     """
     if sys.modules["jax.version"].__version_info__ < (0, 6):
         return
@@ -157,13 +157,10 @@ def _ask_jax_for_lines(compiler: Any) -> None:
     def get_compile_options(original: Any, *given: Any, **named: Any) -> Any:
         options = original(*given, **named)
         ours: dict[str, Any] = {"xla_gpu_generate_line_info": True, "xla_gpu_kernel_cache_file": ""}
-        debug, folder = options.executable_build_options.debug_options, os.environ.get("PTX_FUEL_JAX_CACHE")
-        if settings.get("portable") and not settings["autotune"]:
+        if not settings["autotune"]:
             # Untuned, XLA's own products can take 20 times as long as cuBLAS's.
             ours |= {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
             ours["xla_gpu_per_fusion_autotune_cache_dir"] = ""
-        elif folder and not debug.xla_gpu_per_fusion_autotune_cache_dir:
-            debug.xla_gpu_per_fusion_autotune_cache_dir = f"{folder}-choices"
         options.env_option_overrides = list((ours | dict(options.env_option_overrides)).items())
         return options
 
