@@ -6,8 +6,7 @@ import ast
 import builtins
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from ptx_fuel.data.runfile import SourceFile
@@ -15,23 +14,61 @@ from ptx_fuel.data.runfile import SourceFile
 _COMPILE_TIME_ATTRIBUTES = ("dtype", "shape", "type")
 
 
-@dataclass(eq=False)
 class Statement:
-    """All but `may_return` and `assigned` describe the statement without those inside it."""
+    """All but `may_return` and `assigned` describe the statement without those inside it.
 
-    node: ast.stmt
-    line: int
-    span: range
-    calls: list[ast.Call]
-    callees: set[str]  # the functions that it calls by a plain name, but for those built into Python
-    may_skip_calls: bool
-    assigned: set[str]
-    names: set[str]  # of variables and attributes
-    is_runtime: bool  # whether it has a condition that may be unknown when the kernel is compiled
-    writes: bool
-    may_return: bool
-    body: Block
-    orelse: Block
+    They are worked out when asked for, since a run compiles few of a library's kernels.
+    """
+
+    def __init__(self, node: ast.stmt, function: ast.FunctionDef) -> None:
+        self.node, self.line, self._function = node, node.lineno, function
+        self.body: Block = _block(getattr(node, "body", []), function)
+        self.orelse: Block = _block(getattr(node, "orelse", []), function)
+
+    @cached_property
+    def span(self) -> range:
+        return range(self.line, max([self.line, *(getattr(each, "end_lineno", 0) for each in self._own)]) + 1)
+
+    @cached_property
+    def calls(self) -> list[ast.Call]:
+        return [each for each in self._own if isinstance(each, ast.Call)]
+
+    @cached_property
+    def callees(self) -> set[str]:
+        """The functions that it calls by a plain name, but for those built into Python."""
+        return {call.func.id for call in self.calls if isinstance(call.func, ast.Name)} - vars(builtins).keys()
+
+    @cached_property
+    def may_skip_calls(self) -> bool:
+        return any(isinstance(each, ast.IfExp | ast.BoolOp | ast.ListComp) for each in self._own)
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        return variables(self.node, ast.Store)
+
+    @cached_property
+    def names(self) -> set[str]:
+        """Those of variables and attributes."""
+        return {getattr(each, "id", None) or getattr(each, "attr", "") for each in self._own}
+
+    @cached_property
+    def is_runtime(self) -> bool:
+        """Whether it has a condition that may be unknown when the kernel is compiled."""
+        condition = getattr(self.node, "test", None) or getattr(self.node, "iter", None)
+        return bool(self.body and condition and _is_runtime(condition, _runtime_variables(self._function)))
+
+    @cached_property
+    def writes(self) -> bool:
+        return any(getattr(call.func, "attr", "").startswith(("store", "atomic_")) for call in self.calls)
+
+    @cached_property
+    def may_return(self) -> bool:
+        return isinstance(self.node, ast.Return) or any(each.may_return for each in (*self.body, *self.orelse))
+
+    @cached_property
+    def _own(self) -> list[ast.AST]:
+        children = (each for each in ast.iter_child_nodes(self.node) if not isinstance(each, ast.stmt))
+        return [each for child in children for each in ast.walk(child)]
 
 
 Block = Sequence[Statement]
@@ -52,7 +89,7 @@ def of(file: SourceFile) -> list[Jitted]:
 def parse(text: str) -> list[Jitted]:
     try:
         with warnings.catch_warnings(action="ignore"):
-            nodes = list(ast.walk(ast.parse(text))) if "jit" in text else []
+            nodes = _outside_expressions(ast.parse(text)) if "jit" in text else []
     except (SyntaxError, ValueError, RecursionError):
         nodes = []
     packages = {"triton", "gluon", "runtime"}
@@ -66,7 +103,7 @@ def parse(text: str) -> list[Jitted]:
             node.name,
             node.decorator_list[0].lineno,
             range(node.lineno, (node.end_lineno or 0) + 1),
-            _block(node.body, _runtime_variables(node)),
+            _block(node.body, node),
         )
         for node in nodes
         if isinstance(node, ast.FunctionDef)
@@ -90,34 +127,21 @@ def is_constexpr(annotation: ast.expr | None) -> bool:
     return annotation is not None and "constexpr" in ast.unparse(annotation)
 
 
-def _block(nodes: list[ast.stmt], runtime: set[str]) -> Block:
+def _outside_expressions(tree: ast.AST) -> list[ast.AST]:
+    """Imports and definitions are among these, and the expressions are most of a file."""
+    nodes = [tree]
+    for node in nodes:
+        nodes += (each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.expr))
+    return nodes
+
+
+def _block(nodes: list[ast.stmt], function: ast.FunctionDef) -> Block:
     """As for coverage.py, a docstring or another lone constant is no statement."""
     counted = (node for node in nodes if not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)))
-    return [_statement(node, runtime) for node in counted]
+    return [Statement(node, function) for node in counted]
 
 
-def _statement(node: ast.stmt, runtime: set[str]) -> Statement:
-    own = [each for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt) for each in ast.walk(child)]
-    calls = [each for each in own if isinstance(each, ast.Call)]
-    body, orelse = (_block(getattr(node, arm, []), runtime) for arm in ("body", "orelse"))
-    condition = getattr(node, "test", None) or getattr(node, "iter", None)
-    return Statement(
-        node,
-        node.lineno,
-        span=range(node.lineno, max([node.lineno, *(getattr(each, "end_lineno", 0) for each in own)]) + 1),
-        calls=calls,
-        callees={call.func.id for call in calls if isinstance(call.func, ast.Name)} - vars(builtins).keys(),
-        may_skip_calls=any(isinstance(each, ast.IfExp | ast.BoolOp | ast.ListComp) for each in own),
-        assigned=variables(node, ast.Store),
-        names={getattr(each, "id", None) or getattr(each, "attr", "") for each in own},
-        is_runtime=bool(body and condition and _is_runtime(condition, runtime)),
-        writes=any(getattr(call.func, "attr", "").startswith(("store", "atomic_")) for call in calls),
-        may_return=isinstance(node, ast.Return) or any(each.may_return for each in (*body, *orelse)),
-        body=body,
-        orelse=orelse,
-    )
-
-
+@cache
 def _runtime_variables(function: ast.FunctionDef) -> set[str]:
     nodes = list(ast.walk(function))
     declared = [(node.arg, node.annotation) for node in nodes if isinstance(node, ast.arg)]
