@@ -61,17 +61,9 @@ def chosen(image: Region, length: int, architecture: int, *, forces_ptx: bool) -
 
 def _chosen_entry(entries: list[fatbins.Entry], architecture: int, *, forces_ptx: bool) -> fatbins.Entry | None:
     """The driver prefers machine code to PTX, which may have been compiled from other source for another target."""
-    usable = [each for each in entries if _runs_on(each, architecture)]
+    usable = [each for each in entries if fatbins.runs_on(each.kind, each.architecture, each.suffix, architecture)]
     usable = [each for each in usable if each.kind == fatbins.PTX or not forces_ptx]
     return max(usable, key=lambda each: (each.kind == fatbins.CUBIN, each.architecture, each.suffix), default=None)
-
-
-def _runs_on(entry: fatbins.Entry, architecture: int) -> bool:
-    if entry.suffix == "a":
-        return entry.architecture == architecture
-    is_bound_to_family = entry.kind == fatbins.CUBIN or entry.suffix == "f"
-    lowest = architecture // 10 * 10 if is_bound_to_family else 0
-    return entry.kind != fatbins.LTO and lowest <= entry.architecture <= architecture
 
 
 def source(data: bytes, options: str, jit: Mapping[str, int], architecture: int) -> Source | None:
