@@ -108,7 +108,7 @@ def main() -> None:
     parser.add_argument("--python", default=sys.executable, help="an interpreter that has PyTorch, Triton and CuPy")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="an empty folder for the runs' files")
     options = parser.parse_args()
-    native.check_gpu(in_this_process=False)
+    native.start_cuda()
     with tempfile.TemporaryDirectory() as scratch:
         measuring.report(list(ratios(options.python, options.keep or Path(scratch))))
 

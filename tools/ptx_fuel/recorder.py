@@ -71,14 +71,17 @@ class Recorder:
         """Whether a trap or a fault has ended a CUDA context of this process. No kernel works after that."""
         return bool(self._attachment and records.header(self._attachment.journal).lost)
 
-    def start(self, *, children: bool = True, instead: Sequence[str] = ()) -> None:
+    def start(self, *, children: bool = True, instead: Sequence[str] = (), probe: bool = True) -> None:
         """Raises `MissingError` without a GPU. With `children`, this sets variables in `os.environ` until `stop`.
 
         A kernel that has no meter and passes `seconds` ends the process, and is named on stderr. With `instead`, that
-        command replaces the process, and finds the kernel's name in $PTX_FUEL_HUNG.
+        command replaces the process, and finds the kernel's name in $PTX_FUEL_HUNG. A caller that tries the GPU itself
+        turns `probe` off.
         """
         if not children:  # Without those variables, a later start of CUDA would not bring in the collector.
-            native.check_gpu(in_this_process=True)
+            native.start_cuda()
+        elif probe and not native.has_started():
+            native.probe_gpu()()
         with _turn:
             self._attachment = attachment.of_process(os.getpid())
             self._session, self._tally = self._attachment.session, self._attachment.tally
@@ -98,9 +101,10 @@ class Recorder:
         """
         if session.RECORDS in os.environ:
             raise UsageError("this process is being recorded already", "run exec outside any other exec or recorder")
+        check_gpu = native.probe_gpu()
         self._session = Session()
         self._tally = Tally(self._session.folder)
-        native.check_gpu(in_this_process=False)
+        check_gpu()
         # A kernel that need not listen for the alarm has a few more registers for itself.
         settings = self._settings | {"alarm": self._listener[:2] != (NO_LIMIT, 0)}
         return self._session.environment(settings, *self._listener[:2])

@@ -32,7 +32,8 @@ class Attachment:
         self._listeners: list[Listener] = []
         self._offset = 0
         self._has_missed_loads = native.has_started() and not self.session.is_joined
-        native.check_gpu(in_this_process=native.has_started() or self.session.is_joined)
+        if native.has_started() or self.session.is_joined:
+            native.start_cuda()
         self.library = ctypes.CDLL(self.session.collector)
         self.library.fuel_open.restype, self.library.fuel_attach.restype = ctypes.c_char_p, ctypes.c_bool
         self.library.fuel_switch.restype = ctypes.c_uint64

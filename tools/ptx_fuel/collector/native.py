@@ -6,8 +6,9 @@ import ctypes
 import os
 import platform
 import shutil
+import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from gpuforge.base import digests, processes
@@ -28,16 +29,20 @@ def has_started() -> bool:
     return bool(_driver().cuCtxGetCurrent(ctypes.byref(ctypes.c_void_p())) != _NOT_INITIALIZED)
 
 
-def check_gpu(*, in_this_process: bool) -> None:
-    """Starting CUDA in a process would fix its CUDA_VISIBLE_DEVICES, and keep its forked children from the GPU."""
-    if in_this_process:
-        error = _driver().cuInit(0)
-    else:
-        script = "import ctypes, os; print(ctypes.CDLL('libcuda.so.1').cuInit(0), flush=True); os._exit(0)"
-        plain = {name: value for name, value in os.environ.items() if name != INJECTION}
-        error = int(processes.run([sys.executable, "-I", "-S", "-c", script], step="cuInit", env=plain).stdout)
-    if error:
-        raise MissingError(f"there is no usable NVIDIA GPU (cuInit fails with error {error})", _FIX)
+def start_cuda() -> None:
+    _check(str(_driver().cuInit(0)))
+
+
+def probe_gpu() -> Callable[[], None]:
+    """Tries CUDA in another process, and returns the function that waits for it and raises `MissingError`.
+
+    Starting CUDA in this one would fix its CUDA_VISIBLE_DEVICES, and keep its forked children from the GPU.
+    """
+    _driver()
+    script = "import ctypes, os; print(ctypes.CDLL('libcuda.so.1').cuInit(0), flush=True); os._exit(0)"
+    plain = {name: value for name, value in os.environ.items() if name != INJECTION}
+    probe = subprocess.Popen([sys.executable, "-I", "-S", "-c", script], stdout=subprocess.PIPE, text=True, env=plain)
+    return lambda: _check(probe.communicate()[0].strip() or "unknown")
 
 
 def driver_version() -> int:
@@ -82,6 +87,11 @@ def collector() -> Path:
         processes.run(argv, step="compiling the collector", fix="install a working C compiler, such as gcc")
 
     return cache.entry("collectors", [sources, own, platform.machine(), platform.libc_ver()], build) / "libptx-fuel.so"
+
+
+def _check(error: str) -> None:
+    if error != "0":
+        raise MissingError(f"there is no usable NVIDIA GPU (cuInit fails with error {error})", _FIX)
 
 
 def _driver() -> ctypes.CDLL:

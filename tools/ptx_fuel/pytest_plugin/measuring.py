@@ -49,7 +49,7 @@ class Measuring:
         capture = config.pluginmanager.get_plugin("capturemanager")
         with capture.global_and_fixture_disabled() if capture else nullcontext():
             instead = restart.command()
-        self._recorder.start(instead=instead)
+        self._recorder.start(instead=instead, probe=False)
         self._modules = len(sys.modules)
         config.add_cleanup(self._stop)
 

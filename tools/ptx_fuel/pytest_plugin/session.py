@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import pytest
 
 from gpuforge.base import console
 from gpuforge.errors import ForgeError, from_os_error
+from ptx_fuel.collector import native
 from ptx_fuel.coverage import project
 from ptx_fuel.data import baselines, gate, runfile, shards
 from ptx_fuel.data.runfile import Run
@@ -23,13 +25,12 @@ _TOP = 5
 
 
 def start(config: pytest.Config) -> None:
-    try:
+    with _as_usage_error():
         chosen = Settings(config)
         measuring = Measuring(config, chosen)
-    except (ForgeError, OSError) as error:
-        raise pytest.UsageError(f"--fuel: {_explained(error)}") from None
+        session = Session(chosen, measuring)
     config.pluginmanager.register(measuring, "fuel-measuring")
-    config.pluginmanager.register(Session(chosen, measuring), "fuel-session")
+    config.pluginmanager.register(session, "fuel-session")
 
 
 class Session:
@@ -38,6 +39,12 @@ class Session:
         self._runs: list[Run] = []
         self._summary: list[str] = []
         self._errors: list[str] = []
+        self._check_gpu = native.probe_gpu()  # It takes a quarter of a second, in which the conftests load.
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self) -> None:
+        with _as_usage_error():
+            self._check_gpu()
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
@@ -101,6 +108,14 @@ def _described(run: Run) -> Iterator[str]:
         if table.title in ("Kernels", "Tests", "Memory accesses"):
             yield from table.text(_TOP)
     yield ""
+
+
+@contextmanager
+def _as_usage_error() -> Iterator[None]:
+    try:
+        yield
+    except (ForgeError, OSError) as error:
+        raise pytest.UsageError(f"--fuel: {_explained(error)}") from None
 
 
 def _explained(error: ForgeError | OSError) -> str:
