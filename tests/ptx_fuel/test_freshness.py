@@ -13,6 +13,7 @@ import pytest
 from gpuforge.base import digests, receipts
 from ptx_fuel import cli
 from ptx_fuel.compiling import compiler, preprocessor, snapshots, sources
+from ptx_fuel.data import names
 from ptx_fuel_support import programs
 from ptx_fuel_support.commands import assert_rebuilds, script, write
 
@@ -338,7 +339,7 @@ def test_after_any_edits_the_result_is_a_cold_caches_and_the_ptx_is_plain_nvccs(
 def test_static_names_lose_the_hash_of_their_folder():
     for file in ("k_cu", "long" * 18):
         local = f"_GLOBAL__N__8fe8dbb5_{len(file)}_{file}_01c79ee4_25067"
-        assert compiler.with_stable_names(f"_ZN2v1{len(local)}{local}1fEi") == "_ZN2v112_GLOBAL__N_11fEi"
+        assert names.without_hashes(f"_ZN2v1{len(local)}{local}1fEi") == "_ZN2v112_GLOBAL__N_11fEi"
 
 
 def test_an_absolute_path_does_not_reach_the_output(tmp_path):

@@ -21,12 +21,9 @@ from ptx_fuel.compiling.jobs import Job
 from ptx_fuel.compiling.snapshots import Fingerprint
 from ptx_fuel.compiling.sources import OPTION_VARIABLES, Sources, variables
 from ptx_fuel.compiling.toolchain import Toolchain
+from ptx_fuel.data import names
 
 _TIG_ARCH = 70
-
-# nvcc names static and anonymous things after the file's folder and its own process number.
-_LOCAL_NAME = re.compile(r"(\d{2,3})(?=((_GLOBAL__N_|_INTERNAL)_[0-9a-f]{8}_(\d{1,3})_))")
-_STABLE_NAMES = {"_GLOBAL__N_": "12_GLOBAL__N_1", "_INTERNAL": "9_INTERNAL"}
 _CICC_VARIABLES = ("LD_PRELOAD", "NVVM", "LIBNVVM", "NV_", "CICC")
 
 
@@ -57,6 +54,7 @@ def to_ptx(sources: Sources, toolchain: Toolchain, arch: str | None = None, flag
         preprocessed, hashes, snapshot = preprocessor.preprocess(job, toolchain)
         key = digests.of_data([digests.of_content(__file__), _key(job, preprocessed), hashes, toolchain.inputs()])
         ptx = text.read_text(cache.result("ptx", key, lambda folder: _compile(job, folder)) / "module.ptx")
+    ptx = names.without_hashes(ptx)
     fingerprint = Fingerprint(digests.of_bytes(ptx.encode()), hashes)
     if snapshot and snapshot.is_older_than(start):
         snapshots.remember(asked, snapshot, fingerprint)
@@ -96,13 +94,4 @@ def _key(job: Job, preprocessed: bytes) -> object:
 def _compile(job: Job, folder: Path) -> None:
     with console.progress(f"compiling {job.sources.shown}"):
         jobs.run(job, job.cicc)
-    (folder / "module.ptx").write_bytes(with_stable_names(text.read_text(job.scratch / "module.ptx")).encode())
-
-
-def with_stable_names(ptx: str) -> str:
-    for digits, start, prefix, file_name_length in set(_LOCAL_NAME.findall(ptx)):
-        # The name stands behind its length, and the name before it may end in a digit too.
-        length = digits[-2:] if int(digits[-2:]) > len(start) + int(file_name_length) else digits
-        rest = int(length) - len(start)
-        ptx = re.sub(rf"{length}{start}\w{{{max(rest, 0)}}}", _STABLE_NAMES[prefix], ptx)
-    return ptx
+    (folder / "module.ptx").write_bytes((job.scratch / "module.ptx").read_bytes())

@@ -22,13 +22,17 @@ def stable(symbol: str) -> str:
     """The symbol without what depends on where it was built."""
     if static := _STATIC.match(symbol):
         symbol = symbol[static.end() + int(static[1]) :].removeprefix("_")
-    while found := _ANONYMOUS.search(symbol):
-        digits, start, kind, file_name_length = found.groups()
-        # The name before this one may end in a digit too.
+    return without_hashes(symbol)
+
+
+def without_hashes(text: str) -> str:
+    """A symbol, or a whole module, with plain names for its anonymous namespaces."""
+    for digits, start, kind, file_name_length in set(_ANONYMOUS.findall(text)):
+        # The name stands behind its length, and the name before it may end in a digit too.
         length = digits[-2:] if int(digits[-2:]) > len(start) + int(file_name_length) else digits
         plain = "12_GLOBAL__N_1" if kind == "_GLOBAL__N_" else "9_INTERNAL"
-        symbol = symbol[: found.end() - len(length)] + plain + symbol[found.end() + max(int(length), len(start)) :]
-    return symbol
+        text = re.sub(rf"{length}{start}\w{{{max(int(length) - len(start), 0)}}}", plain, text)
+    return text
 
 
 @cache

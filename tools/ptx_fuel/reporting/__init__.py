@@ -1,1 +1,1 @@
-"""`report`: what the code costs, before it runs."""
+"""What `report` and `diff` show: the static costs of a source, a run, and how two runs differ."""
