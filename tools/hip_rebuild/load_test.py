@@ -52,15 +52,17 @@ def run(request: Request, helper: Path) -> list[str]:
         return None
 
     # Wine needs 700 MB, so it works in the cache, under a lock that lets the next test clear up after a killed one.
-    with (
-        cache.workspace("load-tests", None) as workspace,
-        files.scratch(str(workspace / "scratch")) as scratch,
-        console.progress(f"load-testing {request.title}"),
-        wine.pristine(Path(scratch)) as environment,
-        ThreadPoolExecutor() as pool,
-    ):
-        target = Interpreter(python, environment | _VARIABLES | {"PYTHONPATH": wine.windows_path(triton)})
-        failures = list(pool.map(failure_of, cases))
+    # That one's programs may still be running, so each test has a folder of its own.
+    with cache.workspace("load-tests", None) as workspace:
+        files.discard(workspace / "scratch")
+        with (
+            files.scratch(str(workspace / "scratch" / os.urandom(4).hex())) as scratch,
+            console.progress(f"load-testing {request.title}"),
+            wine.pristine(Path(scratch)) as environment,
+            ThreadPoolExecutor() as pool,
+        ):
+            target = Interpreter(python, environment | _VARIABLES | {"PYTHONPATH": wine.windows_path(triton)})
+            failures = list(pool.map(failure_of, cases))
     for case, failure in zip(cases, failures, strict=True):
         console.note(f"  {'FAILED' if failure else 'passed'}: {case}")
     if any(failures):

@@ -69,7 +69,8 @@ def _environment(nvcc: Sequence[str], base: Path) -> dict[str, str]:
 
 
 def run(job: Job, argv: Sequence[str]) -> None:
-    done = processes.run(argv, step="nvcc", cwd=job.sources.base, env=job.environment, check=False)
+    """If we are killed, the step keeps the scratch folder's lock, so that it cannot write into a rerun's."""
+    done = processes.run(argv, step="nvcc", cwd=job.sources.base, env=job.environment, check=False, keep_locks=True)
     messages = _in_users_terms(done.stdout + done.stderr, job)
     if done.returncode:
         raise BuildError(f"nvcc could not compile {job.sources.shown}\n{messages}", "correct what it reports")
