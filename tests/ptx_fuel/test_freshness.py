@@ -355,7 +355,6 @@ def test_a_variable_that_a_script_around_nvcc_exports_is_seen(meter, tmp_path):
 
 
 @slow
-@slow
 def test_a_rerun_waits_for_the_compiler_of_a_killed_run(command, tmp_path):
     """That one would write the PTX of the earlier source where the rerun looks for its own."""
     host = f"""cd '{tmp_path}'
@@ -368,6 +367,7 @@ exec g++ "$@" """
     assert not (tmp_path / "overlapped").exists()
 
 
+@slow
 def test_a_file_keeps_its_arithmetic_unless_fast_math_is_asked_for(command, tmp_path):
     write(tmp_path / "k.cu", "__global__ void k(float *x) { x[0] /= x[1]; }")
     command("meter", "k.cu", "-o", "k.ptx")
