@@ -24,7 +24,6 @@ def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
     modes = {
         "plain": pytest,
         "lines": [sys.executable, "-m", "ptx_fuel", "exec", "--lines", "--", *pytest],
-        "update": [*fuel, "--fuel-update"],
         "fuel": [*fuel, "--fuel"],
     }
 
@@ -33,7 +32,7 @@ def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
         return os.environ | {variable: str(folder / name / variable) for variable in names}
 
     # The baseline is made first, since that run also writes the bytecode which all the others read.
-    measuring.command(*modes.pop("update"), env=caches("fuel"))()
+    measuring.command(*fuel, "--fuel-update", env=caches("fuel"))()
     actions = {name: measuring.command(*argv, env=caches(name)) for name, argv in modes.items()}
     cold = measuring.medians({name: actions[name] for name in ("plain", "lines")}, 1)
     warm = measuring.medians(actions, ROUNDS)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import time
 from collections.abc import Sequence
 from functools import cache as remembered
@@ -94,4 +95,4 @@ def _key(job: Job, preprocessed: bytes) -> object:
 def _compile(job: Job, folder: Path) -> None:
     with console.progress(f"compiling {job.sources.shown}"):
         jobs.run(job, job.cicc)
-    (folder / "module.ptx").write_bytes((job.scratch / "module.ptx").read_bytes())
+    shutil.copyfile(job.scratch / "module.ptx", folder / "module.ptx")
