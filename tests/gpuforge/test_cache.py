@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from gpuforge.base import digests, memos
+from gpuforge.base import digests, locks, memos
 from gpuforge.commands import cache as cache_command
 from gpuforge.errors import MissingError, UsageError
-from gpuforge.store import cache
+from gpuforge.store import cache, integrity
 from gpuforge_support.running import python, tree
 
 MAKE = """
@@ -72,7 +72,9 @@ def test_a_damaged_entry_is_made_again(damage, capsys):
     make = Maker()
     damage(cache.entry("things", 1, make))
     assert (cache.entry("things", 1, make) / "link").read_text() == "content"
-    assert make.calls == 2
+    damage(cache.entry("things", 1, make))
+    assert cache.contents("things", 1, make, "link") == [b"content"]
+    assert make.calls == 3
     assert "is damaged" in capsys.readouterr().err
 
 
@@ -212,6 +214,22 @@ def test_pruning_goes_by_last_use(capsys):
     python(MAKE, "used").communicate("\n")
     assert prune(capsys, "--older-than", "7") == (1, 0)
     assert (cache.peek("things", "old"), bool(cache.peek("things", "used"))) == (None, True)
+
+
+def test_contents_are_read_without_a_lock_and_count_as_a_use(capsys, monkeypatch):
+    python(MAKE, "read").communicate("\n")
+    os.utime(cache.peek("things", "read").parent, (1, 1))
+    with monkeypatch.context() as patched:
+        patched.setattr(locks, "held", pytest.fail)
+        assert cache.contents("things", "read", pytest.fail, "whole", "half") == [b"whole", b"half"]
+    assert prune(capsys, "--older-than", "7") == (0, 0)
+
+
+def test_contents_that_are_pruned_as_they_are_read_are_made_again(capsys, monkeypatch):
+    python(MAKE, "read").communicate("\n")
+    check = integrity.check
+    monkeypatch.setattr(integrity, "check", lambda *given: check(*given) and prune(capsys, "--all") == (1, 0))
+    assert cache.contents("things", "read", lambda folder: (folder / "whole").write_text("new"), "whole") == [b"new"]
 
 
 def test_a_workspace_is_spared_while_it_is_locked_and_afterwards_only_if_it_is_leased(capsys):

@@ -1,5 +1,6 @@
 """Metering at load. The real ptxas, nvcc and NVRTC make the images, and the stand-in driver loads them."""
 
+import io
 import json
 import shlex
 import sys
@@ -8,7 +9,7 @@ import pytest
 
 from gpuforge.binaries import elf, regions
 from ptx_fuel.collector.tally import BINARY
-from ptx_fuel.loading import line_tables
+from ptx_fuel.loading import images, line_tables
 from ptx_fuel_support.standin import compilers, machine, modules
 from ptx_fuel_support.standin.machine import counts
 from ptx_fuel_support.standin.modules import fuel
@@ -57,6 +58,23 @@ def test_a_fatbin_is_metered_only_from_the_ptx_of_the_code_that_would_run(run, t
     compilers.nvcc(tmp_path, "-fatbin", *options, "once.cu", "-o", "image")
     done, record = run(f"{LAUNCH}; print(module.output)")
     assert (done.stdout, reasons(record)) == ((f"{output}\n", []) if output else ("0\n", [BINARY]))
+
+
+@slow
+@pytest.mark.parametrize("options", [["-cubin"], ["-fatbin", "--no-compress"]])
+def test_of_a_large_cubin_without_ptx_only_the_names_are_read(tmp_path, options):
+    class Counting(io.BytesIO):
+        bytes_read = 0
+
+        def read(self, size):
+            self.bytes_read += size
+            return super().read(size)
+
+    (tmp_path / "large.cu").write_text("__device__ int table[1 << 18] = {1};\n" + KERNEL)
+    compilers.nvcc(tmp_path, *options, "-arch=sm_90", "large.cu", "-o", "image")
+    data = (tmp_path / "image").read_bytes()
+    assert images.chosen(regions.of_file(image := Counting(data)), data.index(0), 90, forces_ptx=False) is None
+    assert image.bytes_read < len(data) / 100
 
 
 @slow

@@ -12,7 +12,7 @@ ARCHITECTURES = {62: "x86_64", 183: "aarch64", 21: "ppc64le"}
 _SECTION, _SECTION_BYTES = "<II16xQQI20x", 64
 _SEGMENT, _SEGMENT_BYTES = "<II32xQ8x", 56
 _ET_REL, _ET_EXEC = 1, 2
-_SHT_NULL, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 0, 4, 6, 8, 11
+_SHT_NULL, _SHT_STRTAB, _SHT_RELA, _SHT_DYNAMIC, _SHT_NOBITS, _SHT_DYNSYM = 0, 3, 4, 6, 8, 11
 _SHT_GNU_VERDEF, _SHT_GNU_VERNEED = 0x6FFFFFFD, 0x6FFFFFFE
 # The last three are the global, local and shared memory of a relocatable cubin, which have a size and no bytes.
 _WITHOUT_BYTES = (_SHT_NULL, _SHT_NOBITS, 0x70000007, 0x70000009, 0x7000000A)
@@ -116,6 +116,11 @@ def sections(image: Region) -> Sections:
         strings = _data(table, table[0].link if names == _SHN_XINDEX else names)
         found.setdefault(strings.string(section.name), []).append(section.data)
     return found
+
+
+def string_tables(image: Region) -> List[Region]:
+    """These hold the names of all sections and symbols."""
+    return [each.data for each in _table(image) if each.kind == _SHT_STRTAB and each.data]
 
 
 def symbols(image: Region) -> Symbols:

@@ -15,7 +15,7 @@ import shutil
 import stat
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Callable, Iterator, Optional, Tuple
+from typing import Callable, Iterator, List, Optional, Tuple
 
 from gpuforge.base import console, digests, files, locations, locks, receipts, shapes, text
 from gpuforge.errors import UsageError
@@ -37,6 +37,18 @@ def entry(kind: str, key: object, make: Callable[[Path], object], *, replace: bo
         return found
     with _claimed(_places(kind, key)[0]) as slot:  # Another build may have made it meanwhile.
         return (None if replace else _intact(slot)) or _make(slot, make)
+
+
+def contents(kind: str, key: object, make: Callable[[Path], object], *names: str) -> List[bytes]:
+    """The named files of an `entry`. One that is intact is read with no lock or lease, which would double the time."""
+    slot, _ = _places(kind, key)
+    with suppress(OSError):  # It may be pruned meanwhile.
+        folder = _intact(slot)
+        if folder:
+            os.utime(slot)
+            return [(folder / name).read_bytes() for name in names]
+    folder = entry(kind, key, make)
+    return [(folder / name).read_bytes() for name in names]
 
 
 def result(kind: str, key: object, make: Callable[[Path], object]) -> Path:

@@ -42,7 +42,10 @@ class Source(NamedTuple):
 
 
 def chosen(image: Region, length: int, architecture: int, *, forces_ptx: bool) -> Code | None:
-    """`image` may reach past the image's end, and `length` is where its first zero byte is."""
+    """`image` may reach past the image's end, and `length` is where its first zero byte is.
+
+    Returns None where it is plain that the code has no meter and can get none.
+    """
     magic = image.head(min(length, 4))
     if magic == elf.MAGIC:
         segments, sections, segment_count, section_count = image.unpack("<QQ8xH2xH", 0x20)
@@ -51,12 +54,20 @@ def chosen(image: Region, length: int, architecture: int, *, forces_ptx: bool) -
         entry = _chosen_entry(fatbins.entries(image), architecture, forces_ptx=forces_ptx)
         if not entry or entry.unpacked_size > LARGEST_MODULE:
             return None
+        if entry.kind == fatbins.CUBIN and not entry.compression and _is_bare(entry.stored):
+            return None
         stored = entry.stored.read()
         return Code(stored, entry._replace(stored=regions.of_bytes(stored)).unpack, entry.options)
-    if length > LARGEST_MODULE:
+    if length > LARGEST_MODULE or (magic == elf.MAGIC and _is_bare(image.part(0, length))):
         return None
     data = image.head(length)
     return Code(data, lambda: data)
+
+
+def _is_bare(cubin: Region) -> bool:
+    """Whether it has neither PTX nor a meter. Only its names are read, since each cubin of cuBLAS has megabytes."""
+    tables = (table.read() for table in elf.string_tables(cubin))
+    return not any(PTX_SECTION.encode() in names or b"__fuel_" in names for names in tables)
 
 
 def _chosen_entry(entries: list[fatbins.Entry], architecture: int, *, forces_ptx: bool) -> fatbins.Entry | None:

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from gpuforge.base import digests, files
-from gpuforge.binaries import elf, regions
+from gpuforge.binaries import regions
 from gpuforge.errors import ForgeError, UsageError
 from gpuforge.store import cache
 from ptx_fuel import instrument
@@ -88,7 +88,7 @@ def _answer(request: dict[str, Any], image: regions.Region) -> tuple[dict[str, A
             with suppress(OSError):  # Triton keeps the PTX, with its lines, beside the cubin.
                 request["origin"].setdefault("ptx", Path(request["path"]).with_suffix(".ptx").read_text("utf-8"))
     code = images.chosen(image, length, request["architecture"], forces_ptx=request["forces_ptx"])
-    if not code or (code.stored.startswith(elf.MAGIC) and not re.search(rb"\.nv_debug_ptx_txt|__fuel_", code.stored)):
+    if not code:
         return {}, b""
 
     def make(entry: Path) -> None:
@@ -100,8 +100,8 @@ def _answer(request: dict[str, Any], image: regions.Region) -> tuple[dict[str, A
     settings = [_meter_options(request), "ptx" in request["origin"], _needs_lines(request)]
     try:
         key = [instrument.version(), digests.of_bytes(code.stored), code.options, given, settings]
-        entry = cache.entry("metered-modules", key, make)
-        return json.loads((entry / "found.json").read_bytes()), (entry / "metered.cubin").read_bytes()
+        described, cubin = cache.contents("metered-modules", key, make, "found.json", "metered.cubin")
+        return json.loads(described), cubin
     except Exception as error:
         # Whatever went wrong, the program must run. It may not go wrong again, so the failure is not cached.
         cause = error.cause if isinstance(error, ForgeError) else f"metering it failed: {error!r}"
