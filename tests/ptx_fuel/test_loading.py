@@ -152,6 +152,22 @@ def test_a_second_run_assembles_nothing_and_a_damaged_entry_is_made_again(run, t
 
 
 @slow
+def test_loads_that_stall_or_break_off_hold_up_no_other(run):
+    code = """
+        import socket
+        signal.alarm(60)
+        os.chdir(os.environ["PTX_FUEL_RECORDS"])
+        stalled = [socket.socket(socket.AF_UNIX) for _ in range(6)]
+        for at, each in enumerate(stalled):
+            each.connect("service")
+            if at % 2:
+                each.close()
+            launch(gpu.Module(modules.plain()).function("count"), 5)
+    """
+    assert counts(run(code, "--profile=count")[1]) == {"count": (6, 6 * fuel(5))}
+
+
+@slow
 def test_a_script_that_sets_pythonpath_and_an_isolated_python_are_metered(tmp_path):
     path = [*machine.environment()["PYTHONPATH"].split(":"), str(machine.HERE / "site")]
     code = f"import sys; sys.path += {path}; import cupy; cupy.RawKernel({KERNEL!r}, 'once')(1)"

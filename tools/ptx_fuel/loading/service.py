@@ -49,10 +49,16 @@ class _RemoteImage(io.BytesIO):
 def main() -> None:
     """The arguments are the run's folder, a listening socket, and a pipe that ends when the recorder has gone."""
     folder, listener, lifeline = Path(sys.argv[1]), socket.socket(fileno=int(sys.argv[2])), int(sys.argv[3])
+    spare_threads = threading.Semaphore(0)
 
     def accept() -> None:
+        """Threads are used again, since starting one would add a quarter to the time of a load that is cached."""
         while True:
-            threading.Thread(target=_serve, args=(listener.accept()[0], folder), daemon=True).start()
+            connection, _ = listener.accept()
+            if not spare_threads.acquire(blocking=False):
+                threading.Thread(target=accept, daemon=True).start()
+            _serve(connection, folder)
+            spare_threads.release()
 
     threading.Thread(target=accept, daemon=True).start()
     os.read(lifeline, 1)

@@ -312,9 +312,10 @@ class _Finder:
 
     def patch_loaded_modules(self, finished: str = "") -> None:
         for name, patch in list(self._waiting):
-            module = sys.modules.get(name)
+            if (module := sys.modules.get(name)) is None:
+                continue
             is_importing = name in self.importing or getattr(getattr(module, "__spec__", None), "_initializing", False)
-            if module is None or (is_importing and name != finished):
+            if is_importing and name != finished:
                 continue
             try:
                 self._waiting.remove((name, patch))
