@@ -6,6 +6,7 @@ Run it in the suite's folder, with gpuforge installed and this checkout on PYTHO
 from __future__ import annotations
 
 import os
+import statistics
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -27,18 +28,21 @@ def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
         "fuel": [*fuel, "--fuel"],
     }
 
-    def caches(name: str) -> dict[str, str]:
-        names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "GPUFORGE_CACHE")
-        return os.environ | {variable: str(folder / name / variable) for variable in names}
+    def timed(mode: str, *more: str, cold: bool = False) -> float:
+        names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "GPUFORGE_CACHE") if cold else ()
+        caches = {name: str(folder / mode / name) for name in names}
+        seconds = measuring.seconds(measuring.command(*modes[mode], *more, env=os.environ | caches))
+        console.note(f"{' '.join([mode, *more])}: {seconds:.2f} s")  # The whole can take a quarter of an hour.
+        return seconds
 
-    # The baseline is made first, since that run also writes the bytecode which all the others read.
-    measuring.command(*fuel, "--fuel-update", env=caches("fuel"))()
-    actions = {name: measuring.command(*argv, env=caches(name)) for name, argv in modes.items()}
-    cold = measuring.medians({name: actions[name] for name in ("plain", "lines")}, 1)
-    warm = measuring.medians(actions, ROUNDS)
-    yield Ratio("exec --lines, on cold caches", cold["lines"], cold["plain"], 1.25)
-    yield Ratio("exec --lines, on warm caches", warm["lines"], warm["plain"], 1.03)
+    # These two fill the usual caches.
+    timed("fuel", "--fuel-update")
+    timed("lines")
+    rounds = [{mode: timed(mode) for mode in modes} for _ in range(ROUNDS)]
+    warm = {mode: statistics.median(each[mode] for each in rounds) for mode in modes}
     yield Ratio("pytest --fuel, on warm caches", warm["fuel"], warm["plain"], 1.10)
+    yield Ratio("exec --lines, on warm caches", warm["lines"], warm["plain"], 1.03)
+    yield Ratio("exec --lines, on cold caches", timed("lines", cold=True), timed("plain", cold=True), 1.25)
 
 
 def main() -> None:
