@@ -40,6 +40,9 @@ def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
     timed("lines")
     rounds = [{mode: timed(mode) for mode in modes} for _ in range(ROUNDS)]
     warm = {mode: statistics.median(each[mode] for each in rounds) for mode in modes}
+    # Where like runs differ by more than the cost that is allowed, a ratio within its target shows nothing.
+    plain = [each["plain"] for each in rounds]
+    yield Ratio("noise: the slowest plain run against the fastest", max(plain), min(plain), 1.10)
     yield Ratio("pytest --fuel, on warm caches", warm["fuel"], warm["plain"], 1.10)
     yield Ratio("exec --lines, on warm caches", warm["lines"], warm["plain"], 1.03)
     yield Ratio("exec --lines, on cold caches", timed("lines", cold=True), timed("plain", cold=True), 1.25)
