@@ -65,7 +65,7 @@ def chosen(image: Region, length: int, architecture: int, *, forces_ptx: bool) -
 
 
 def _is_bare(cubin: Region) -> bool:
-    """Whether it has neither PTX nor a meter. Only its names are read, since each cubin of cuBLAS has megabytes."""
+    """Whether it has neither PTX nor a meter. Only its names are read, since a cubin of cuBLAS can have 16 MB."""
     tables = (table.read() for table in elf.string_tables(cubin))
     return not any(PTX_SECTION.encode() in names or b"__fuel_" in names for names in tables)
 
