@@ -21,11 +21,10 @@ ROUNDS = 5
 
 def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
     pytest = [sys.executable, "-m", "pytest", *arguments]
-    fuel = [*pytest, f"--fuel-baseline={folder / 'baseline.json'}"]
     modes = {
         "plain": pytest,
         "lines": [sys.executable, "-m", "ptx_fuel", "exec", "--lines", "--", *pytest],
-        "fuel": [*fuel, "--fuel"],
+        "fuel": [*pytest, f"--fuel-baseline={folder / 'baseline.json'}", "--fuel"],
     }
 
     def timed(mode: str, *more: str, cold: bool = False) -> float:
