@@ -72,4 +72,10 @@ optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 if "--serve" in sys.argv:
     timing.serve({"step": step, "gpu": step}, wall_microseconds, gpu=gpu_microseconds)
 else:
-    print([step().item() for _ in range(5)])
+    # Atomics change the last bits of the gradients, and erf branches on its input, so fuel repeats only while the
+    # weights stand still. They move once at the end, and an eager pass shows what the gradients did.
+    optimizer.param_groups[0]["lr"] = 0
+    losses = [step().item() for _ in range(5)]
+    optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"]
+    optimizer.step()
+    print([*losses, model(tokens, targets).item()])
