@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gpuforge.base import locations
+from gpuforge.base.files import write
 from triton_pins_support.origins import git
 
 BACKEND = "third_party/backend"
@@ -43,10 +44,9 @@ def finish(process):
 
 def git_wrapper(folder, script):
     """A folder with a `git` that runs the shell `script` and then the real git, which the script knows as $GIT."""
-    folder.mkdir(exist_ok=True)
-    wrapper = folder / "git"
-    wrapper.write_text(f'#!/bin/sh\nGIT={shlex.quote(shutil.which("git"))}\n{script}\nexec "$GIT" "$@"\n')
-    wrapper.chmod(0o755)
+    text = f'#!/bin/sh\nGIT={shlex.quote(shutil.which("git"))}\n{script}\nexec "$GIT" "$@"\n'
+    # A killed run's child may just be starting the last wrapper, which cannot be written to until it has.
+    write(folder / "git", text.encode(), durable=False, mode=0o755)
     return folder
 
 
