@@ -5,18 +5,17 @@ Run it in the suite's folder, with gpuforge installed and this checkout on PYTHO
 
 from __future__ import annotations
 
-import os
 import statistics
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from benchmarks import measuring
+from benchmarks import measuring, time_slices
 from benchmarks.measuring import Ratio
 from gpuforge.base import console
 
-ROUNDS = 5
+ROUNDS = 3
 
 
 def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
@@ -25,26 +24,30 @@ def ratios(folder: Path, arguments: list[str]) -> Iterator[Ratio]:
         "plain": pytest,
         "lines": [sys.executable, "-m", "ptx_fuel", "exec", "--lines", "--", *pytest],
         "fuel": [*pytest, f"--fuel-baseline={folder / 'baseline.json'}", "--fuel"],
+        "control": pytest,
     }
 
-    def timed(mode: str, *more: str, cold: bool = False) -> float:
-        names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "GPUFORGE_CACHE") if cold else ()
-        caches = {name: str(folder / mode / name) for name in names}
-        seconds = measuring.seconds(measuring.command(*modes[mode], *more, env=os.environ | caches))
-        console.note(f"{' '.join([mode, *more])}: {seconds:.2f} s")  # The whole can take a quarter of an hour.
+    def timed(commands: Mapping[str, list[str]]) -> dict[str, float]:
+        seconds = time_slices.seconds(commands)
+        console.note(", ".join(f"{name} {each:.2f} s" for name, each in seconds.items()))  # The whole takes minutes.
         return seconds
 
+    def on_cold_caches(mode: str) -> list[str]:
+        names = ("TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "GPUFORGE_CACHE")
+        return ["env", *(f"{name}={folder / mode / name}" for name in names), *modes[mode]]
+
     # These two fill the usual caches.
-    timed("fuel", "--fuel-update")
-    timed("lines")
-    rounds = [{mode: timed(mode) for mode in modes} for _ in range(ROUNDS)]
-    warm = {mode: statistics.median(each[mode] for each in rounds) for mode in modes}
-    # Where like runs differ by more than the cost that is allowed, a ratio within its target shows nothing.
-    plain = [each["plain"] for each in rounds]
-    yield Ratio("noise: the slowest plain run against the fastest", max(plain), min(plain), 1.10)
+    measuring.command(*modes["fuel"], "--fuel-update")()
+    measuring.command(*modes["lines"])()
+    rounds = [timed(modes) for _ in range(ROUNDS)]
+    warm = {mode: statistics.mean(each[mode] for each in rounds) for mode in modes}
+    cold = timed({mode: on_cold_caches(mode) for mode in ("plain", "lines")})
+    # Where like runs differ by as much as the cost that is allowed, a ratio within its target shows nothing.
+    like = warm["plain"], warm["control"]
+    yield Ratio("noise: the slower of two plain runs against the faster", max(like), min(like), 1.02)
     yield Ratio("pytest --fuel, on warm caches", warm["fuel"], warm["plain"], 1.10)
     yield Ratio("exec --lines, on warm caches", warm["lines"], warm["plain"], 1.03)
-    yield Ratio("exec --lines, on cold caches", timed("lines", cold=True), timed("plain", cold=True), 1.25)
+    yield Ratio("exec --lines, on cold caches", cold["lines"], cold["plain"], 1.25)
 
 
 def main() -> None:
