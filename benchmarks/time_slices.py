@@ -13,7 +13,7 @@ import subprocess
 import tempfile
 import time
 import uuid
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import zip_longest
 from pathlib import Path
@@ -23,6 +23,7 @@ from gpuforge.base import processes, text
 from gpuforge.errors import ChildError
 
 _TURN_SECONDS = 0.1
+_MARK = "TIME_SLICES"
 
 
 def seconds(commands: Mapping[str, Sequence[str]]) -> dict[str, float]:
@@ -37,7 +38,7 @@ def _turns(name: str, argv: Sequence[str]) -> Generator[float, None, None]:
     # A helper may leave the command's process group, as the loading service does, but it keeps the environment.
     mark = uuid.uuid4().hex
     options: dict[str, Any] = {
-        "env": os.environ | {"TIME_SLICES": mark},
+        "env": os.environ | {_MARK: mark},
         "stdin": subprocess.DEVNULL,
         "stderr": subprocess.STDOUT,
     }
@@ -46,7 +47,7 @@ def _turns(name: str, argv: Sequence[str]) -> Generator[float, None, None]:
         while child.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 child.wait(_TURN_SECONDS)
-            members = {child.pid, *_marked(mark)} if child.returncode is None else set()
+            members = {child.pid, *processes.with_variable(_MARK, mark)} if child.returncode is None else set()
             try:
                 if _stop(members):
                     yield time.perf_counter() - start
@@ -58,13 +59,6 @@ def _turns(name: str, argv: Sequence[str]) -> Generator[float, None, None]:
             log.seek(0)
             done = subprocess.CompletedProcess(argv, child.returncode, text.decoded(log.read()), "")
             raise ChildError(processes.describe_failure(name, done), "make it pass beside a second run of itself")
-
-
-def _marked(mark: str) -> Iterator[int]:
-    for path in Path("/proc").glob("[0-9]*/environ"):
-        with suppress(OSError):
-            if mark.encode() in path.read_bytes():
-                yield int(path.parent.name)
 
 
 def _stop(members: set[int]) -> bool:

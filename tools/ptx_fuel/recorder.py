@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gpuforge.base import processes
 from gpuforge.errors import BuildError, UsageError
 from ptx_fuel import contract
 from ptx_fuel.collector import attachment, native, records, session
@@ -118,11 +119,7 @@ class Recorder:
 
     def running_processes(self) -> set[int]:
         """Those that have this run's environment, and so may yet use CUDA, and those that have used it."""
-        found, mark = set(self._other_journals().values()), os.fsencode(f"{session.RECORDS}={self._session.folder}")
-        for path in Path("/proc").glob("[0-9]*/environ"):
-            with suppress(OSError):
-                if mark in path.read_bytes().split(b"\0"):
-                    found.add(int(path.parent.name))
+        found = {*self._other_journals().values(), *processes.with_variable(session.RECORDS, str(self._session.folder))}
         return set(filter(_is_running, found))
 
     def switch_context(self, name: str) -> Context:

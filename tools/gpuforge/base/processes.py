@@ -4,7 +4,8 @@ import os
 import shlex
 import signal
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, STDOUT, CompletedProcess, Popen
 from typing import IO, Any, Iterable, Iterator, Mapping, Optional, Sequence
 
@@ -152,6 +153,15 @@ def started(
         interrupts.check()
         yield child
     interrupts.check()
+
+
+def with_variable(name: str, value: str) -> Iterator[int]:
+    """The pids of the processes that were started with this in their environment, wherever they went. Linux only."""
+    entry = os.fsencode(f"{name}={value}")
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with suppress(OSError):
+            if entry in path.read_bytes().split(b"\0"):
+                yield int(path.parent.name)
 
 
 def describe_failure(step: str, done: "CompletedProcess[str]") -> str:
